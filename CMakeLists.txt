@@ -1,0 +1,37 @@
+cmake_minimum_required(VERSION 3.25)
+project(Sluice VERSION 0.1.0 LANGUAGES CXX)
+
+option(SLUICE_BUILD_TESTS "Build the tests and the benchmark's peer" ON)
+option(SLUICE_WARNINGS_AS_ERRORS "Fail the build on compiler warnings" ON)
+set(SLUICE_SANITIZERS "" CACHE STRING "The value of -fsanitize=, such as address,undefined")
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT CMAKE_RUNTIME_OUTPUT_DIRECTORY)
+  set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+endif()
+
+include(cmake/Dependencies.cmake)
+include(cmake/Targets.cmake)
+
+# Each layer links only to layers above it in this list.
+add_subdirectory(src/core)
+add_subdirectory(scheduler)
+add_subdirectory(src/numpy)
+add_subdirectory(src/pipeline)
+add_subdirectory(src/engines/onnx)
+add_subdirectory(src/runtime)
+add_subdirectory(src/profiler)
+add_subdirectory(partitioner)
+add_subdirectory(src/server)
+add_subdirectory(src/daemon)
+add_subdirectory(tools/cli)
+
+if(SLUICE_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tools/bench)
+  add_subdirectory(tests/unit)
+endif()

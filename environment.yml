@@ -1,0 +1,46 @@
+# Everything that builds, tests and checks Sluice. `make` installs it into build/env.
+name: sluice
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  # Toolchain
+  - gxx_linux-64=14
+  - cmake=4.4
+  - ninja=1.13
+  - ccache=4.14
+  # Libraries
+  - onnxruntime-cpp=1.24.2=*_cpu
+  - libonnx=1.22.0
+  - libprotobuf=7.35.1
+  - libboost-devel=1.91
+  - openssl=3.6
+  - zlib=1.3
+  - yaml-cpp=0.8
+  - nlohmann_json=3.12
+  - simdjson=4.6
+  - libarchive=3.8
+  - libhwloc=2.15
+  - cli11=2.7
+  - fmt=12.1
+  - spdlog=1.17
+  # Tests, the demo and benchmarks
+  - gtest=1.17
+  - gmock=1.17
+  - python=3.11
+  - numpy=2.4
+  - onnx=1.22.0
+  - onnxruntime=1.24.2=*_cpu
+  - tritonclient=2.46.0
+  - aiohttp=3.14
+  - huggingface_hub=1.32
+  - pytest=9.1
+  - pyyaml=6.0
+  - curl=8
+  # Linters
+  - clang-tools=22.1
+  - ruff=0.16
+  - mypy=2.3
+  - pip=26
+  - pip:
+      - geventhttpclient==2.3.9 # the transport of tritonclient[http]

@@ -1,0 +1,75 @@
+#include "partitioner/compare.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "core/text.h"
+
+namespace sluice {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+double tolerance_for(DataType type) {
+  return type == DataType::kFloat16 || type == DataType::kBfloat16 ? 1e-2 : 1e-4;
+}
+
+double relative_difference(const Tensor& expected, const Tensor& actual) {
+  if (expected.type() == DataType::kBytes) {
+    return std::ranges::equal(expected.elements<std::string>(), actual.elements<std::string>()) ? 0
+                                                                                                : kInfinity;
+  }
+  if (!is_floating(expected.type()))
+    return std::ranges::equal(expected.bytes(), actual.bytes()) ? 0 : kInfinity;
+  return with_element_type(expected.type(), [&]<typename Element>() {
+    double scale = 0;
+    double largest = 0;
+    for (std::size_t i = 0; i < expected.size(); ++i) {
+      const double wanted = to_double(expected.elements<Element>()[i]);
+      const double found = to_double(actual.elements<Element>()[i]);
+      if (std::isfinite(wanted) && std::isfinite(found)) {
+        scale = std::max(scale, std::abs(wanted));
+        largest = std::max(largest, std::abs(wanted - found));
+      } else if (std::isnan(wanted) ? !std::isnan(found) : wanted != found) {
+        return kInfinity;
+      }
+    }
+    return largest == 0 ? 0 : largest / scale;
+  });
+}
+
+[[noreturn]] void fail_shape(const NamedTensor& expected, const Tensor& actual) {
+  fail("output {} is {} {} instead of {} {}", quote(expected.name), name_of(actual.type()),
+       format_shape(actual.shape()), name_of(expected.tensor.type()), format_shape(expected.tensor.shape()));
+}
+
+}  // namespace
+
+void compare_kinds(const NamedTensor& expected, const Tensor& actual) {
+  if (actual.type() != expected.tensor.type() || actual.shape().size() != expected.tensor.shape().size()) {
+    fail_shape(expected, actual);
+  }
+}
+
+double compare_values(const NamedTensor& expected, const Tensor& actual) {
+  const std::vector<NamedTensor> wanted = flatten(expected);
+  const std::vector<NamedTensor> found = flatten({expected.name, actual});
+  if (names_of(wanted) != names_of(found))
+    fail("output {} has other parts than it should", quote(expected.name));
+  double largest = 0;
+  for (std::size_t i = 0; i < wanted.size(); ++i) {
+    const Tensor& part = found[i].tensor;
+    if (part.type() != wanted[i].tensor.type() || part.shape() != wanted[i].tensor.shape())
+      fail_shape(wanted[i], part);
+    const double difference = relative_difference(wanted[i].tensor, part);
+    if (difference > tolerance_for(part.type())) {
+      fail("output {} differs by {:.2g} of its largest value; the limit is {:g}", quote(wanted[i].name),
+           difference, tolerance_for(part.type()));
+    }
+    largest = std::max(largest, difference);
+  }
+  return largest;
+}
+
+}  // namespace sluice

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "core/tensor.h"
+
+namespace sluice {
+
+// The largest difference between two results, as a share of the largest magnitude in `expected`. Throws if
+// it is over 1e-4 (1e-2 for 16-bit floats), or if types, shapes, integers, strings, NaNs or infinities
+// differ.
+double compare_values(const NamedTensor& expected, const Tensor& actual);
+
+// For a random result: throws if the types or ranks differ.
+void compare_kinds(const NamedTensor& expected, const Tensor& actual);
+
+}  // namespace sluice

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <set>
+
+#include "partitioner/cost_graph.h"
+#include "pipeline/pipeline.h"
+
+namespace sluice {
+
+// Measures and cuts one model. Each model format has its own. The stages that it makes have no devices.
+class Cutter {
+ public:
+  virtual ~Cutter() = default;
+
+  // The graph has at least `least_nodes` nodes if the model does.
+  virtual CostGraph measure(const std::vector<NamedTensor>& sample, std::size_t least_nodes) = 0;
+
+  // By the nodes of the graph that `measure` returned last.
+  virtual Pipeline cut(const Assignment& assignment) const = 0;
+
+  // One stage for each tensor, with what it depends on and no earlier stage has, and one for the rest.
+  virtual Pipeline cut_after(const std::vector<std::string>& tensors) const = 0;
+
+  // The outputs that differ from run to run.
+  virtual std::set<std::string> random_outputs() const = 0;
+};
+
+std::unique_ptr<Cutter> make_cutter(const StageModel& model);
+
+}  // namespace sluice

@@ -1,0 +1,143 @@
+#include "partitioner/cutter.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "core/log.h"
+#include "core/text.h"
+#include "engines/onnx/session.h"
+#include "engines/onnx/stage.h"
+#include "partitioner/onnx/node_times.h"
+#include "partitioner/onnx/split.h"
+
+namespace sluice {
+namespace {
+
+// The model after the engine's portable fusions, so that no cut can prevent one. Null if the engine cannot
+// save the model, or cannot load what it saved.
+std::unique_ptr<SplitGraph> fuse(const OnnxModel& model) {
+  try {
+    OnnxModel fused = optimize_portably(model);
+    *fused.proto.mutable_graph()->mutable_output() = model.proto.graph().output();
+    remove_dead_nodes(*fused.proto.mutable_graph());
+    infer_types(fused, {fused.proto.graph().output(0).name()});
+    return std::make_unique<SplitGraph>(std::move(fused));
+  } catch (const Error& error) {
+    log::warning("cutting the model as it is written, which may cost fusions: {}", error.what());
+    return nullptr;
+  }
+}
+
+bool computes(const SplitGraph& graph, const std::string& tensor) {
+  return graph.index().producer(tensor) != GraphIndex::kNoNode;
+}
+
+[[noreturn]] void refuse_cut(const SplitGraph& graph, const std::string& tensor) {
+  std::vector<std::string> known;
+  for (const onnx::NodeProto& node : graph.index().graph().node())
+    known.insert(known.end(), node.output().begin(), node.output().end());
+  fail(
+      "cannot cut after {}: no node that the outputs need writes it, and `sluice inspect --cuts` lists some "
+      "that do; {}",
+      quote(tensor), suggest(tensor, known));
+}
+
+Pipeline split_after(const SplitGraph& graph, std::vector<std::string> tensors) {
+  std::ranges::stable_sort(tensors, {},
+                           [&](const std::string& tensor) { return graph.index().producer(tensor); });
+  const std::size_t last = tensors.size();
+  std::vector<std::size_t> stage_of(graph.index().graph().node_size(), last);
+  std::size_t left = graph.uncopied_count();
+  for (std::size_t stage = 0; stage < last; ++stage) {
+    const std::size_t before = left;
+    for (const int node : graph.index().ancestors({tensors[stage]})) {
+      if (graph.copied(node) || stage_of[node] != last) continue;
+      stage_of[node] = stage;
+      --left;
+    }
+    if (left == before || left == 0) {
+      fail("cannot cut after {}: the stage {} it would be empty; choose another tensor",
+           quote(tensors[stage]), left == before ? "before" : "after");
+    }
+  }
+  return split_model(graph, stage_of, last + 1);
+}
+
+class OnnxCutter final : public Cutter {
+ public:
+  explicit OnnxCutter(const OnnxModel& model) : written_(model) {}
+
+  CostGraph measure(const std::vector<NamedTensor>& sample, std::size_t least_nodes) override {
+    fused_ = fuse(written_.model());
+    if (fused_ && fused_->uncopied_count() < least_nodes) fused_.reset();
+    const SplitGraph& graph = measured_graph();
+    const NodeTimes times = time_nodes(graph.model(), sample);
+
+    CostGraph costs;
+    std::map<std::string, std::size_t> value_of;
+    std::vector<std::size_t> position_of(times.seconds.size());
+    order_.clear();
+    double seconds = 0;  // a copied node comes just before its first reader, who pays for it
+    for (const int node : graph.index().live_nodes(times.fused_tensors)) {
+      seconds += times.seconds[node];
+      if (graph.copied(node)) continue;
+      position_of[node] = order_.size();
+      order_.push_back(node);
+      costs.nodes.push_back({graph.index().graph().node(node).op_type(), std::exchange(seconds, 0)});
+      for (const std::string& tensor : graph.streamed_reads(node)) {
+        const auto [known, is_new] = value_of.emplace(tensor, costs.values.size());
+        const int producer = graph.index().producer(tensor);
+        if (is_new) {
+          costs.values.push_back(
+              {.name = tensor,
+               .producer = position_of[producer],
+               .bytes = times.output_bytes[producer] / graph.index().graph().node(producer).output_size(),
+               .fused = times.fused_tensors.contains(tensor)});
+        }
+        costs.values[known->second].consumers.push_back(position_of[node]);
+      }
+    }
+    return costs;
+  }
+
+  Pipeline cut(const Assignment& assignment) const override {
+    std::vector<std::size_t> stage_of(measured_graph().index().graph().node_size());
+    for (std::size_t i = 0; i < order_.size(); ++i) stage_of[order_[i]] = assignment.at(i);
+    return split_model(measured_graph(), stage_of, std::ranges::max(assignment) + 1);
+  }
+
+  Pipeline cut_after(const std::vector<std::string>& tensors) const override {
+    const std::unique_ptr<SplitGraph> fused = fuse(written_.model());
+    const auto lost = std::ranges::find_if(
+        tensors, [&](const std::string& tensor) { return !fused || !computes(*fused, tensor); });
+    if (lost == tensors.end()) return split_after(*fused, tensors);
+    for (const std::string& tensor : tensors) {
+      if (!computes(written_, tensor)) refuse_cut(written_, tensor);
+    }
+    if (fused) log::warning("the engine would fuse {} away, so a cut there costs speed", quote(*lost));
+    return split_after(written_, tensors);
+  }
+
+  std::set<std::string> random_outputs() const override {
+    std::set<std::string> names;
+    for (const onnx::ValueInfoProto& output : written_.index().graph().output()) {
+      if (written_.is_random(output.name())) names.insert(output.name());
+    }
+    return names;
+  }
+
+ private:
+  const SplitGraph& measured_graph() const { return fused_ ? *fused_ : written_; }
+
+  SplitGraph written_;
+  std::unique_ptr<SplitGraph> fused_;
+  std::vector<int> order_;  // the measured graph's node for each node of the cost graph
+};
+
+}  // namespace
+
+std::unique_ptr<Cutter> make_cutter(const StageModel& model) {
+  return std::make_unique<OnnxCutter>(dynamic_cast<const OnnxStage&>(model).model());
+}
+
+}  // namespace sluice

@@ -1,0 +1,1 @@
+sluice_library(scheduler SOURCES scheduler.cpp PUBLIC sluice_core)

@@ -1,0 +1,373 @@
+#include "scheduler/scheduler.h"
+
+#include <algorithm>
+#include <map>
+#include <ranges>
+#include <set>
+#include <thread>
+
+#include "core/text.h"
+#include "core/thread.h"
+#include "scheduler/bounded_queue.h"
+#include "scheduler/parker.h"
+
+namespace sluice {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr std::size_t kCacheLine = 64;
+
+Error shutting_down() {
+  return {ErrorCode::kUnavailable, "the model is shutting down"};
+}
+
+// One request for each replica to run and one to pick up next, and slack for uneven stages.
+std::size_t credits_for(const Flow& flow) {
+  std::size_t replicas = 0;
+  for (const Flow::Stage& stage : flow.stages) replicas += stage.replicas.size();
+  return (2 * replicas) + 2;
+}
+
+// For a counter that one thread writes.
+void add(std::atomic<std::int64_t>& counter, std::int64_t amount) {
+  counter.store(counter.load(std::memory_order_relaxed) + amount, std::memory_order_relaxed);
+}
+
+}  // namespace
+
+// A credit, and the state of the request that holds it. Reused from request to request.
+struct alignas(kCacheLine) Scheduler::Job {
+  Job(std::size_t value_count, std::size_t stage_count)
+      : values(value_count), readers_left(value_count), producers_left(stage_count) {}
+
+  void fail_with(Error cause) {
+    if (!failed.exchange(true)) error = std::move(cause);
+  }
+
+  // The last reader empties the slot, so the tensor goes when that reader is done with it.
+  Tensor take(std::size_t value) {
+    if (readers_left[value].load(std::memory_order_acquire) == 1) return std::exchange(values[value], {});
+    Tensor tensor = values[value];
+    if (readers_left[value].fetch_sub(1, std::memory_order_acq_rel) == 1) values[value] = {};
+    return tensor;
+  }
+
+  std::vector<Tensor> values;
+  std::vector<std::atomic<int>> readers_left;    // by value
+  std::vector<std::atomic<int>> producers_left;  // by stage
+  std::atomic<std::size_t> stages_left = 0;
+  std::atomic<bool> failed = false;
+  std::optional<Error> error;  // written by whoever set `failed`; read after the last stage
+  Callback callback;
+};
+
+struct alignas(kCacheLine) Scheduler::Replica {
+  Stage* stage = nullptr;
+  std::unique_ptr<Executor> executor;
+  Device device;
+  std::vector<Tensor> inputs;  // its worker's argument lists
+  std::vector<Tensor> outputs;
+  std::atomic<std::int64_t> runs = 0;
+  std::atomic<std::int64_t> busy_ns = 0;
+  std::atomic<std::int64_t> queued_ns = 0;
+};
+
+struct alignas(kCacheLine) Scheduler::Worker {
+  std::vector<Replica*> replicas;  // latest stage first: finishing a request frees its memory
+  int cpu = 0;
+  Parker parker;
+  std::thread thread;
+};
+
+struct alignas(kCacheLine) Scheduler::Stage {
+  struct Entry {
+    Job* job;
+    Clock::time_point since;
+  };
+
+  explicit Stage(std::size_t credits) : queue(credits) {}
+
+  void enqueue(Job& job) {
+    queue.push({&job, Clock::now()});
+    wake_one();
+  }
+
+  void wake_one() const {
+    for (Worker* worker : workers) {
+      if (worker->parker.wake()) return;
+    }
+  }
+
+  std::string name;
+  std::size_t index = 0;
+  std::vector<std::size_t> inputs;
+  std::vector<std::size_t> outputs;
+  int producer_count = 0;
+  std::vector<Stage*> consumers;
+  std::deque<Replica> replicas;
+  std::vector<Worker*> workers;
+  BoundedQueue<Entry> queue;
+};
+
+Scheduler::Scheduler(Flow flow, std::size_t queue_limit) : queue_limit_(queue_limit) {
+  const std::size_t credits = credits_for(flow);
+  wire(std::move(flow), credits);
+  for (std::size_t i = 0; i < credits; ++i) {
+    free_jobs_.push_back(
+        jobs_.emplace_back(std::make_unique<Job>(reader_counts_.size(), stages_.size())).get());
+  }
+  assign_workers();
+  try {
+    start_workers();
+  } catch (...) {
+    drain();
+    throw;
+  }
+}
+
+Scheduler::~Scheduler() {
+  drain();
+}
+
+void Scheduler::wire(Flow flow, std::size_t credits) {
+  input_count_ = flow.input_count;
+  outputs_ = std::move(flow.outputs);
+  std::size_t value_count = input_count_;
+  for (const Flow::Stage& stage : flow.stages) value_count += stage.outputs.size();
+  reader_counts_.resize(value_count);
+  for (const std::size_t value : outputs_) ++reader_counts_.at(value);
+
+  std::vector<Stage*> producer_of(value_count);
+  for (Flow::Stage& given : flow.stages) {
+    Stage& stage = *stages_.emplace_back(std::make_unique<Stage>(credits));
+    stage.name = std::move(given.name);
+    stage.index = stages_.size() - 1;
+    stage.inputs = std::move(given.inputs);
+    stage.outputs = std::move(given.outputs);
+
+    std::set<Stage*> producers;
+    for (const std::size_t value : stage.inputs) {
+      ++reader_counts_.at(value);
+      if (value < input_count_) continue;
+      if (producer_of[value] == nullptr) {
+        fail(ErrorCode::kInternal, "stage {} comes before a stage that it reads", quote(stage.name));
+      }
+      producers.insert(producer_of[value]);
+    }
+    stage.producer_count = static_cast<int>(producers.size());
+    for (Stage* producer : producers) producer->consumers.push_back(&stage);
+    for (const std::size_t value : stage.outputs) producer_of.at(value) = &stage;
+
+    for (auto& [executor, device] : given.replicas) {
+      Replica& replica = stage.replicas.emplace_back();
+      replica.stage = &stage;
+      replica.executor = std::move(executor);
+      replica.device = std::move(device);
+      replica.inputs.resize(stage.inputs.size());
+      replica.outputs.resize(stage.outputs.size());
+    }
+  }
+}
+
+// Replicas confined to the same single core share a worker, so a hop between them is a call.
+void Scheduler::assign_workers() {
+  std::map<int, Worker*> by_core;
+  for (const auto& stage : stages_ | std::views::reverse) {
+    for (Replica& replica : stage->replicas) {
+      const std::vector<int> cpus = replica.device.cpus();
+      Worker* own = nullptr;
+      Worker*& worker = cpus.size() == 1 ? by_core[cpus.front()] : own;
+      if (worker == nullptr) worker = workers_.emplace_back(std::make_unique<Worker>()).get();
+      worker->cpu = cpus.front();  // the executor's own threads take the others
+      worker->replicas.push_back(&replica);
+      stage->workers.push_back(worker);
+    }
+  }
+}
+
+void Scheduler::start_workers() {
+  for (const auto& worker : workers_) {
+    worker->thread = std::thread([this, &own = *worker] { work(own); });
+    name_thread(worker->thread.native_handle(), worker->replicas.back()->stage->name);
+    pin_thread(worker->thread.native_handle(), worker->cpu);
+  }
+}
+
+void Scheduler::submit(std::vector<Tensor> inputs, Callback callback) {
+  if (inputs.size() != input_count_) {
+    callback(
+        {.error = Error(ErrorCode::kInvalid,
+                        fmt::format("expected {}, got {}", count_of(input_count_, "input"), inputs.size()))});
+    return;
+  }
+  std::unique_lock lock(admission_mutex_);
+  if (closed_) {
+    lock.unlock();
+    callback({.error = shutting_down()});
+  } else if (!free_jobs_.empty()) {
+    Job& job = *free_jobs_.back();
+    free_jobs_.pop_back();
+    lock.unlock();
+    start(job, {std::move(inputs), std::move(callback)});
+  } else if (waiting_.size() < queue_limit_) {
+    waiting_.push_back({std::move(inputs), std::move(callback)});
+  } else {
+    lock.unlock();
+    callback({.error = Error(ErrorCode::kUnavailable,
+                             fmt::format("the model's queue of {} is full; retry later", queue_limit_))});
+  }
+}
+
+std::future<Answer> Scheduler::submit(std::vector<Tensor> inputs) {
+  const auto promise = std::make_shared<std::promise<Answer>>();
+  std::future<Answer> future = promise->get_future();
+  submit(std::move(inputs), [promise](Answer answer) { promise->set_value(std::move(answer)); });
+  return future;
+}
+
+std::vector<Tensor> Scheduler::run(std::vector<Tensor> inputs) {
+  Answer answer = submit(std::move(inputs)).get();
+  if (answer.error) throw Error(*answer.error);
+  return std::move(answer.outputs);
+}
+
+void Scheduler::start(Job& job, Request request) {
+  constexpr auto kRelaxed = std::memory_order_relaxed;  // the queues publish all of this
+  job.callback = std::move(request.callback);
+  job.failed.store(false, kRelaxed);
+  job.stages_left.store(stages_.size(), kRelaxed);
+  for (std::size_t value = 0; value < reader_counts_.size(); ++value) {
+    job.readers_left[value].store(reader_counts_[value], kRelaxed);
+    if (value < input_count_ && reader_counts_[value] > 0)
+      job.values[value] = std::move(request.inputs[value]);
+  }
+  request.inputs.clear();
+  for (const auto& stage : stages_) job.producers_left[stage->index].store(stage->producer_count, kRelaxed);
+  for (const auto& stage : stages_) {
+    if (stage->producer_count == 0) stage->enqueue(job);
+  }
+}
+
+void Scheduler::work(Worker& worker) {
+  const auto has_news = [&] {
+    return stopping_.load() ||
+           std::ranges::any_of(worker.replicas, [](const Replica* r) { return !r->stage->queue.empty(); });
+  };
+  while (!stopping_.load()) {
+    if (!run_next(worker)) worker.parker.wait_for(has_news);
+  }
+}
+
+bool Scheduler::run_next(Worker& worker) {
+  for (Replica* replica : worker.replicas) {
+    Stage& stage = *replica->stage;
+    const auto entry = stage.queue.try_pop();
+    if (!entry) continue;
+    // This worker may have been woken for another job, which a sleeping replica can take instead.
+    for (const Replica* other : worker.replicas) {
+      if (other->stage->workers.size() > 1 && !other->stage->queue.empty()) other->stage->wake_one();
+    }
+
+    Job& job = *entry->job;
+    const Clock::time_point began = Clock::now();
+    execute(*replica, job);
+    add(replica->runs, 1);
+    add(replica->busy_ns, (Clock::now() - began).count());
+    add(replica->queued_ns, (began - entry->since).count());
+
+    for (Stage* consumer : stage.consumers) {
+      if (job.producers_left[consumer->index].fetch_sub(1, std::memory_order_acq_rel) == 1)
+        consumer->enqueue(job);
+    }
+    if (job.stages_left.fetch_sub(1, std::memory_order_acq_rel) == 1) finish(job);
+    return true;
+  }
+  return false;
+}
+
+// A failed request still visits its remaining stages, which only let go of their inputs.
+void Scheduler::execute(Replica& replica, Job& job) {
+  const Stage& stage = *replica.stage;
+  for (std::size_t i = 0; i < stage.inputs.size(); ++i) replica.inputs[i] = job.take(stage.inputs[i]);
+  if (aborted_.load(std::memory_order_relaxed)) job.fail_with(shutting_down());
+  if (!job.failed.load(std::memory_order_relaxed)) {
+    try {
+      replica.executor->run(replica.inputs, replica.outputs);
+    } catch (const std::exception& cause) {
+      job.fail_with({code_of(cause), fmt::format("stage {} failed: {}", quote(stage.name), cause.what())});
+    } catch (...) {
+      job.fail_with({ErrorCode::kInternal, fmt::format("stage {} failed", quote(stage.name))});
+    }
+  }
+  for (Tensor& input : replica.inputs) input = {};
+  for (std::size_t i = 0; i < stage.outputs.size(); ++i) {
+    Tensor output = std::exchange(replica.outputs[i], {});
+    if (reader_counts_[stage.outputs[i]] > 0) job.values[stage.outputs[i]] = std::move(output);
+  }
+}
+
+void Scheduler::finish(Job& job) {
+  Answer answer{.error = std::exchange(job.error, std::nullopt)};
+  answer.outputs.reserve(outputs_.size());
+  for (const std::size_t value : outputs_) answer.outputs.push_back(job.take(value));
+  if (answer.error) answer.outputs.clear();
+  const Callback callback = std::exchange(job.callback, nullptr);
+
+  // The credit moves on first, so that a callback that submits again finds room.
+  std::unique_lock lock(admission_mutex_);
+  if (waiting_.empty()) {
+    free_jobs_.push_back(&job);
+    if (closed_) all_answered_.notify_all();
+    lock.unlock();
+  } else {
+    Request next = std::move(waiting_.front());
+    waiting_.pop_front();
+    lock.unlock();
+    start(job, std::move(next));
+  }
+  callback(std::move(answer));
+}
+
+void Scheduler::drain() {
+  {
+    std::unique_lock lock(admission_mutex_);
+    closed_ = true;
+    all_answered_.wait(lock, [&] { return free_jobs_.size() == jobs_.size(); });
+  }
+  std::call_once(joined_, [&] {  // joining also waits for the last callbacks
+    stopping_.store(true);
+    for (const auto& worker : workers_) {
+      worker->parker.wake();
+      if (worker->thread.joinable()) worker->thread.join();
+    }
+  });
+}
+
+void Scheduler::abort() {
+  std::deque<Request> dropped;
+  {
+    const std::scoped_lock lock(admission_mutex_);
+    closed_ = true;
+    aborted_.store(true);
+    dropped.swap(waiting_);
+  }
+  for (const Request& request : dropped) request.callback({.error = shutting_down()});
+  drain();
+}
+
+std::vector<StageCounters> Scheduler::counters() const {
+  std::vector<StageCounters> all;
+  for (const auto& stage : stages_) {
+    StageCounters& totals = all.emplace_back(StageCounters{.name = stage->name});
+    for (const Replica& replica : stage->replicas) {
+      totals.devices.push_back(replica.device);
+      totals.runs += replica.runs.load(std::memory_order_relaxed);
+      totals.busy += std::chrono::nanoseconds(replica.busy_ns.load(std::memory_order_relaxed));
+      totals.queued += std::chrono::nanoseconds(replica.queued_ns.load(std::memory_order_relaxed));
+    }
+  }
+  return all;
+}
+
+}  // namespace sluice

@@ -1,0 +1,107 @@
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <future>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "core/error.h"
+#include "scheduler/flow.h"
+
+namespace sluice {
+
+struct Answer {
+  std::vector<Tensor> outputs;
+  std::optional<Error> error;  // if set, there are no outputs
+};
+
+// Totals since the start, over all of a stage's replicas.
+struct StageCounters {
+  std::string name;
+  std::vector<Device> devices;
+  std::uint64_t runs = 0;
+  std::chrono::nanoseconds busy{};
+  std::chrono::nanoseconds queued{};
+};
+
+// Streams requests through a Flow on pinned threads.
+//
+// A request needs one of a fixed number of credits to enter, and keeps it until it is answered. Each
+// stage's queue has room for every credit, so no stage ever waits to pass on its results, no shape of
+// graph can deadlock, and the tensors alive at once are bounded. All methods are thread-safe.
+class Scheduler {
+ public:
+  // Called exactly once for each request: on a worker, or inside submit or abort for a refusal. It may
+  // submit, but must not throw, block for long, or stop the scheduler.
+  using Callback = std::function<void(Answer)>;
+
+  // Up to `queue_limit` requests may wait for a credit. More are refused.
+  Scheduler(Flow flow, std::size_t queue_limit);
+  ~Scheduler();  // drains
+  Scheduler(const Scheduler&) = delete;
+  Scheduler& operator=(const Scheduler&) = delete;
+
+  // Never blocks.
+  void submit(std::vector<Tensor> inputs, Callback callback);
+  std::future<Answer> submit(std::vector<Tensor> inputs);
+
+  // Submits and waits. Throws the request's error. Not for use in a callback.
+  std::vector<Tensor> run(std::vector<Tensor> inputs);
+
+  // Refuses new requests, and returns when every accepted one has been run and answered.
+  void drain();
+
+  // Like drain, but requests fail where they wait, or at their next stage.
+  void abort();
+
+  std::size_t credits() const { return jobs_.size(); }
+  std::size_t worker_count() const { return workers_.size(); }
+  std::vector<StageCounters> counters() const;
+
+ private:
+  struct Job;
+  struct Stage;
+  struct Replica;
+  struct Worker;
+  struct Request {
+    std::vector<Tensor> inputs;
+    Callback callback;
+  };
+
+  void wire(Flow flow, std::size_t credits);
+  void assign_workers();
+  void start_workers();
+
+  void start(Job& job, Request request);
+  void work(Worker& worker);
+  bool run_next(Worker& worker);
+  void execute(Replica& replica, Job& job);
+  void finish(Job& job);
+
+  const std::size_t queue_limit_;
+
+  // Fixed once the workers start.
+  std::size_t input_count_ = 0;
+  std::vector<std::size_t> outputs_;
+  std::vector<int> reader_counts_;  // by value; an output of the flow counts as a reader
+  std::vector<std::unique_ptr<Stage>> stages_;
+  std::vector<std::unique_ptr<Job>> jobs_;
+  std::vector<std::unique_ptr<Worker>> workers_;
+
+  std::mutex admission_mutex_;  // guards the next three
+  std::vector<Job*> free_jobs_;
+  std::deque<Request> waiting_;
+  bool closed_ = false;
+  std::condition_variable all_answered_;
+
+  std::atomic<bool> aborted_ = false;
+  std::atomic<bool> stopping_ = false;
+  std::once_flag joined_;
+};
+
+}  // namespace sluice

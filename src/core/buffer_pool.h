@@ -1,0 +1,38 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+namespace sluice {
+
+// Recycles 64-byte-aligned buffers by size class, so that steady traffic neither calls the allocator
+// for tensor memory nor faults in new pages. Thread-safe. It must outlive its buffers.
+class BufferPool {
+ public:
+  // Buffers that come back while `max_idle_bytes` already lie idle are freed.
+  explicit BufferPool(std::size_t max_idle_bytes) : max_idle_bytes_(max_idle_bytes) {}
+  ~BufferPool();
+  BufferPool(const BufferPool&) = delete;
+  BufferPool& operator=(const BufferPool&) = delete;
+
+  static BufferPool& global();
+
+  // Uninitialised memory, never null, that returns to the pool with its last reference.
+  std::shared_ptr<void> acquire(std::size_t bytes);
+
+ private:
+  static constexpr std::size_t kClassesPerOctave = 4;
+
+  void release(void* buffer, std::size_t capacity);
+  static std::size_t class_of(std::size_t capacity);
+
+  const std::size_t max_idle_bytes_;
+  std::mutex mutex_;
+  std::size_t idle_bytes_ = 0;
+  std::array<std::vector<void*>, 64 * kClassesPerOctave> idle_;
+};
+
+}  // namespace sluice

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+namespace sluice {
+
+// Decides the HTTP status or the exit code that an error gets.
+enum class ErrorCode : std::uint8_t { kInvalid, kUsage, kNotFound, kTooLarge, kUnavailable, kInternal };
+
+// A failure whose message is fit to show to a user as it is.
+class Error : public std::runtime_error {
+ public:
+  Error(ErrorCode code, const std::string& message) : std::runtime_error(message), code_(code) {}
+  ErrorCode code() const { return code_; }
+
+ private:
+  ErrorCode code_;
+};
+
+template <typename... Args>
+[[noreturn]] void fail(ErrorCode code, fmt::format_string<Args...> format, Args&&... args) {
+  throw Error(code, fmt::format(format, std::forward<Args>(args)...));
+}
+
+template <typename... Args>
+[[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {
+  fail(ErrorCode::kInvalid, format, std::forward<Args>(args)...);
+}
+
+inline ErrorCode code_of(const std::exception& exception) {
+  const auto* error = dynamic_cast<const Error*>(&exception);
+  return error != nullptr ? error->code() : ErrorCode::kInternal;
+}
+
+// Calls `function`, and puts "context: " before the message of anything that it throws.
+template <typename Function>
+decltype(auto) with_context(const std::string& context, Function&& function) {
+  try {
+    return std::forward<Function>(function)();
+  } catch (const std::exception& exception) {
+    fail(code_of(exception), "{}: {}", context, exception.what());
+  }
+}
+
+}  // namespace sluice

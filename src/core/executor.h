@@ -1,0 +1,19 @@
+#pragma once
+
+#include <span>
+
+#include "core/tensor.h"
+
+namespace sluice {
+
+// Runs one replica of a stage. One thread at a time calls it.
+class Executor {
+ public:
+  virtual ~Executor() = default;
+
+  // Sets every output, or throws and stays usable. Other stages may be reading the inputs. The outputs
+  // stay valid through later runs and after the executor is gone.
+  virtual void run(std::span<const Tensor> inputs, std::span<Tensor> outputs) = 0;
+};
+
+}  // namespace sluice

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/tensor.h"
+
+namespace sluice {
+
+struct Dim {
+  static constexpr std::int64_t kDynamic = -1;
+
+  std::int64_t size = kDynamic;
+  std::string symbol;  // dynamic dimensions with one symbol have one size
+
+  bool dynamic() const { return size < 0; }
+};
+
+struct TensorSpec {
+  std::string name;
+  DataType type = DataType::kFloat32;
+  std::optional<std::vector<Dim>> dims;  // absent for an unknown rank; empty for a scalar
+  bool optional = false;                 // an input with a default
+  std::size_t symbol_scope = 0;          // symbols of separate models are unrelated
+};
+
+// What a stage or a whole pipeline takes and gives. Tensors travel in this order.
+struct Signature {
+  std::vector<TensorSpec> inputs;
+  std::vector<TensorSpec> outputs;
+};
+
+std::string describe(const TensorSpec& spec);  // "FP32 [batch, 3, ?]"
+
+// Whether some tensor could satisfy both.
+bool compatible(const TensorSpec& first, const TensorSpec& second);
+
+// The position of the input called `name`. Throws if there is none, and suggests the nearest.
+std::size_t find_input(const Signature& signature, std::string_view name);
+
+// Throws, naming the input, unless a tensor of this type and shape satisfies it.
+void check_input(const TensorSpec& spec, DataType type, const Shape& shape);
+
+// Throws, naming the input, if a required one has no shape (null) or two disagree about a symbol.
+void check_inputs_together(const Signature& signature, std::span<const Shape* const> shapes);
+
+// Puts named tensors in the signature's order, with all of the checks above.
+std::vector<Tensor> arrange_inputs(const Signature& signature, const std::vector<NamedTensor>& tensors);
+
+}  // namespace sluice

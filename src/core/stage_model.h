@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <vector>
+
+#include "core/device.h"
+#include "core/executor.h"
+#include "core/signature.h"
+
+namespace sluice {
+
+// A stage on disk. A lone model file is a `lib` with neither `json` nor `params`.
+struct StageFiles {
+  std::filesystem::path lib;
+  std::filesystem::path json;
+  std::filesystem::path params;
+};
+
+struct ExecutorRequest {
+  std::vector<std::size_t> inputs;  // which of the signature's inputs are fed, in order
+  std::vector<Device> devices;      // one replica on each
+  bool cores_shared = false;        // other stages use these cores too, so threads must not spin
+};
+
+// A stage's code and weights, read but not yet running. Each engine has its own kind. Immutable.
+class StageModel {
+ public:
+  virtual ~StageModel() = default;
+
+  virtual const Signature& signature() const = 0;
+  virtual std::uint64_t weight_bytes() const = 0;
+  virtual std::size_t node_count() const = 0;
+
+  // A value to measure with, for an input of opaque type.
+  virtual Tensor example_input(std::size_t index) const = 0;
+
+  // The replicas share one copy of the weights, and may outlive this object.
+  virtual std::vector<std::unique_ptr<Executor>> make_executors(const ExecutorRequest& request) const = 0;
+
+  // Writes a portable copy into an empty folder, and returns the names of its files.
+  virtual StageFiles save(const std::filesystem::path& folder) const = 0;
+};
+
+}  // namespace sluice

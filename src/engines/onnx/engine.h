@@ -1,0 +1,10 @@
+#pragma once
+
+#include "core/stage_model.h"
+
+namespace sluice {
+
+// Reads an ONNX stage. Its `json`, if any, only describes the model, and is not read.
+std::shared_ptr<const StageModel> load_onnx_stage(const StageFiles& files);
+
+}  // namespace sluice

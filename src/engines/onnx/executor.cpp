@@ -1,0 +1,157 @@
+#include "engines/onnx/executor.h"
+
+#include <onnxruntime_session_options_config_keys.h>
+
+#include <algorithm>
+#include <deque>
+#include <thread>
+
+#include "core/files.h"
+#include "core/machine.h"
+#include "core/text.h"
+#include "core/thread.h"
+#include "engines/onnx/session.h"
+#include "engines/onnx/types.h"
+#include "engines/onnx/values.h"
+
+namespace sluice {
+namespace {
+
+// The weights of an optimised model, mapped once, for sessions that each have their own threads.
+class SharedWeights {
+ public:
+  explicit SharedWeights(const OnnxModel& model) {
+    const Ort::MemoryInfo host = Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault);
+    for (const onnx::TensorProto& tensor : model.proto.graph().initializer()) {
+      const auto range = external_range(tensor);
+      if (!range) continue;
+      const MappedFile& file = files_.try_emplace(range->file, range->file).first->second;
+      // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): the engine only reads weights.
+      void* data = const_cast<char*>(file.text().data() + range->offset);
+      values_.emplace_back(
+          tensor.name(),
+          Ort::Value::CreateTensor(host, data, range->length, tensor.dims().data(), tensor.dims_size(),
+                                   static_cast<ONNXTensorElementDataType>(tensor.data_type())));
+    }
+  }
+
+  Ort::Session open(const OnnxModel& model, Ort::SessionOptions& options) {
+    for (const auto& [name, value] : values_) options.AddInitializer(name.c_str(), value);
+    Ort::Session session = open_session(model.proto, options, packed_);
+    for (const auto& [path, file] : files_) file.drop_pages();  // those that were packed are not read again
+    return session;
+  }
+
+ private:
+  std::map<std::filesystem::path, MappedFile> files_;
+  std::vector<std::pair<std::string, Ort::Value>> values_;
+  Ort::PrepackedWeightsContainer packed_;
+};
+
+// Starts a session's intra-op threads, so that we can pin them and know that it worked.
+class PinnedPool {
+ public:
+  // The scheduler's worker takes the first CPU, as the caller of Run.
+  void configure(Ort::SessionOptions& options, const std::vector<int>& cpus, bool spin) {
+    cpus_ = cpus;
+    options.SetIntraOpNumThreads(static_cast<int>(cpus.size()));
+    options.AddConfigEntry(kOrtSessionOptionsConfigAllowIntraOpSpinning, spin ? "1" : "0");
+    options.AddConfigEntry(kOrtSessionOptionsConfigForceSpinningStop, "1");
+    options.SetCustomThreadCreationOptions(this);
+    options.SetCustomCreateThreadFn([](void* pool, OrtThreadWorkerFn work, void* argument) {
+      return reinterpret_cast<OrtCustomThreadHandle>(
+          &static_cast<PinnedPool*>(pool)->threads_.emplace_back(work, argument));
+    });
+    options.SetCustomJoinThreadFn([](OrtCustomThreadHandle handle) {
+      // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): the handle is the pointer made above.
+      const_cast<std::thread*>(reinterpret_cast<const std::thread*>(handle))->join();
+    });
+  }
+
+  void pin() {
+    for (std::size_t i = 0; i < threads_.size(); ++i) {
+      name_thread(threads_[i].native_handle(), "intra-op");
+      pin_thread(threads_[i].native_handle(), cpus_.at(i + 1));
+    }
+  }
+
+ private:
+  std::vector<int> cpus_;
+  std::deque<std::thread> threads_;
+};
+
+std::shared_ptr<Ort::Session> open_pinned(const OnnxModel& model, bool optimized,
+                                          const std::vector<int>& cpus, bool spin,
+                                          const std::shared_ptr<SharedWeights>& weights) {
+  struct Owner {
+    std::shared_ptr<SharedWeights> weights;
+    PinnedPool pool;
+    Ort::Session session{nullptr};  // last, so that it goes first
+  };
+  const auto owner = std::make_shared<Owner>();
+  owner->weights = weights;
+  Ort::SessionOptions options = session_options(optimized ? ORT_DISABLE_ALL : ORT_ENABLE_ALL);
+  if (cpus.size() > 1) owner->pool.configure(options, cpus, spin);
+  owner->session = weights ? weights->open(model, options) : open_session(model.proto, options);
+  owner->pool.pin();
+  release_free_memory();
+  return {owner, &owner->session};
+}
+
+}  // namespace
+
+OnnxExecutor::OnnxExecutor(std::shared_ptr<Ort::Session> session, std::vector<std::string> inputs,
+                           std::vector<std::string> outputs)
+    : session_(std::move(session)), input_names_(std::move(inputs)), output_names_(std::move(outputs)) {
+  for (const std::string& name : output_names_) fetch_names_.push_back(name.c_str());
+}
+
+void OnnxExecutor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
+  feed_names_.clear();
+  feeds_.clear();
+  borrowed_.clear();
+  results_.clear();
+  fetched_.assign(outputs.size(), nullptr);  // fresh buffers each time: the last ones are still being read
+  try {
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      if (!inputs[i].present()) continue;
+      feed_names_.push_back(input_names_[i].c_str());
+      feeds_.push_back(inputs[i].type() == DataType::kOpaque
+                           ? value_inside(inputs[i])
+                           : borrowed_.emplace_back(borrow_as_value(inputs[i])));
+    }
+    Ort::ThrowOnError(Ort::GetApi().Run(*session_, nullptr, feed_names_.data(), feeds_.data(), feeds_.size(),
+                                        fetch_names_.data(), fetch_names_.size(), fetched_.data()));
+    for (OrtValue* value : fetched_) results_.emplace_back(value);
+    for (std::size_t i = 0; i < outputs.size(); ++i) outputs[i] = adopt_value(std::move(results_[i]), inputs);
+    borrowed_.clear();
+  } catch (const Ort::Exception& exception) {
+    throw translate(exception);
+  }
+}
+
+std::vector<std::unique_ptr<Executor>> make_onnx_executors(const OnnxModel& model, bool optimized,
+                                                           const ExecutorRequest& request) {
+  // Replicas of one thread all call one session. Each wider replica needs a session for its own threads.
+  const auto is_wide = [](const Device& device) { return device.cpus().size() > 1; };
+  const bool several_sessions = request.devices.size() > 1 && std::ranges::any_of(request.devices, is_wide);
+  if (several_sessions && !optimized) return make_onnx_executors(optimize_for_this_cpu(model), true, request);
+  const auto weights = several_sessions ? std::make_shared<SharedWeights>(model) : nullptr;
+
+  const Signature signature = signature_of(model.proto);
+  std::vector<std::string> inputs;
+  inputs.reserve(request.inputs.size());
+  for (const std::size_t index : request.inputs) inputs.push_back(signature.inputs.at(index).name);
+
+  std::shared_ptr<Ort::Session> narrow_session;
+  std::vector<std::unique_ptr<Executor>> executors;
+  for (const Device& device : request.devices) {
+    std::shared_ptr<Ort::Session> own;
+    std::shared_ptr<Ort::Session>& session = is_wide(device) ? own : narrow_session;
+    if (!session) session = open_pinned(model, optimized, device.cpus(), !request.cores_shared, weights);
+    executors.push_back(std::make_unique<OnnxExecutor>(session, inputs, names_of(signature.outputs)));
+  }
+  return executors;
+}
+
+}  // namespace sluice

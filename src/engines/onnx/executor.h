@@ -1,0 +1,39 @@
+#pragma once
+
+#include <onnxruntime_cxx_api.h>
+
+#include "core/stage_model.h"
+#include "engines/onnx/model.h"
+
+namespace sluice {
+
+// Runs a session on tensors, by position.
+class OnnxExecutor final : public Executor {
+ public:
+  // Other executors may run the same session at the same time.
+  OnnxExecutor(std::shared_ptr<Ort::Session> session, std::vector<std::string> inputs,
+               std::vector<std::string> outputs);
+  OnnxExecutor(const OnnxExecutor&) = delete;
+  OnnxExecutor& operator=(const OnnxExecutor&) = delete;
+
+  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs) override;
+
+ private:
+  std::shared_ptr<Ort::Session> session_;
+  std::vector<std::string> input_names_;
+  std::vector<std::string> output_names_;
+  std::vector<const char*> fetch_names_;
+
+  // Kept between runs for their capacity.
+  std::vector<const char*> feed_names_;
+  std::vector<const OrtValue*> feeds_;
+  std::vector<Ort::Value> borrowed_;
+  std::vector<OrtValue*> fetched_;
+  std::vector<Ort::Value> results_;
+};
+
+// `optimized` says that the model comes from optimize_for_this_cpu.
+std::vector<std::unique_ptr<Executor>> make_onnx_executors(const OnnxModel& model, bool optimized,
+                                                           const ExecutorRequest& request);
+
+}  // namespace sluice

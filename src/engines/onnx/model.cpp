@@ -1,0 +1,239 @@
+#include "engines/onnx/model.h"
+
+#include <fstream>
+#include <limits>
+#include <map>
+
+#include "core/files.h"
+#include "core/text.h"
+#include "engines/onnx/graph.h"
+#include "engines/onnx/types.h"
+
+namespace sluice {
+namespace {
+
+namespace fs = std::filesystem;
+using onnx::TensorProto;
+
+constexpr std::uint64_t kVectorAlignment = 64;
+constexpr std::uint64_t kPageSize = 4096;
+
+// The range as the tensor states it. Without a length, the tensor's shape decides.
+FileRange stated_range(const TensorProto& tensor) {
+  FileRange range{.length = raw_size_of(tensor)};
+  for (const auto& entry : tensor.external_data()) {
+    if (entry.key() == "location") range.file = entry.value();
+    if (entry.key() != "offset" && entry.key() != "length") continue;
+    const auto number = parse_number<std::uint64_t>(entry.value());
+    if (!number) fail("its {} is {}, not a number", entry.key(), quote(entry.value()));
+    if (entry.key() == "offset") {
+      range.offset = *number;
+    } else if (*number != range.length && *number != 0) {
+      fail("its length is {} bytes, but its shape needs {}", *number, range.length);
+    }
+  }
+  return range;
+}
+
+void point_at(TensorProto& tensor, const FileRange& range) {
+  tensor.set_data_location(TensorProto::EXTERNAL);
+  tensor.clear_external_data();
+  for (const auto& [key, value] : {std::pair{"location", range.file.relative_path().string()},
+                                   {"offset", std::to_string(range.offset)},
+                                   {"length", std::to_string(range.length)}}) {
+    auto& entry = *tensor.add_external_data();
+    entry.set_key(key);
+    entry.set_value(value);
+  }
+}
+
+void read_inline(TensorProto& tensor, const FileRange& range) {
+  tensor.clear_data_location();
+  tensor.clear_external_data();
+  std::string& raw = *tensor.mutable_raw_data();
+  raw.clear();
+  read_in_pieces(range.file, range.offset, range.length, [&](std::string_view piece) { raw += piece; });
+}
+
+// The tensor's elements, if the proto holds them in their raw layout.
+std::string_view inline_bytes(const TensorProto& tensor) {
+  const auto view = [](const auto& field) {
+    return as_text(std::as_bytes(std::span(field.data(), field.size())));
+  };
+  if (tensor.has_raw_data()) return tensor.raw_data();
+  switch (tensor.data_type()) {
+    case TensorProto::FLOAT: return view(tensor.float_data());
+    case TensorProto::DOUBLE: return view(tensor.double_data());
+    case TensorProto::INT32: return view(tensor.int32_data());
+    case TensorProto::INT64: return view(tensor.int64_data());
+    default: return {};
+  }
+}
+
+// Appends tensors to one file, and points them at it.
+class WeightWriter {
+ public:
+  WeightWriter(const fs::path& file, fs::path location) : out_(file), location_(std::move(location)) {}
+
+  void append(TensorProto& tensor) {
+    const std::uint64_t length = raw_size_of(tensor);
+    out_.pad_to_multiple_of(length >= 16 * kPageSize ? kPageSize : kVectorAlignment);
+    const FileRange range{location_, out_.size(), length};
+    if (const auto from = external_range(tensor)) {
+      read_in_pieces(from->file, from->offset, from->length,
+                     [&](std::string_view piece) { out_.write(piece); });
+    } else {
+      out_.write(inline_bytes(tensor));
+    }
+    TensorProto emptied;  // clearing a field would keep its memory
+    emptied.set_name(tensor.name());
+    emptied.set_data_type(tensor.data_type());
+    *emptied.mutable_dims() = tensor.dims();
+    point_at(emptied, range);
+    tensor.Swap(&emptied);
+  }
+
+ private:
+  OutputFile out_;
+  fs::path location_;
+};
+
+// Moves the chosen tensors to a new file that the model owns.
+void move_to_storage(OnnxModel& model, const std::function<bool(const TensorProto&)>& chosen) {
+  std::optional<WeightWriter> writer;
+  for_each_tensor(model.proto, [&](TensorProto& tensor, bool movable) {
+    if (!movable || !chosen(tensor)) return;
+    if (!writer) {
+      const fs::path file = model.storage.emplace_back(std::make_shared<ScratchDir>())->path() / "weights";
+      writer.emplace(file, file);
+    }
+    writer->append(tensor);
+  });
+}
+
+// Turns the locations that a model file states into real paths.
+class DataLocator {
+ public:
+  DataLocator(const fs::path& model_file, fs::path params)
+      : folder_(fs::canonical(fs::absolute(model_file).parent_path())),
+        real_folder_(fs::canonical(model_file).parent_path()),
+        params_(std::move(params)) {}
+
+  FileRange locate(FileRange range) {
+    auto known = files_.find(range.file);
+    if (known == files_.end()) known = files_.emplace(range.file, find(range.file)).first;
+    range.file = known->second;
+    const std::uint64_t size = fs::file_size(range.file);
+    if (range.offset > size || range.length > size - range.offset) {
+      fail(
+          "it takes {} bytes from offset {} of {}, which has only {}; the file is truncated or belongs to "
+          "another model",
+          range.length, range.offset, range.file.string(), size);
+    }
+    return range;
+  }
+
+ private:
+  static bool inside(const fs::path& file, const fs::path& folder) {
+    return std::ranges::mismatch(folder, file).in1 == folder.end();
+  }
+
+  fs::path find(const fs::path& location) const {
+    if (!params_.empty()) {
+      if (!files_.empty())
+        fail("the model has several data files, so `params` cannot stand for them; leave it out");
+      return fs::canonical(params_);
+    }
+    if (location.empty() || location.is_absolute() || *location.lexically_normal().begin() == "..") {
+      fail("its data is at {}, outside the model's folder; save the model with its data beside it",
+           quote(location.string()));
+    }
+    const bool beside_target = !fs::exists(folder_ / location) && fs::exists(real_folder_ / location);
+    const fs::path named = (beside_target ? real_folder_ : folder_) / location;
+    require_file(named);
+    fs::path real = fs::canonical(named);
+    if (!inside(real, folder_) && !inside(real, real_folder_)) {
+      fail("its data file {} is a link to {}, outside the model's folder; copy it there",
+           quote(location.string()), real.string());
+    }
+    return real;
+  }
+
+  fs::path folder_;
+  fs::path real_folder_;
+  fs::path params_;
+  std::map<fs::path, fs::path> files_;
+};
+
+onnx::ModelProto parse(const fs::path& file) {
+  require_file(file);
+  std::ifstream stream(file, std::ios::binary);
+  onnx::ModelProto proto;
+  if (fs::file_size(file) > std::numeric_limits<int>::max()) {
+    fail("{} is past the 2 GB that an ONNX file can hold; save it with external data", file.string());
+  }
+  if (!proto.ParseFromIstream(&stream) || !proto.has_graph()) {
+    const bool pointer = MappedFile(file).text().starts_with("version https://git-lfs");
+    fail("{} is not an ONNX model{}", file.string(),
+         pointer ? " but a Git LFS pointer; run `git lfs pull`" : ", or is truncated");
+  }
+  return proto;
+}
+
+}  // namespace
+
+std::optional<FileRange> external_range(const TensorProto& tensor) {
+  if (tensor.data_location() != TensorProto::EXTERNAL) return std::nullopt;
+  FileRange range = stated_range(tensor);
+  range.file = "/" / range.file;
+  return range;
+}
+
+OnnxModel load_onnx_model(const fs::path& file, const fs::path& params) {
+  OnnxModel model{.proto = parse(file)};
+  model.proto.clear_training_info();
+  DataLocator locator(file, params);
+  for_each_tensor(model.proto, [&](TensorProto& tensor, bool movable) {
+    if (tensor.data_location() != TensorProto::EXTERNAL) return;
+    with_context(fmt::format("{}: tensor {}", file.string(), quote(tensor.name())), [&] {
+      const FileRange range = locator.locate(stated_range(tensor));
+      if (movable && range.length >= kSmallestExternalTensor) {
+        point_at(tensor, range);
+      } else {
+        read_inline(tensor, range);
+      }
+    });
+  });
+  with_context(file.string(), [&] {
+    move_to_storage(model, [](const TensorProto& tensor) {
+      const std::size_t size = inline_bytes(tensor).size();
+      return size >= kSmallestExternalTensor && size == raw_size_of(tensor);
+    });
+  });
+  return model;
+}
+
+void align_weights(OnnxModel& model) {
+  move_to_storage(model, [](const TensorProto& tensor) {
+    const auto range = external_range(tensor);
+    return range && range->offset % kVectorAlignment != 0;
+  });
+}
+
+void save_onnx_model(const OnnxModel& model, const fs::path& file, const fs::path& params) {
+  onnx::ModelProto proto = model.proto;
+  WeightWriter writer(params, params.filename());
+  for_each_tensor(proto, [&](TensorProto& tensor, bool /*movable*/) {
+    if (tensor.data_location() == TensorProto::EXTERNAL) writer.append(tensor);
+  });
+  write_file(file, proto.SerializeAsString());
+}
+
+std::uint64_t weight_bytes_of(const OnnxModel& model) {
+  onnx::ModelProto proto = model.proto;
+  std::uint64_t bytes = 0;
+  for_each_tensor(proto, [&](const TensorProto& tensor, bool /*movable*/) { bytes += raw_size_of(tensor); });
+  return bytes;
+}
+
+}  // namespace sluice

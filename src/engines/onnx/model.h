@@ -1,0 +1,45 @@
+#pragma once
+
+#include <onnx/onnx_pb.h>
+
+#include <filesystem>
+#include <memory>
+#include <vector>
+
+#include "core/scratch_dir.h"
+
+namespace sluice {
+
+// An ONNX model whose large tensors all lie in files, so that it is cheap to copy and edit, and has no size
+// limit. Their locations are real paths from the root folder, which lets one model draw on several folders.
+struct OnnxModel {
+  onnx::ModelProto proto;
+  std::vector<std::shared_ptr<const ScratchDir>> storage;  // keeps our own weight files alive
+};
+
+// Smaller tensors stay in the proto, where shape inference can read them.
+inline constexpr std::uint64_t kSmallestExternalTensor = 1024;
+
+struct FileRange {
+  std::filesystem::path file;
+  std::uint64_t offset = 0;
+  std::uint64_t length = 0;
+};
+
+// For a tensor of an OnnxModel. Absent if the proto holds its data.
+std::optional<FileRange> external_range(const onnx::TensorProto& tensor);
+
+// External data must lie in the model's folder or, if the model is a symbolic link, in its target's. With
+// `params`, it comes from that file instead.
+OnnxModel load_onnx_model(const std::filesystem::path& file, const std::filesystem::path& params = {});
+
+// Copies the tensors whose place in their file would misalign vector loads.
+void align_weights(OnnxModel& model);
+
+// Writes the model, with all of its large tensors in `params`, which must be in the same folder.
+void save_onnx_model(const OnnxModel& model, const std::filesystem::path& file,
+                     const std::filesystem::path& params);
+
+std::uint64_t weight_bytes_of(const OnnxModel& model);
+
+}  // namespace sluice

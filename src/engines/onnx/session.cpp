@@ -1,0 +1,176 @@
+#include "engines/onnx/session.h"
+
+#include <onnxruntime_session_options_config_keys.h>
+
+#include "core/log.h"
+#include "core/machine.h"
+#include "core/text.h"
+#include "engines/onnx/graph.h"
+
+namespace sluice {
+namespace {
+
+// Errors reach us as exceptions too, so the engine's own log is detail.
+void forward_log(void* /*context*/, OrtLoggingLevel /*level*/, const char* /*category*/, const char* /*id*/,
+                 const char* /*location*/, const char* message) {
+  log::debug("ONNX Runtime: {}", message);
+}
+
+Ort::Env& environment() {
+  static auto* env = new Ort::Env(ORT_LOGGING_LEVEL_WARNING, "sluice", forward_log, nullptr);  // outlives all
+  return *env;
+}
+
+// For a session that is never run.
+Ort::SessionOptions analysis_options(GraphOptimizationLevel level) {
+  Ort::SessionOptions options = session_options(level);
+  options.AddConfigEntry(kOrtSessionOptionsConfigDisablePrepacking, "1");
+  options.DisableCpuMemArena();
+  return options;
+}
+
+// The saved file imports every domain that the engine knows, and may list inputs whose weights were folded.
+void remove_leftovers(onnx::ModelProto& saved, const onnx::ModelProto& original) {
+  NameSet domains{""};
+  const auto use = [&](const onnx::NodeProto& node) { domains.insert(node.domain()); };
+  for (const auto& opset : original.opset_import()) domains.insert(opset.domain());
+  for (const onnx::NodeProto& node : saved.graph().node()) for_each_nested_node(node, use);
+  erase_from(*saved.mutable_opset_import(),
+             [&](const auto& opset) { return !domains.contains(opset.domain()); });
+
+  const NameSet were_weights = initializer_names(original.graph());
+  NameSet inputs = initializer_names(saved.graph());
+  for (const onnx::ValueInfoProto& input : original.graph().input()) {
+    if (!were_weights.contains(input.name())) inputs.insert(input.name());
+  }
+  erase_from(*saved.mutable_graph()->mutable_input(),
+             [&](const auto& input) { return !inputs.contains(input.name()); });
+  list_initializers_if_required(saved);
+}
+
+OnnxModel optimize(const OnnxModel& model, Ort::SessionOptions options) {
+  const auto folder = std::make_shared<ScratchDir>();
+  const std::filesystem::path file = folder->path() / "optimized.onnx";
+  options.SetOptimizedModelFilePath(file.c_str());
+  options.AddConfigEntry(kOrtSessionOptionsOptimizedModelExternalInitializersFileName, "weights");
+  options.AddConfigEntry(kOrtSessionOptionsOptimizedModelExternalInitializersMinSizeInBytes,
+                         std::to_string(kSmallestExternalTensor).c_str());
+  open_session(model.proto, options);
+  release_free_memory();
+
+  OnnxModel optimized = load_onnx_model(file);
+  optimized.storage.push_back(folder);
+  remove_leftovers(optimized.proto, model.proto);
+  return optimized;
+}
+
+void copy_type(const Ort::ConstTypeInfo& from, onnx::TypeProto& to) {
+  switch (from.GetONNXType()) {
+    case ONNX_TYPE_TENSOR: {
+      const auto tensor = from.GetTensorTypeAndShapeInfo();
+      to.mutable_tensor_type()->set_elem_type(tensor.GetElementType());
+      if (!tensor.HasShape()) return;
+      onnx::TensorShapeProto& shape = *to.mutable_tensor_type()->mutable_shape();
+      const std::vector<std::int64_t> sizes = tensor.GetShape();
+      const std::vector<const char*> symbols = tensor.GetSymbolicDimensions();
+      for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
+        auto& dim = *shape.add_dim();
+        if (sizes[axis] >= 0) {
+          dim.set_dim_value(sizes[axis]);
+        } else if (*symbols[axis] != '\0') {
+          dim.set_dim_param(symbols[axis]);
+        }
+      }
+      return;
+    }
+    case ONNX_TYPE_SEQUENCE:
+      copy_type(from.GetSequenceTypeInfo().GetSequenceElementType().GetConst(),
+                *to.mutable_sequence_type()->mutable_elem_type());
+      return;
+    case ONNX_TYPE_OPTIONAL:
+      copy_type(from.GetOptionalTypeInfo().GetOptionalElementType().GetConst(),
+                *to.mutable_optional_type()->mutable_elem_type());
+      return;
+    case ONNX_TYPE_MAP:
+      to.mutable_map_type()->set_key_type(from.GetMapTypeInfo().GetMapKeyType());
+      copy_type(from.GetMapTypeInfo().GetMapValueType().GetConst(),
+                *to.mutable_map_type()->mutable_value_type());
+      return;
+    default: fail("it is neither a dense tensor, a sequence, a map nor an optional");
+  }
+}
+
+}  // namespace
+
+Ort::SessionOptions session_options(GraphOptimizationLevel level) {
+  environment();  // options log through it
+  Ort::SessionOptions options;
+  options.SetGraphOptimizationLevel(level);
+  options.SetIntraOpNumThreads(1);  // zero would pin threads to CPUs that are not ours
+  options.AddConfigEntry(kOrtSessionOptionsModelExternalInitializersFileFolderPath, "/");
+  return options;
+}
+
+Ort::Session open_session(const onnx::ModelProto& model, const Ort::SessionOptions& options,
+                          OrtPrepackedWeightsContainer* packed_weights) {
+  const std::string bytes = model.SerializeAsString();
+  try {
+    if (packed_weights == nullptr) return {environment(), bytes.data(), bytes.size(), options};
+    return {environment(), bytes.data(), bytes.size(), options, packed_weights};
+  } catch (const Ort::Exception& exception) {
+    fail("ONNX Runtime cannot load the model: {}", translate(exception).what());
+  }
+}
+
+Error translate(const Ort::Exception& exception) {
+  // A failed check reads "/path/file.cc:12 function(arguments) condition was false. Cause".
+  std::string message(trim(exception.what()));
+  const std::size_t source = std::min(message.find(".cc:"), message.find(".h:"));
+  if (source != std::string::npos) {
+    const std::size_t begin = message.rfind(' ', source) + 1;
+    constexpr std::string_view kCheck = " was false. ";
+    const std::size_t check = message.find(kCheck, source);
+    const std::size_t end =
+        check != std::string::npos ? check + kCheck.size() : message.find(' ', source) + 1;
+    if (end > begin) message.erase(begin, end - begin);
+  }
+  return {exception.GetOrtErrorCode() == ORT_INVALID_ARGUMENT ? ErrorCode::kInvalid : ErrorCode::kInternal,
+          message};
+}
+
+OnnxModel optimize_portably(const OnnxModel& model) {
+  Ort::SessionOptions options = analysis_options(ORT_ENABLE_EXTENDED);
+  // These two span neighbouring nodes only, so a stage regains them when it loads. Without them, most
+  // convolutional networks keep to the standard operators.
+  options.AddConfigEntry(kOrtSessionOptionsDisableSpecifiedOptimizers,
+                         "ConvActivationFusion;GemmActivationFusion");
+  return optimize(model, std::move(options));
+}
+
+OnnxModel optimize_for_this_cpu(const OnnxModel& model) {
+  OnnxModel optimized = optimize(model, analysis_options(ORT_ENABLE_ALL));
+  align_weights(optimized);
+  return optimized;
+}
+
+std::map<std::string, onnx::TypeProto> infer_types(const OnnxModel& model,
+                                                   const std::vector<std::string>& tensors) {
+  std::map<std::string, onnx::TypeProto> types;
+  for (const std::string& name : tensors) types[name];
+  if (types.empty()) return types;
+
+  onnx::ModelProto probe = model.proto;
+  onnx::GraphProto& graph = *probe.mutable_graph();
+  graph.clear_value_info();
+  graph.clear_output();
+  for (const auto& [name, type] : types) graph.add_output()->set_name(name);
+  const Ort::Session session = open_session(probe, analysis_options(ORT_DISABLE_ALL));
+  const std::vector<std::string> names = session.GetOutputNames();
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    with_context("tensor " + quote(names[i]),
+                 [&] { copy_type(session.GetOutputTypeInfo(i).GetConst(), types[names[i]]); });
+  }
+  return types;
+}
+
+}  // namespace sluice

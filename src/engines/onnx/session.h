@@ -1,0 +1,32 @@
+#pragma once
+
+#include <onnxruntime_cxx_api.h>
+
+#include <map>
+
+#include "core/error.h"
+#include "engines/onnx/model.h"
+
+namespace sluice {
+
+// One thread, and ONNX Runtime's defaults otherwise.
+Ort::SessionOptions session_options(GraphOptimizationLevel level);
+
+Ort::Session open_session(const onnx::ModelProto& model, const Ort::SessionOptions& options,
+                          OrtPrepackedWeightsContainer* packed_weights = nullptr);
+
+// ONNX Runtime's message without the source lines that it cites.
+Error translate(const Ort::Exception& exception);
+
+// The model after ONNX Runtime's constant folding and fusions, valid on any CPU.
+OnnxModel optimize_portably(const OnnxModel& model);
+
+// The model as ONNX Runtime would run it here, blocked layouts included. Valid on this CPU only.
+OnnxModel optimize_for_this_cpu(const OnnxModel& model);
+
+// The types that follow from the model's inputs alone. What it declares of other tensors is ignored: a stale
+// declaration is harmless inside a model, but would be enforced on a stage's input.
+std::map<std::string, onnx::TypeProto> infer_types(const OnnxModel& model,
+                                                   const std::vector<std::string>& tensors);
+
+}  // namespace sluice

@@ -1,0 +1,69 @@
+#include "engines/onnx/stage.h"
+
+#include "core/files.h"
+#include "core/json.h"
+#include "core/machine.h"
+#include "core/text.h"
+#include "engines/onnx/engine.h"
+#include "engines/onnx/executor.h"
+#include "engines/onnx/graph.h"
+#include "engines/onnx/session.h"
+#include "engines/onnx/types.h"
+#include "engines/onnx/values.h"
+
+namespace sluice {
+namespace {
+
+// Accepts what ONNX Runtime accepts beyond the standard: unsorted nodes, and repeated or untyped outputs.
+void normalize(OnnxModel& model) {
+  onnx::GraphProto& graph = *model.proto.mutable_graph();
+  if (graph.output().empty()) fail("the model has no outputs");
+  NameSet seen;
+  erase_from(*graph.mutable_output(), [&](const auto& output) { return !seen.insert(output.name()).second; });
+  remove_dead_nodes(graph);
+
+  std::vector<std::string> untyped;
+  for (const onnx::ValueInfoProto& output : graph.output()) {
+    const onnx::TypeProto& type = output.type();
+    const bool no_element =
+        type.has_tensor_type() && type.tensor_type().elem_type() == onnx::TensorProto::UNDEFINED;
+    if (type.value_case() == onnx::TypeProto::VALUE_NOT_SET || no_element) untyped.push_back(output.name());
+  }
+  const auto types = infer_types(model, untyped);
+  for (onnx::ValueInfoProto& output : *graph.mutable_output()) {
+    if (const auto found = types.find(output.name()); found != types.end())
+      *output.mutable_type() = found->second;
+  }
+}
+
+}  // namespace
+
+OnnxStage::OnnxStage(OnnxModel model, bool optimized)
+    : model_(std::move(model)), signature_(signature_of(model_.proto)), optimized_(optimized) {}
+
+Tensor OnnxStage::example_input(std::size_t index) const {
+  const auto& inputs = model_.proto.graph().input();
+  const std::string& name = signature_.inputs.at(index).name;
+  return example_value(std::ranges::find(inputs, name, &onnx::ValueInfoProto::name)->type());
+}
+
+std::vector<std::unique_ptr<Executor>> OnnxStage::make_executors(const ExecutorRequest& request) const {
+  return make_onnx_executors(model_, optimized_, request);
+}
+
+StageFiles OnnxStage::save(const std::filesystem::path& folder) const {
+  if (optimized_) fail(ErrorCode::kInternal, "a stage that is optimised for one CPU must not be saved");
+  StageFiles files{.lib = "lib.onnx", .json = "graph.json", .params = "params"};
+  save_onnx_model(model_, folder / files.lib, folder / files.params);
+  write_file(folder / files.json, dump(to_json(signature_), 2) + "\n");
+  return files;
+}
+
+std::shared_ptr<const StageModel> load_onnx_stage(const StageFiles& files) {
+  OnnxModel model = load_onnx_model(files.lib, files.params);
+  release_free_memory();
+  with_context(files.lib.string(), [&] { normalize(model); });
+  return std::make_shared<OnnxStage>(std::move(model));
+}
+
+}  // namespace sluice

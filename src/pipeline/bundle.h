@@ -1,0 +1,18 @@
+#pragma once
+
+#include <filesystem>
+
+#include "pipeline/pipeline.h"
+
+namespace sluice {
+
+inline constexpr std::string_view kBundleManifest = "pipeline.yaml";
+
+// Throws unless `folder` is new, empty, or holds a bundle and nothing else.
+void require_bundle_destination(const std::filesystem::path& folder);
+
+// Writes the bundle whole or not at all. An old bundle is swapped out in one step, so a daemon that has
+// its weights mapped keeps them.
+void write_bundle(const Pipeline& pipeline, const std::filesystem::path& folder);
+
+}  // namespace sluice

@@ -1,0 +1,29 @@
+#include "pipeline/checksum.h"
+
+#include <fmt/ranges.h>
+#include <openssl/evp.h>
+
+#include <array>
+#include <memory>
+
+#include "core/error.h"
+#include "core/files.h"
+
+namespace sluice {
+
+std::string checksum_of(const std::filesystem::path& file) {
+  require_file(file);
+  const auto check = [&](int status) {
+    if (status != 1) fail(ErrorCode::kInternal, "OpenSSL cannot hash {}", file.string());
+  };
+  const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context(EVP_MD_CTX_new(), EVP_MD_CTX_free);
+  check(EVP_DigestInit_ex(context.get(), EVP_sha256(), nullptr));
+  read_in_pieces(file, 0, std::filesystem::file_size(file), [&](std::string_view piece) {
+    check(EVP_DigestUpdate(context.get(), piece.data(), piece.size()));
+  });
+  std::array<unsigned char, 32> digest{};
+  check(EVP_DigestFinal_ex(context.get(), digest.data(), nullptr));
+  return fmt::format("sha256:{:02x}", fmt::join(digest, ""));
+}
+
+}  // namespace sluice

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <compare>
+#include <limits>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/stage_model.h"
+#include "pipeline/location.h"
+
+namespace sluice {
+
+// Where a tensor comes from: one of a stage's outputs, or one of the request's inputs.
+struct Port {
+  static constexpr std::size_t kRequest = std::numeric_limits<std::size_t>::max();
+
+  std::size_t stage = kRequest;
+  std::size_t index = 0;
+
+  bool from_request() const { return stage == kRequest; }
+  auto operator<=>(const Port&) const = default;
+};
+
+struct Binding {
+  std::size_t input = 0;  // in the stage's signature
+  Port source;
+};
+
+struct Stage {
+  std::string name;
+  std::shared_ptr<const StageModel> model;
+  std::vector<Device> devices;    // a replica on each; empty until it is placed
+  std::vector<Binding> bindings;  // every required input, and any optional ones
+  Location where;
+};
+
+// A valid pipeline: see `resolve`.
+struct Pipeline {
+  Signature signature;
+  std::vector<Stage> stages;  // each after the stages that it reads
+  std::vector<Port> outputs;  // one for each of the signature's
+
+  const TensorSpec& spec_of(Port port) const {
+    return port.from_request() ? signature.inputs[port.index]
+                               : stages[port.stage].model->signature().outputs[port.index];
+  }
+
+  // As a pipeline file writes it: "input.x" or "stage.output".
+  std::string name_of(Port port) const {
+    return (port.from_request() ? "input" : stages[port.stage].name) + "." + spec_of(port).name;
+  }
+};
+
+}  // namespace sluice

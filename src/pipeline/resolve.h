@@ -1,0 +1,36 @@
+#pragma once
+
+#include "pipeline/location.h"
+#include "pipeline/pipeline.h"
+
+namespace sluice {
+
+// A pipeline as a person writes it: by names, in any order, and not yet checked.
+struct PipelineDraft {
+  struct Binding {
+    std::string name;    // of the stage's input or the pipeline's output
+    std::string source;  // "STAGE.OUTPUT" or "input.NAME"
+    Location where;
+  };
+
+  struct Stage {
+    std::string name;
+    std::shared_ptr<const StageModel> model;
+    std::vector<Device> devices;
+    std::vector<Binding> bindings;
+    Location where;
+  };
+
+  std::optional<std::vector<std::string>> inputs;  // their order; without it, that of first use
+  std::vector<Stage> stages;
+  std::vector<Binding> outputs;
+  Location where;
+};
+
+// Checks names, bindings, types and shapes, sorts the stages, and derives the signature.
+Pipeline resolve(const PipelineDraft& draft);
+
+// One stage that has the model's own inputs and outputs.
+Pipeline single_stage(std::shared_ptr<const StageModel> model, const Location& where);
+
+}  // namespace sluice

@@ -1,0 +1,138 @@
+#include "profiler/sample.h"
+
+#include <array>
+#include <random>
+
+#include "core/text.h"
+
+namespace sluice {
+namespace {
+
+// Sizes for the dynamic dimensions after the first, which is taken for the batch.
+struct Guess {
+  std::int64_t image_side;
+  std::int64_t length;
+  bool all_ones;  // zeros break some models, as a divisor or a length
+};
+constexpr std::array<Guess, 5> kGuesses{
+    {{224, 128, false}, {224, 128, true}, {32, 16, true}, {3, 3, true}, {1, 1, true}}};
+
+constexpr std::size_t kMostGeneratedElements = std::size_t{1} << 31U;
+
+// Integers are 0 or 1, which suits indices, masks and segment ids alike.
+Tensor generate(DataType type, const Shape& shape, bool all_ones, std::mt19937& random) {
+  if (element_count(shape) > kMostGeneratedElements)
+    fail("shape {} is too large to measure with", format_shape(shape));
+  Tensor tensor = Tensor::allocate(type, shape);
+  if (type == DataType::kBytes) {
+    for (std::string& text : tensor.elements<std::string>()) text = std::to_string(random() % 10);
+    return tensor;
+  }
+  with_element_type(type, [&]<typename Element>() {
+    std::uniform_real_distribution<float> unit;
+    for (Element& element : tensor.elements<Element>()) {
+      const float value = unit(random);
+      const float flag = all_ones || tensor.size() == 1 || value < 0.75F ? 1 : 0;
+      element = static_cast<Element>(is_floating(type) ? value : flag);
+    }
+  });
+  return tensor;
+}
+
+Tensor example_of(const Pipeline& pipeline, std::size_t input) {
+  for (const Stage& stage : pipeline.stages) {
+    for (const Binding& binding : stage.bindings) {
+      if (binding.source == Port{.index = input}) return stage.model->example_input(binding.input);
+    }
+  }
+  return {};
+}
+
+class SampleMaker {
+ public:
+  SampleMaker(const Pipeline& pipeline, const SampleHints& hints) : pipeline_(pipeline), hints_(hints) {
+    for (const auto& [name, shape] : hints.shapes) learn(name, std::nullopt, shape);
+    for (const auto& [name, tensor] : hints.tensors) learn(name, tensor.type(), tensor.shape());
+  }
+
+  std::vector<NamedTensor> make(const Guess& guess) const {
+    std::mt19937 random(1);
+    Symbols symbols = symbols_;
+    std::vector<NamedTensor> tensors = hints_.tensors;
+    for (std::size_t i = 0; i < pipeline_.signature.inputs.size(); ++i) {
+      const TensorSpec& spec = pipeline_.signature.inputs[i];
+      const auto hinted = hints_.shapes.find(spec.name);
+      if (index_of(hints_.tensors, spec.name) || (spec.optional && hinted == hints_.shapes.end())) continue;
+      if (spec.type == DataType::kOpaque) {
+        tensors.push_back({spec.name, example_of(pipeline_, i)});
+      } else {
+        const Shape shape =
+            hinted != hints_.shapes.end() ? hinted->second : guess_shape(spec, guess, symbols);
+        tensors.push_back({spec.name, generate(spec.type, shape, guess.all_ones, random)});
+      }
+    }
+    return tensors;
+  }
+
+ private:
+  using Symbols = std::map<std::string, std::int64_t>;
+
+  // A hint for one input also settles the dimensions that others share with it.
+  void learn(const std::string& name, std::optional<DataType> type, const Shape& shape) {
+    const TensorSpec& spec = pipeline_.signature.inputs[find_input(pipeline_.signature, name)];
+    check_input(spec, type.value_or(spec.type), shape);
+    if (!spec.dims) return;
+    for (std::size_t axis = 0; axis < shape.size(); ++axis)
+      symbols_.emplace((*spec.dims)[axis].symbol, shape[axis]);
+  }
+
+  static Shape guess_shape(const TensorSpec& spec, const Guess& guess, Symbols& symbols) {
+    if (!spec.dims) return {1, guess.length};
+    Shape shape;
+    for (const Dim& dim : *spec.dims) {
+      std::int64_t size = guess.length;
+      if (spec.dims->size() == 4)
+        size = shape.size() == 1 ? std::min<std::int64_t>(3, guess.image_side) : guess.image_side;
+      if (shape.empty()) size = 1;
+      if (!dim.symbol.empty()) size = symbols.emplace(dim.symbol, size).first->second;
+      shape.push_back(dim.dynamic() ? size : dim.size);
+    }
+    return shape;
+  }
+
+  const Pipeline& pipeline_;
+  const SampleHints& hints_;
+  Symbols symbols_;
+};
+
+}  // namespace
+
+Sample find_sample(const Pipeline& pipeline, const SampleHints& hints, Scheduler& running) {
+  const SampleMaker maker(pipeline, hints);
+  std::string first_failure;
+  for (const Guess& guess : kGuesses) {
+    std::vector<NamedTensor> inputs = maker.make(guess);
+    std::vector<Tensor> arranged = arrange_inputs(pipeline.signature, inputs);
+    try {
+      std::vector<Tensor> outputs = running.run(std::move(arranged));
+      return {std::move(inputs), std::move(outputs)};
+    } catch (const Error& error) {
+      if (first_failure.empty()) first_failure = fmt::format("{}: {}", describe_shapes(inputs), error.what());
+    }
+  }
+  fail(
+      "the model does not run on a sample; give a typical shape with --shape NAME=1x3x224x224, or real data "
+      "with "
+      "--input NAME=FILE.npy. With {}",
+      first_failure);
+}
+
+std::string describe_shapes(const std::vector<NamedTensor>& tensors) {
+  std::string text;
+  for (const auto& [name, tensor] : tensors) {
+    text += fmt::format("{}{} {}", text.empty() ? "" : ", ", printable(name), format_shape(tensor.shape()));
+  }
+  return text.empty() ? "no inputs" : text;
+}
+
+}  // namespace sluice

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <map>
+
+#include "pipeline/pipeline.h"
+#include "scheduler/scheduler.h"
+
+namespace sluice {
+
+// What the user said about a typical request.
+struct SampleHints {
+  std::map<std::string, Shape> shapes;
+  std::vector<NamedTensor> tensors;
+};
+
+// A request that the pipeline runs, and its answer.
+struct Sample {
+  std::vector<NamedTensor> inputs;
+  std::vector<Tensor> outputs;
+};
+
+// Completes the hints with seeded values, trying a few common sizes for dynamic dimensions until `running`,
+// which runs `pipeline`, accepts the request.
+Sample find_sample(const Pipeline& pipeline, const SampleHints& hints, Scheduler& running);
+
+std::string describe_shapes(const std::vector<NamedTensor>& tensors);  // "ids [1, 128], mask [1, 128]"
+
+}  // namespace sluice

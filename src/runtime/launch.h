@@ -1,0 +1,14 @@
+#pragma once
+
+#include "pipeline/pipeline.h"
+#include "scheduler/scheduler.h"
+
+namespace sluice {
+
+inline constexpr std::size_t kDefaultQueueLimit = 64;
+
+// Loads every stage on its devices, which must be set, and starts the workers. The scheduler takes and gives
+// tensors in the order of the pipeline's signature, and does not need the pipeline to live on.
+std::unique_ptr<Scheduler> launch(const Pipeline& pipeline, std::size_t queue_limit = kDefaultQueueLimit);
+
+}  // namespace sluice

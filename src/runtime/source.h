@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+
+#include "pipeline/pipeline.h"
+
+namespace sluice {
+
+// Whatever a user named on the command line or in a daemon file.
+struct Source {
+  enum class Kind : std::uint8_t { kModel, kPipelineFile, kBundle };
+
+  Kind kind = Kind::kModel;
+  std::filesystem::path path;
+  Pipeline pipeline;  // a lone model is one stage with no device
+};
+
+Source open_source(const std::filesystem::path& path);
+
+std::string_view name_of(Source::Kind kind);
+
+}  // namespace sluice

@@ -1,0 +1,45 @@
+#include "server/classification.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+namespace sluice {
+namespace {
+
+template <typename Element>
+void classify_row(std::span<const Element> scores, std::span<std::string> classes) {
+  const auto rank = [&](std::size_t index) {  // NaN would break the ordering, so it comes last
+    const double score = to_double(scores[index]);
+    return std::tuple(std::isnan(score), std::isnan(score) ? 0 : -score, index);
+  };
+  std::vector<std::size_t> order(scores.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::partial_sort(order, order.begin() + std::ssize(classes), {}, rank);
+  for (std::size_t i = 0; i < classes.size(); ++i) {
+    if constexpr (std::is_integral_v<Element>) {
+      classes[i] = fmt::format("{}:{}", +scores[order[i]], order[i]);
+    } else {
+      classes[i] = fmt::format("{:f}:{}", to_double(scores[order[i]]), order[i]);
+    }
+  }
+}
+
+}  // namespace
+
+Tensor classify(const Tensor& scores, std::size_t count) {
+  Shape shape = scores.shape().empty() ? Shape{1} : scores.shape();
+  const auto width = static_cast<std::size_t>(shape.back());
+  count = std::min(count, width);
+  shape.back() = static_cast<std::int64_t>(count);
+  Tensor classes = Tensor::allocate(DataType::kBytes, shape);
+  with_element_type(scores.type(), [&]<typename Element>() {
+    for (std::size_t row = 0; row * width < scores.size(); ++row) {
+      classify_row<Element>(scores.elements<Element>().subspan(row * width, width),
+                            classes.elements<std::string>().subspan(row * count, count));
+    }
+  });
+  return classes;
+}
+
+}  // namespace sluice

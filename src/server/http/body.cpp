@@ -1,0 +1,87 @@
+#include "server/http/body.h"
+
+#include <array>
+
+#include "core/buffer_pool.h"
+#include "core/error.h"
+#include "core/text.h"
+#include "server/http/inflate.h"
+
+namespace sluice {
+namespace {
+
+namespace http = boost::beast::http;
+using boost::beast::iequals;
+
+constexpr std::uint32_t kHeaderLimit = 32U << 10U;
+
+[[noreturn]] void refuse_size(std::size_t limit) {
+  fail(ErrorCode::kTooLarge, "the body is over the limit of {}; the daemon's max_body raises it",
+       format_bytes(limit));
+}
+
+Task<> feed(Channel& channel, RequestParser& parser, std::size_t body_limit) {
+  boost::beast::error_code error = http::error::need_more;
+  if (channel.buffer().size() > 0) channel.buffer().consume(parser.put(channel.buffer().data(), error));
+  if (error == http::error::body_limit) refuse_size(body_limit);
+  if (error == http::error::header_limit ||
+      (error == http::error::need_more && channel.buffer().size() > kHeaderLimit)) {
+    fail("the request's header is over the limit of {}", format_bytes(kHeaderLimit));
+  }
+  if (error && error != http::error::need_more) fail("not a valid HTTP/1 request: {}", error.message());
+  if (error) co_await channel.read_more();
+}
+
+}  // namespace
+
+Task<> parse_header(Channel& channel, RequestParser& parser) {
+  parser.header_limit(kHeaderLimit);
+  parser.body_limit(boost::none);  // Body applies the limit
+  while (!parser.is_header_done()) co_await feed(channel, parser, 0);
+}
+
+Body::Body(Channel& channel, RequestParser& parser, std::size_t limit)
+    : channel_(channel),
+      parser_(parser),
+      limit_(limit),
+      on_socket_(parser.content_length().value_or(0)),
+      client_waits_(!parser.is_done() && iequals(parser.get()[http::field::expect], "100-continue")) {}
+
+Task<> Body::open() {
+  if (on_socket_ > limit_) refuse_size(limit_);
+  const std::string encoding = lower_case(parser_.get()[http::field::content_encoding]);
+  const bool packed = encoding == "gzip" || encoding == "deflate";
+  if (!packed && !encoding.empty() && encoding != "identity") {
+    fail("Content-Encoding {} is not supported; use gzip, deflate or none", quote(encoding));
+  }
+  if (std::exchange(client_waits_, false)) {
+    std::array parts{boost::asio::buffer(std::string_view("HTTP/1.1 100 Continue\r\n\r\n"))};
+    co_await channel_.write(parts);
+  }
+  if (packed || parser_.chunked()) unpacked_ = co_await read_whole();
+  if (packed) unpacked_ = inflate_body(unpacked_.value(), limit_);
+}
+
+Task<std::string> Body::read_whole() {
+  parser_.body_limit(limit_);
+  while (!parser_.is_done()) co_await feed(channel_, parser_, limit_);
+  on_socket_ = 0;
+  co_return std::move(parser_.get().body());
+}
+
+Task<std::shared_ptr<void>> Body::read(std::size_t size, std::size_t padding) {
+  std::shared_ptr<void> buffer = BufferPool::global().acquire(size + padding);
+  if (unpacked_) {
+    position_ += unpacked_->copy(static_cast<char*>(buffer.get()), size, position_);
+  } else {
+    on_socket_ -= size;
+    co_await channel_.read({static_cast<std::byte*>(buffer.get()), size});
+  }
+  co_return buffer;
+}
+
+bool Body::can_skip_rest() const {
+  return !client_waits_ && on_socket_ <= limit_ && (!parser_.chunked() || parser_.is_done());
+}
+
+}  // namespace sluice

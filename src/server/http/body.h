@@ -1,0 +1,45 @@
+#pragma once
+
+#include <boost/beast/http/parser.hpp>
+#include <boost/beast/http/string_body.hpp>
+
+#include "server/http/channel.h"
+
+namespace sluice {
+
+using RequestParser = boost::beast::http::request_parser<boost::beast::http::string_body>;
+
+// Gives the parser bytes from the channel until it has the header.
+Task<> parse_header(Channel& channel, RequestParser& parser);
+
+// The body of a request whose header has been parsed. A plain body is read from the socket piece by piece, so
+// that each piece lands where it is needed. A chunked or compressed one is unpacked into memory first.
+class Body {
+ public:
+  Body(Channel& channel, RequestParser& parser, std::size_t limit);
+
+  // Call first. Throws kTooLarge, without reading, for a declared length over the limit.
+  Task<> open();
+
+  std::uint64_t remaining() const { return unpacked_ ? unpacked_->size() - position_ : on_socket_; }
+
+  // The next `size` bytes, in a pooled buffer with `padding` more.
+  Task<std::shared_ptr<void>> read(std::size_t size, std::size_t padding = 0);
+
+  // Whether skip_rest can find the next request.
+  bool can_skip_rest() const;
+  Task<> skip_rest() { return channel_.discard(on_socket_); }
+
+ private:
+  Task<std::string> read_whole();
+
+  Channel& channel_;
+  RequestParser& parser_;
+  std::size_t limit_;
+  std::uint64_t on_socket_;
+  bool client_waits_;  // for "100 Continue"
+  std::optional<std::string> unpacked_;
+  std::size_t position_ = 0;
+};
+
+}  // namespace sluice

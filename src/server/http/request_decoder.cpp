@@ -1,0 +1,346 @@
+#include "server/http/request_decoder.h"
+
+#include <simdjson.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/text.h"
+#include "server/http/json_elements.h"
+
+namespace sluice {
+namespace {
+
+namespace ondemand = simdjson::ondemand;
+
+static_assert(kJsonPadding >= simdjson::SIMDJSON_PADDING);
+
+constexpr std::size_t kLengthPrefix = sizeof(std::uint32_t);  // of each BYTES element
+constexpr std::size_t kLargestReusedParser = std::size_t{16} << 20U;
+
+// One entry of `inputs`, as the client wrote it.
+struct InputEntry {
+  std::optional<std::string_view> name;
+  std::optional<std::string_view> datatype;
+  std::optional<Shape> shape;
+  std::optional<std::uint64_t> binary_size;
+  bool has_data = false;
+  std::string problem;  // kept until the name is known, as keys come in any order
+};
+
+template <typename Result>
+auto expect(Result&& result, std::string_view key, std::string_view kind) {
+  if (result.error() == simdjson::INCORRECT_TYPE || result.error() == simdjson::NUMBER_ERROR)
+    fail("'{}' must be {}", key, kind);
+  return std::forward<Result>(result).value();
+}
+
+// Calls `visit(key, value)` for each member. A null counts as absent, since generated clients write them.
+template <typename Visit>
+void for_each_member(ondemand::object object, const Visit& visit) {
+  for (ondemand::field field : object) {
+    const std::string_view key = field.unescaped_key();
+    if (trim(field.value().raw_json_token()) != "null") visit(key, field.value());
+  }
+}
+
+template <typename Visit>
+void for_each_parameter(ondemand::value& parameters, const Visit& visit) {
+  for_each_member(expect(parameters.get_object(), "parameters", "an object"),
+                  [&](std::string_view key, ondemand::value& value) {
+                    if (key == "shared_memory_region")
+                      fail("this server does not support shared memory; send tensors in the body");
+                    visit(key, value);
+                  });
+}
+
+void read_shape(ondemand::value& value, InputEntry& entry) {
+  ondemand::array sizes;
+  bool valid = value.get(sizes) == simdjson::SUCCESS;
+  Shape& shape = entry.shape.emplace();
+  if (valid) {
+    for (ondemand::value item : sizes) {
+      const std::int64_t size = parse_number<std::int64_t>(trim(item.raw_json_token())).value_or(-1);
+      valid = valid && size >= 0 && shape.size() < kMaxRank;
+      if (valid) shape.push_back(size);
+    }
+  }
+  if (!valid)
+    entry.problem = fmt::format("its shape must be an array of at most {} sizes, each from 0 up", kMaxRank);
+}
+
+InputEntry read_input_entry(ondemand::object object) {
+  InputEntry entry;
+  for_each_member(object, [&](std::string_view key, ondemand::value& value) {
+    if (key == "name") {
+      entry.name = expect(value.get_string(), key, "a string");
+    } else if (key == "datatype") {
+      if (value.get(entry.datatype.emplace()) != simdjson::SUCCESS)
+        entry.problem = "its datatype must be a string";
+    } else if (key == "shape") {
+      read_shape(value, entry);
+    } else if (key == "data") {
+      entry.has_data = true;
+    } else if (key == "parameters") {
+      for_each_parameter(value, [&](std::string_view parameter, ondemand::value& setting) {
+        if (parameter != "binary_data_size") return;
+        entry.binary_size = parse_number<std::uint64_t>(trim(setting.raw_json_token()));
+        if (!entry.binary_size) entry.problem = "its binary_data_size must be a whole number from 0 up";
+      });
+    }
+  });
+  return entry;
+}
+
+std::vector<RequestedOutput> all_outputs(const Signature& signature, bool binary) {
+  std::vector<RequestedOutput> outputs;
+  for (std::size_t i = 0; i < signature.outputs.size(); ++i) {
+    if (signature.outputs[i].type != DataType::kOpaque) outputs.push_back({i, binary});
+  }
+  return outputs;
+}
+
+// The first pass reads and checks all but the elements. The second reads those, whatever the order of keys.
+class Decoder {
+ public:
+  Decoder(std::size_t json_size, std::size_t binary_size, const Signature& signature)
+      : signature_(signature), json_room_(json_size), binary_room_(binary_size) {}
+
+  DecodedRequest decode(ondemand::document& document) && {
+    for_each_member(expect(document.get_object(), "the request", "a JSON object"),
+                    [&](std::string_view key, ondemand::value& value) { read_member(key, value); });
+    if (!document.at_end())
+      fail("text follows the JSON; with binary tensors, send Inference-Header-Content-Length");
+    check_inputs();
+    choose_outputs();
+
+    decoded_.request.inputs.resize(signature_.inputs.size());
+    if (decoded_.binary_inputs.size() < inputs_.size()) {
+      document.rewind();
+      for_each_member(document.get_object(), [&](std::string_view key, ondemand::value& value) {
+        if (key == "inputs") read_elements(value);
+      });
+    }
+    return std::move(decoded_);
+  }
+
+ private:
+  struct Input {
+    std::size_t index;
+    Shape shape;
+  };
+  struct Output {
+    std::size_t index = 0;
+    std::optional<bool> binary;
+    std::size_t top_classes = 0;
+  };
+
+  void read_member(std::string_view key, ondemand::value& value) {
+    if (key == "id") {
+      decoded_.request.id = expect(value.get_string(), key, "a string");
+    } else if (key == "inputs") {
+      if (std::exchange(has_inputs_, true)) fail("'inputs' appears twice");
+      for (ondemand::value item : expect(value.get_array(), key, "an array")) {
+        add_input(read_input_entry(expect(item.get_object(), key, "an array of objects")));
+      }
+    } else if (key == "outputs") {
+      for (ondemand::value item : expect(value.get_array(), key, "an array")) {
+        add_output(expect(item.get_object(), key, "an array of objects"));
+      }
+    } else if (key == "parameters") {
+      for_each_parameter(value, [&](std::string_view parameter, ondemand::value& setting) {
+        if (parameter == "binary_data_output")
+          binary_by_default_ = expect(setting.get_bool(), parameter, "true or false");
+      });
+    }
+  }
+
+  void add_input(InputEntry entry) {
+    if (!entry.name) fail("input number {} has no name", inputs_.size() + 1);
+    const std::size_t index = find_input(signature_, *entry.name);
+    const TensorSpec& spec = signature_.inputs[index];
+    const auto refuse = [&](std::string_view why) { fail("input {}: {}", quote(spec.name), why); };
+    if (std::ranges::count(inputs_, index, &Input::index) > 0) refuse("it is given twice");
+    if (!entry.problem.empty()) refuse(entry.problem);
+    if (!entry.shape || !entry.datatype)
+      fail("input {} needs a shape and a datatype; the model takes {}", quote(spec.name), describe(spec));
+    const auto type = parse_data_type(*entry.datatype);
+    if (!type)
+      fail("input {} has the unknown datatype {}; the model takes {}", quote(spec.name),
+           quote(*entry.datatype), describe(spec));
+    check_input(spec, *type, *entry.shape);
+    if (entry.has_data == entry.binary_size.has_value()) refuse("it needs either data or binary_data_size");
+    try {
+      if (entry.binary_size) {
+        claim_bytes({index, *entry.shape, *entry.binary_size}, *type);
+      } else {
+        claim_text(*entry.shape);
+      }
+    } catch (const Error& error) {
+      refuse(error.what());
+    }
+    inputs_.push_back({index, std::move(*entry.shape)});
+  }
+
+  // An element takes a character and a comma at least, so a small request cannot cause a large allocation.
+  void claim_text(const Shape& shape) {
+    const std::size_t count = element_count(shape);
+    if (2 * count > json_room_)
+      fail("its shape {} needs {}, but its data has fewer", format_shape(shape), count_of(count, "element"));
+    json_room_ -= 2 * count;
+  }
+
+  void claim_bytes(BinaryInput input, DataType type) {
+    const std::size_t needed =
+        element_count(input.shape) * (is_numeric(type) ? size_of(type) : kLengthPrefix);
+    if (is_numeric(type) ? input.size != needed : input.size < needed) {
+      fail("its binary_data_size is {}, but {} {} takes {}{} bytes", input.size, name_of(type),
+           format_shape(input.shape), is_numeric(type) ? "" : "at least ", needed);
+    }
+    if (input.size > binary_room_)
+      fail("its binary_data_size is {}, but the body has only {} bytes left", input.size, binary_room_);
+    binary_room_ -= input.size;
+    decoded_.binary_inputs.push_back(std::move(input));
+  }
+
+  void check_inputs() const {
+    boost::container::small_vector<const Shape*, 8> shapes(signature_.inputs.size());
+    for (const Input& input : inputs_) shapes[input.index] = &input.shape;
+    check_inputs_together(signature_, {shapes.data(), shapes.size()});
+    if (binary_room_ == 0) return;
+    if (decoded_.binary_inputs.empty())
+      fail("{} bytes follow the JSON, but no input has a binary_data_size", binary_room_);
+    fail("the body has {} bytes too many after input {}", binary_room_,
+         quote(signature_.inputs[decoded_.binary_inputs.back().index].name));
+  }
+
+  void add_output(ondemand::object object) {
+    Output output;
+    std::string_view name;
+    for_each_member(object, [&](std::string_view key, ondemand::value& value) {
+      if (key == "name") name = expect(value.get_string(), key, "a string");
+      if (key != "parameters") return;
+      for_each_parameter(value, [&](std::string_view parameter, ondemand::value& setting) {
+        if (parameter == "binary_data")
+          output.binary = expect(setting.get_bool(), parameter, "true or false");
+        if (parameter == "classification")
+          output.top_classes = expect(setting.get_uint64(), parameter, "a whole number");
+      });
+    });
+    const auto index = index_of(signature_.outputs, name);
+    if (!index)
+      fail("the model has no output {}; {}", quote(name), suggest(name, names_of(signature_.outputs)));
+    const DataType type = signature_.outputs[*index].type;
+    if (type == DataType::kOpaque)
+      fail("output {} is not a plain tensor, so the protocol cannot carry it", quote(name));
+    if (output.top_classes > 0 && !is_numeric(type))
+      fail("output {} is not numeric, so it has no classes", quote(name));
+    if (std::ranges::count(outputs_, *index, &Output::index) > 0)
+      fail("output {} is asked for twice", quote(name));
+    output.index = *index;
+    outputs_.push_back(output);
+  }
+
+  void choose_outputs() {
+    std::vector<RequestedOutput>& chosen = decoded_.request.outputs;
+    if (outputs_.empty()) chosen = all_outputs(signature_, binary_by_default_);
+    for (const Output& output : outputs_)
+      chosen.push_back({output.index, output.binary.value_or(binary_by_default_), output.top_classes});
+  }
+
+  void read_elements(ondemand::value& entries) {
+    std::size_t position = 0;
+    for (ondemand::object entry : entries.get_array()) {
+      const Input& input = inputs_.at(position++);
+      const TensorSpec& spec = signature_.inputs[input.index];
+      for_each_member(entry, [&](std::string_view key, ondemand::value& data) {
+        if (key != "data") return;
+        const Tensor& tensor = decoded_.request.inputs[input.index] =
+            Tensor::allocate(spec.type, input.shape);
+        try {
+          read_json_elements(data, tensor);
+        } catch (const std::exception& error) {
+          fail("input {}: {}", quote(spec.name), error.what());
+        }
+      });
+    }
+  }
+
+  const Signature& signature_;
+  std::size_t json_room_;
+  std::size_t binary_room_;
+  bool has_inputs_ = false;
+  bool binary_by_default_ = false;
+  boost::container::small_vector<Input, 4> inputs_;
+  boost::container::small_vector<Output, 4> outputs_;
+  DecodedRequest decoded_;
+};
+
+Tensor split_strings(std::string_view bytes, const TensorSpec& spec, const BinaryInput& input) {
+  Tensor tensor = Tensor::allocate(DataType::kBytes, input.shape);
+  if (input.bare) {
+    tensor.elements<std::string>().front() = bytes;
+    return tensor;
+  }
+  for (std::string& text : tensor.elements<std::string>()) {
+    std::uint32_t length = 0;
+    if (bytes.size() >= kLengthPrefix) std::memcpy(&length, bytes.data(), kLengthPrefix);
+    if (bytes.size() < kLengthPrefix + length)
+      fail("input {}: its bytes end inside an element", quote(spec.name));
+    text = bytes.substr(kLengthPrefix, length);
+    bytes.remove_prefix(kLengthPrefix + length);
+  }
+  if (!bytes.empty()) fail("input {}: {} bytes follow its last element", quote(spec.name), bytes.size());
+  return tensor;
+}
+
+}  // namespace
+
+DecodedRequest decode_request(std::string_view json, std::size_t binary_size, const Signature& signature) {
+  thread_local ondemand::parser reused;
+  ondemand::parser one_off;  // so that one huge request does not keep its index for good
+  try {
+    ondemand::parser& parser = json.size() <= kLargestReusedParser ? reused : one_off;
+    ondemand::document document = parser.iterate(json.data(), json.size(), json.size() + kJsonPadding);
+    return Decoder(json.size(), binary_size, signature).decode(document);
+  } catch (const simdjson::simdjson_error& error) {
+    fail("the request is not valid JSON: {}", error.what());
+  }
+}
+
+DecodedRequest decode_bare_request(std::size_t binary_size, const Signature& signature) {
+  const auto required = [](const TensorSpec& input) { return !input.optional; };
+  const auto spec = std::ranges::find_if(signature.inputs, required);
+  if (std::ranges::count_if(signature.inputs, required) != 1 || !spec->dims ||
+      std::ranges::count_if(*spec->dims, &Dim::dynamic) > 1) {
+    fail("a body without JSON needs a model with one input, that has at most one dynamic dimension");
+  }
+  Shape shape;
+  for (const Dim& dim : spec->dims.value()) shape.push_back(dim.dynamic() ? 1 : dim.size);
+  if (is_numeric(spec->type)) {
+    const std::size_t row_size = std::max<std::size_t>(1, element_count(shape) * size_of(spec->type));
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      if (spec->dims.value()[axis].dynamic()) shape[axis] = static_cast<std::int64_t>(binary_size / row_size);
+    }
+  }
+  if (is_numeric(spec->type) ? element_count(shape) * size_of(spec->type) != binary_size
+                             : element_count(shape) != 1) {
+    fail("input {}: {} bytes do not make {}", quote(spec->name), binary_size, describe(*spec));
+  }
+  return {.request = {.inputs = std::vector<Tensor>(signature.inputs.size()),
+                      .outputs = all_outputs(signature, true)},
+          .binary_inputs = {
+              {static_cast<std::size_t>(spec - signature.inputs.begin()), shape, binary_size, true}}};
+}
+
+Tensor adopt_binary_input(const BinaryInput& input, const TensorSpec& spec, std::shared_ptr<void> buffer) {
+  const std::string_view bytes(static_cast<const char*>(buffer.get()), input.size);
+  if (spec.type == DataType::kBytes) return split_strings(bytes, spec, input);
+  if (spec.type == DataType::kBool &&
+      std::ranges::any_of(bytes, [](unsigned char byte) { return byte > 1; })) {
+    fail("input {}: each byte of a BOOL tensor must be 0 or 1", quote(spec.name));
+  }
+  return {spec.type, input.shape, std::move(buffer)};
+}
+
+}  // namespace sluice

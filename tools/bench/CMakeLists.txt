@@ -1,0 +1,3 @@
+# The peer links nothing of Sluice's.
+add_executable(ort-peer ort_peer.cpp)
+target_link_libraries(ort-peer PRIVATE sluice_options onnxruntime::onnxruntime CLI11::CLI11 Threads::Threads)

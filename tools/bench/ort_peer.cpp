@@ -1,0 +1,143 @@
+// Plain ONNX Runtime under load, for `make bench`. Prints its rate and peak memory as JSON.
+
+#include <onnxruntime_cxx_api.h>
+#include <onnxruntime_session_options_config_keys.h>
+#include <sched.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <barrier>
+#include <chrono>
+#include <fstream>
+#include <iostream>
+#include <numeric>
+#include <random>
+#include <span>
+#include <thread>
+
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr int kWarmUpRuns = 3;
+
+struct Options {
+  std::string model;
+  std::vector<int> cpus;
+  bool replicas = false;
+  std::vector<std::int64_t> shape;
+  double seconds = 1;
+};
+
+void pin_this_thread(int cpu) {
+  cpu_set_t mask{};
+  CPU_SET(cpu, &mask);
+  if (sched_setaffinity(0, sizeof mask, &mask) != 0) throw std::runtime_error("cannot pin a thread");
+}
+
+// Replicas are callers of one single-threaded session, so they share its weights: their best setting.
+Ort::SessionOptions session_options(const Options& options) {
+  Ort::SessionOptions session;
+  session.SetIntraOpNumThreads(options.replicas ? 1 : static_cast<int>(options.cpus.size()));
+  if (!options.replicas && options.cpus.size() > 1) {
+    std::string affinities;  // counted from 1, for all but the caller
+    for (const int cpu : std::span(options.cpus).subspan(1)) affinities += std::to_string(cpu + 1) + ";";
+    affinities.pop_back();
+    session.AddConfigEntry(kOrtSessionOptionsConfigIntraOpThreadAffinities, affinities.c_str());
+  }
+  return session;
+}
+
+// The same kind of values as `sluice profile` generates.
+std::vector<Ort::Value> make_inputs(const Ort::Session& session, const std::vector<std::int64_t>& shape) {
+  std::mt19937 random(1);
+  std::uniform_real_distribution<float> unit;
+  std::vector<Ort::Value> inputs;
+  for (std::size_t i = 0; i < session.GetInputCount(); ++i) {
+    const auto type = session.GetInputTypeInfo(i).GetTensorTypeAndShapeInfo().GetElementType();
+    Ort::Value& value = inputs.emplace_back(
+        Ort::Value::CreateTensor(Ort::AllocatorWithDefaultOptions(), shape.data(), shape.size(), type));
+    const std::size_t count = value.GetTensorTypeAndShapeInfo().GetElementCount();
+    if (type == ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT) {
+      std::generate_n(value.GetTensorMutableData<float>(), count, [&] { return unit(random); });
+    } else if (type == ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64) {
+      std::generate_n(value.GetTensorMutableData<std::int64_t>(), count,
+                      [&] { return unit(random) < 0.75F ? 1 : 0; });
+    } else {
+      throw std::runtime_error("only float and int64 inputs are supported");
+    }
+  }
+  return inputs;
+}
+
+std::vector<const char*> pointers_to(const std::vector<std::string>& names) {
+  std::vector<const char*> pointers(names.size());
+  std::ranges::transform(names, pointers.begin(), [](const std::string& name) { return name.c_str(); });
+  return pointers;
+}
+
+double measure(const Options& options) {
+  const Ort::Env env(ORT_LOGGING_LEVEL_ERROR);
+  Ort::Session session(env, options.model.c_str(), session_options(options));
+  const std::vector<Ort::Value> inputs = make_inputs(session, options.shape);
+  const std::vector<std::string> input_names = session.GetInputNames();
+  const std::vector<std::string> output_names = session.GetOutputNames();
+  const std::vector<const char*> feeds = pointers_to(input_names);
+  const std::vector<const char*> fetches = pointers_to(output_names);
+  const auto run = [&] {
+    session.Run(Ort::RunOptions(nullptr), feeds.data(), inputs.data(), feeds.size(), fetches.data(),
+                fetches.size());
+  };
+
+  std::vector<double> rates(options.replicas ? options.cpus.size() : 1);
+  std::barrier warm(std::ssize(rates));
+  const auto call = [&](std::size_t caller) {
+    pin_this_thread(options.cpus[caller]);
+    for (int i = 0; i < kWarmUpRuns; ++i) run();
+    warm.arrive_and_wait();
+    const Clock::time_point begin = Clock::now();
+    std::chrono::duration<double> elapsed{};
+    int runs = 0;
+    for (; elapsed.count() < options.seconds; elapsed = Clock::now() - begin, ++runs) run();
+    rates[caller] = runs / elapsed.count();
+  };
+  std::vector<std::jthread> callers;
+  for (std::size_t caller = 0; caller < rates.size(); ++caller) callers.emplace_back(call, caller);
+  callers.clear();
+  return std::reduce(rates.begin(), rates.end());
+}
+
+std::uint64_t peak_memory_bytes() {
+  std::ifstream status("/proc/self/status");
+  std::uint64_t kibibytes = 0;
+  for (std::string word; status >> word && word != "VmHWM:";) {
+  }
+  status >> kibibytes;
+  return kibibytes * 1024;
+}
+
+int run_peer(int argc, char** argv) {
+  Options options;
+  CLI::App app("Plain ONNX Runtime under load");
+  app.add_option("model", options.model)->required();
+  app.add_option("--cpus", options.cpus, "One thread on each")->delimiter(',')->required();
+  app.add_flag("--replicas", options.replicas, "Each thread runs requests of its own");
+  app.add_option("--shape", options.shape, "Of every input")->delimiter('x')->required();
+  app.add_option("--seconds", options.seconds);
+  CLI11_PARSE(app, argc, argv);
+  const double throughput = measure(options);
+  std::cout << R"({"throughput": )" << throughput << R"(, "peak_memory_bytes": )" << peak_memory_bytes()
+            << "}\n";
+  return 0;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    return run_peer(argc, argv);
+  } catch (const std::exception& error) {
+    std::cerr << error.what() << '\n';
+    return 1;
+  }
+}

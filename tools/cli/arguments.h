@@ -1,0 +1,48 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "partitioner/partition.h"
+
+namespace sluice::cli {
+
+// The command line, as typed. Each command reads the members that it has flags for.
+struct Arguments {
+  std::string source;
+  std::string output;
+  bool json = false;
+
+  std::vector<std::string> devices;
+  std::optional<std::size_t> stages;
+  std::vector<std::string> cuts;
+  std::vector<std::string> shapes;
+  std::vector<std::string> inputs;
+
+  bool list_cuts = false;
+  std::string input_dir;
+  double seconds = 3;
+  std::size_t concurrency = 0;
+
+  std::string config;
+  std::string http;
+  std::string grpc;
+  std::string name;
+  std::optional<std::size_t> queue;
+};
+
+// Calls `parse`, and makes what it throws a usage error about `flag`.
+template <typename Parse>
+auto parse_flag(std::string_view flag, const Parse& parse) {
+  try {
+    return parse();
+  } catch (const Error& error) {
+    fail(ErrorCode::kUsage, "{}: {}", flag, error.what());
+  }
+}
+
+// Reads the files that --input names.
+PartitionOptions partition_options(const Arguments& arguments);
+
+}  // namespace sluice::cli

@@ -1,0 +1,68 @@
+#include <fmt/ranges.h>
+
+#include "core/log.h"
+#include "core/text.h"
+#include "pipeline/bundle.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/report.h"
+
+namespace sluice::cli {
+namespace {
+
+void print_plan(const Plan& plan, const std::string& folder) {
+  print_stages(plan.pipeline);
+  std::vector<Row> rows{{}, {"plan", plan.reason}};
+  if (plan.predicted_rate)
+    rows.push_back({"predicted", fmt::format("{:.1f} requests/s", *plan.predicted_rate)});
+  if (plan.check) {
+    rows.push_back(
+        {"checked", fmt::format("equal to the uncut model; the largest relative difference is {:.2g}",
+                                plan.check->largest_difference)});
+    if (!plan.check->random_outputs.empty()) {
+      rows.push_back({"", fmt::format("except for random outputs, checked by type and rank only: {}",
+                                      fmt::join(plan.check->random_outputs, ", "))});
+    }
+  }
+  rows.push_back({"bundle", folder});
+  print_table("<<", rows);
+}
+
+Json plan_json(const Plan& plan, const std::string& folder) {
+  Json json{{"bundle", folder}, {"reason", plan.reason}};
+  if (plan.predicted_rate) json["predicted_throughput"] = *plan.predicted_rate;
+  if (plan.check) {
+    json["check"] = {{"largest_difference", plan.check->largest_difference},
+                     {"random_outputs", plan.check->random_outputs}};
+  }
+  json.update(pipeline_json(plan.pipeline));
+  return json;
+}
+
+template <typename Planner>
+void write_plan(const Arguments& arguments, const Planner& planner) {
+  const PartitionOptions options = partition_options(arguments);
+  require_bundle_destination(arguments.output);  // before the long work
+  const Plan plan = planner(open_source(arguments.source), options);
+  log::info("writing {}", arguments.output);
+  write_bundle(plan.pipeline, arguments.output);
+  if (arguments.json) {
+    print_json(plan_json(plan, arguments.output));
+  } else {
+    print_plan(plan, arguments.output);
+  }
+}
+
+}  // namespace
+
+void partition_command(const Arguments& arguments) {
+  write_plan(arguments, partition);
+}
+
+void export_command(const Arguments& arguments) {
+  write_plan(arguments, [](const Source& source, const PartitionOptions& options) {
+    const bool as_it_is = !options.stages && options.cuts.empty() && options.devices.empty();
+    return as_it_is ? Plan{source.pipeline, "exported as it is"} : arrange(source, options);
+  });
+}
+
+}  // namespace sluice::cli

@@ -1,0 +1,28 @@
+#include "core/text.h"
+#include "daemon/daemon.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/report.h"
+
+namespace sluice::cli {
+
+void check_command(const Arguments& arguments) {
+  std::string_view kind = "daemon";
+  std::string contents;
+  if (is_daemon_file(arguments.source)) {
+    const DaemonConfig config = read_daemon_file(arguments.source);
+    check_models(config);
+    contents = count_of(config.models.size(), "model");
+  } else {
+    const Source source = open_source(arguments.source);
+    launch(arrange(source, {}).pipeline);
+    kind = name_of(source.kind);
+    contents = count_of(source.pipeline.stages.size(), "stage");
+  }
+  if (arguments.json) {
+    print_json({{"file", arguments.source}, {"kind", kind}, {"valid", true}});
+  } else {
+    fmt::println("{} is valid: {}", printable(arguments.source), contents);
+  }
+}
+
+}  // namespace sluice::cli

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "tools/cli/arguments.h"
+
+// Each prints its result to stdout, or throws.
+namespace sluice::cli {
+
+void devices_command(const Arguments& arguments);
+void inspect_command(const Arguments& arguments);
+void partition_command(const Arguments& arguments);
+void export_command(const Arguments& arguments);
+void run_command(const Arguments& arguments);
+void profile_command(const Arguments& arguments);
+void check_command(const Arguments& arguments);
+void serve_command(const Arguments& arguments);
+
+}  // namespace sluice::cli

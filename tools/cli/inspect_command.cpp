@@ -1,0 +1,76 @@
+#include "core/text.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/report.h"
+
+namespace sluice::cli {
+namespace {
+
+void print_pipeline(const Pipeline& pipeline) {
+  std::vector<Row> rows;
+  for (const TensorSpec& input : pipeline.signature.inputs) {
+    rows.push_back({"input", input.name, describe(input), input.optional ? "optional" : ""});
+  }
+  for (const TensorSpec& output : pipeline.signature.outputs)
+    rows.push_back({"output", output.name, describe(output)});
+  rows.emplace_back();
+  print_table("<<<<", rows);
+  print_stages(pipeline);
+}
+
+void print_bindings(const Pipeline& pipeline) {
+  std::vector<Row> rows{{}, {"binding", "from", "type"}};
+  const auto add = [&](const std::string& name, Port source) {
+    rows.push_back({name, pipeline.name_of(source), describe(pipeline.spec_of(source))});
+  };
+  for (const Stage& stage : pipeline.stages) {
+    for (const auto& [input, source] : stage.bindings)
+      add(stage.name + "." + stage.model->signature().inputs[input].name, source);
+  }
+  for (std::size_t i = 0; i < pipeline.outputs.size(); ++i)
+    add("output " + pipeline.signature.outputs[i].name, pipeline.outputs[i]);
+  print_table("<<<", rows);
+}
+
+Json cuts_json(const CostGraph& costs) {
+  Json cuts = Json::array();
+  const double total = costs.total_seconds();
+  for (const auto& [tensor, op, boundary] : good_cut_points(costs)) {
+    cuts.push_back({{"tensor", tensor},
+                    {"op", op},
+                    {"time_before", total > 0 ? boundary.seconds_before / total : 0},
+                    {"tensors", boundary.tensors},
+                    {"bytes", boundary.bytes}});
+  }
+  return cuts;
+}
+
+void print_cuts(const Json& cuts) {
+  std::vector<Row> rows{{}, {"time before", "tensors", "bytes", "operator", "cut after"}};
+  for (const Json& cut : cuts) {
+    rows.push_back({fmt::format("{:.1f}%", 100 * cut.at("time_before").get<double>()),
+                    dump(cut.at("tensors")), format_bytes(cut.at("bytes")), cut.at("op"), cut.at("tensor")});
+  }
+  print_table(">>><<", rows);
+}
+
+}  // namespace
+
+void inspect_command(const Arguments& arguments) {
+  const PartitionOptions options = partition_options(arguments);
+  const Source source = open_source(arguments.source);
+  const bool rearranged = options.asks_for_cuts() || !options.devices.empty();
+  const Pipeline pipeline = rearranged ? arrange(source, options).pipeline : source.pipeline;
+  const Json cuts = arguments.list_cuts ? cuts_json(measure_model(source, options)) : Json();
+  if (arguments.json) {
+    Json json{{"kind", name_of(source.kind)}};
+    json.update(pipeline_json(pipeline));
+    if (arguments.list_cuts) json["cuts"] = cuts;
+    print_json(json);
+    return;
+  }
+  print_pipeline(pipeline);
+  if (source.kind != Source::Kind::kModel || pipeline.stages.size() > 1) print_bindings(pipeline);
+  if (arguments.list_cuts) print_cuts(cuts);
+}
+
+}  // namespace sluice::cli

@@ -1,0 +1,179 @@
+#include <CLI/CLI.hpp>
+#include <cstdio>
+#include <map>
+
+#include "core/log.h"
+#include "core/text.h"
+#include "daemon/signals.h"
+#include "tools/cli/commands.h"
+
+namespace sluice::cli {
+namespace {
+
+constexpr int kFailure = 1;
+constexpr int kWrongUsage = 2;
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", "sluice " SLUICE_VERSION);
+    app_.get_formatter()->enable_footer_formatting(false);
+    app_.footer(
+        "SOURCE is an .onnx file, a pipeline file or a bundle.\n"
+        "Results go to stdout and progress to stderr. Exit codes: 0 done, 1 failure, 2 wrong usage.\n"
+        "`sluice COMMAND --help` describes a command.");
+    app_.require_subcommand(0, 1);
+    add("devices", "List the cores, caches, NUMA nodes and limits of this process", devices_command,
+        "devices --json");
+    add_inspect();
+    add_bundle_writer(add("partition",
+                          "Measure a model, cut it, check the stages against it, and write a bundle",
+                          partition_command, "partition model.onnx --stages 2 --shape ids=1x128 -o bundle"));
+    add_bundle_writer(add("export", "Write a model or a pipeline as a bundle, cutting only if asked to",
+                          export_command, "export pipeline.yaml -o bundle"));
+    add_run();
+    add_profile();
+    add_serve();
+    add("check", "Validate a daemon or pipeline file, and load all that it names", check_command,
+        "check sluice.yaml")
+        .add_option("FILE", arguments_.source, "A daemon file, or any SOURCE")
+        ->required();
+  }
+
+  int run(int argc, char** argv) {
+    if (argc > 1 && *argv[1] != '-' && !commands_.contains(argv[1])) {
+      std::vector<std::string> names;
+      for (const auto& [name, command] : commands_) names.push_back(name);
+      fail(ErrorCode::kUsage, "unknown command {}; {}", quote(argv[1]), suggest(argv[1], names));
+    }
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? 0 : kWrongUsage;
+    }
+    if (app_.get_subcommands().empty()) {
+      fmt::print(stderr, "{}", app_.help());
+      return kWrongUsage;
+    }
+    if (verbose_) log::set_level(log::Level::kDebug);
+    if (quiet_) log::set_level(log::Level::kWarning);
+    commands_.at(app_.get_subcommands().front()->get_name())(arguments_);
+    if (std::fflush(stdout) != 0) fail("cannot write the result to stdout");
+    return 0;
+  }
+
+ private:
+  using Command = void (*)(const Arguments&);
+
+  CLI::App& add(const std::string& name, const std::string& summary, Command command,
+                const std::string& example) {
+    commands_[name] = command;
+    CLI::App& app = *app_.add_subcommand(name, summary);
+    app.footer("Example: sluice " + example);
+    app.add_flag("--json", arguments_.json, "Print the result as one JSON document");
+    app.add_flag("-q,--quiet", quiet_, "Log warnings and errors only");
+    app.add_flag("-v,--verbose", verbose_, "Log details, the engine's included");
+    return app;
+  }
+
+  CLI::Option* add_source(CLI::App& app) {
+    const auto repeated = [&](const char* flag, std::vector<std::string>& values, const char* type,
+                              const char* help) {
+      app.add_option(flag, values, help)->option_text(type)->allow_extra_args(false)->group("PLANNING");
+    };
+    repeated("--device", arguments_.devices, "DEVICE",
+             "cpu, cpu:0 or cpu:0-3,8; repeat for more (default: every usable core)");
+    app.add_option("--stages", arguments_.stages,
+                   "Cut into exactly N stages; more stages than cores share them")
+        ->check(CLI::Range(1, 4096))
+        ->option_text("N")
+        ->group("PLANNING");
+    repeated("--cut", arguments_.cuts, "TENSOR", "Cut after this tensor; repeat for more");
+    repeated("--shape", arguments_.shapes, "NAME=1x3x224x224", "An input's typical shape, to measure with");
+    repeated("--input", arguments_.inputs, "NAME=FILE.npy", "An input's data; FILE.npz gives several");
+    return app.add_option("SOURCE", arguments_.source, "An .onnx file, a pipeline file or a bundle")
+        ->required();
+  }
+
+  void add_inspect() {
+    CLI::App& app = add("inspect", "Show inputs, outputs, weights, stages and bindings", inspect_command,
+                        "inspect model.onnx --cuts");
+    add_source(app);
+    app.add_flag("--cuts", arguments_.list_cuts, "Measure the model and list good tensors for --cut");
+  }
+
+  void add_bundle_writer(CLI::App& app) {
+    add_source(app);
+    app.add_option("-o,--output", arguments_.output,
+                   "The bundle's folder: new, empty, or a bundle to replace")
+        ->option_text("DIR REQUIRED")
+        ->required();
+  }
+
+  void add_run() {
+    CLI::App& app = add("run", "Run one request, or stream a folder of them", run_command,
+                        "run bundle --input image=cat.npy -o result.npz");
+    add_source(app);
+    CLI::Option* output = app.add_option("-o,--output", arguments_.output,
+                                         "The .npz for the outputs; a folder with --input-dir")
+                              ->option_text("PATH");
+    app.add_option("--input-dir", arguments_.input_dir, "A folder with one .npz file for each request")
+        ->option_text("DIR")
+        ->needs(output)
+        ->excludes("--input");
+  }
+
+  void add_profile() {
+    CLI::App& app = add("profile", "Measure the throughput and latency of each stage and of the whole",
+                        profile_command, "profile bundle --seconds 10");
+    add_source(app);
+    app.add_option("--seconds", arguments_.seconds, "How long to measure, after a warm-up (default: 3)")
+        ->check(CLI::Range(0.001, 86400.0))
+        ->option_text("S");
+    app.add_option("--concurrency", arguments_.concurrency,
+                   "Requests in flight (default: two for each worker)")
+        ->check(CLI::Range(1, 65536))
+        ->option_text("N");
+  }
+
+  void add_serve() {
+    CLI::App& app = add("serve", "Serve over the Open Inference Protocol until SIGTERM or SIGINT",
+                        serve_command, "serve model.onnx --stages 2 --name resnet");
+    add_source(app)->required(false);
+    app.add_option("--http", arguments_.http,
+                   "Where to listen (default: 127.0.0.1:8000); port 0 takes a free one")
+        ->option_text("ADDR");
+    app.add_option("--grpc", arguments_.grpc, "Has no effect: this version serves HTTP only")
+        ->option_text("ADDR");
+    app.add_option("--name", arguments_.name, "The model's name (default: the source's file name)")
+        ->option_text("NAME");
+    app.add_option("--queue", arguments_.queue, "Requests that may wait; more get a 503 (default: 64)")
+        ->check(CLI::Range(0, 1 << 30))
+        ->option_text("N");
+    app.add_option("--config", arguments_.config, "A daemon file, in place of SOURCE")
+        ->option_text("FILE")
+        ->excludes("SOURCE", "--name", "--queue", "--device", "--stages", "--cut", "--shape", "--input");
+  }
+
+  CLI::App app_{
+      "Sluice cuts a model into stages, pins each to its own cores, and streams requests through them.",
+      "sluice"};
+  std::map<std::string, Command> commands_;
+  Arguments arguments_;
+  bool quiet_ = false;
+  bool verbose_ = false;
+};
+
+}  // namespace
+}  // namespace sluice::cli
+
+int main(int argc, char** argv) {
+  using namespace sluice;
+  try {
+    handle_signals();
+    return cli::CommandLine().run(argc, argv);
+  } catch (const std::exception& error) {
+    log::write(log::Level::kError, error.what());
+    return code_of(error) == ErrorCode::kUsage ? cli::kWrongUsage : cli::kFailure;
+  }
+}

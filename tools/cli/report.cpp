@@ -1,0 +1,65 @@
+#include "tools/cli/report.h"
+
+#include "core/text.h"
+
+namespace sluice::cli {
+
+void print_table(std::string_view alignment, const std::vector<Row>& rows) {
+  std::vector<std::size_t> widths(alignment.size());
+  for (const Row& row : rows) {
+    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], printable(row[i]).size());
+  }
+  for (const Row& row : rows) {
+    std::string line;
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      const std::string cell = printable(row[i]);
+      line += alignment[i] == '<' ? fmt::format("{:<{}}  ", cell, widths[i])
+                                  : fmt::format("{:>{}}  ", cell, widths[i]);
+    }
+    fmt::println("{}", line.erase(line.find_last_not_of(' ') + 1));
+  }
+}
+
+void print_json(const Json& json) {
+  fmt::println("{}", dump(json, 2));
+}
+
+Json devices_json(const std::vector<Device>& devices) {
+  Json names = Json::array();
+  for (const Device& device : devices) names.push_back(device.name());
+  return names;
+}
+
+Json pipeline_json(const Pipeline& pipeline) {
+  Json json = to_json(pipeline.signature);
+  for (std::size_t i = 0; i < pipeline.outputs.size(); ++i)
+    json["outputs"][i]["source"] = pipeline.name_of(pipeline.outputs[i]);
+  std::uint64_t total_weights = 0;
+  for (const Stage& stage : pipeline.stages) {
+    const std::uint64_t weights = stage.model->weight_bytes();
+    total_weights += weights;
+    Json entry{{"name", stage.name},
+               {"devices", devices_json(stage.devices)},
+               {"node_count", stage.model->node_count()},
+               {"weight_bytes", weights}};
+    entry.update(to_json(stage.model->signature()));
+    for (const Binding& binding : stage.bindings)
+      entry["inputs"][binding.input]["source"] = pipeline.name_of(binding.source);
+    json["stages"].push_back(std::move(entry));
+  }
+  json["weight_bytes"] = total_weights;
+  return json;
+}
+
+void print_stages(const Pipeline& pipeline) {
+  std::vector<Row> rows{{"stage", "device", "nodes", "weights", "inputs", "outputs"}};
+  for (const Stage& stage : pipeline.stages) {
+    rows.push_back({stage.name, stage.devices.empty() ? "any" : format_devices(stage.devices),
+                    std::to_string(stage.model->node_count()), format_bytes(stage.model->weight_bytes()),
+                    std::to_string(stage.bindings.size()),
+                    std::to_string(stage.model->signature().outputs.size())});
+  }
+  print_table("<<>>>>", rows);
+}
+
+}  // namespace sluice::cli

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/json.h"
+#include "pipeline/pipeline.h"
+
+// Output that several commands share.
+namespace sluice::cli {
+
+using Row = std::vector<std::string>;
+
+// `alignment` has '<' or '>' for each column.
+void print_table(std::string_view alignment, const std::vector<Row>& rows);
+
+void print_json(const Json& json);
+
+Json devices_json(const std::vector<Device>& devices);
+
+// The signature, and each stage with its devices, weights and bindings.
+Json pipeline_json(const Pipeline& pipeline);
+
+void print_stages(const Pipeline& pipeline);
+
+}  // namespace sluice::cli

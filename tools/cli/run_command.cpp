@@ -1,0 +1,185 @@
+#include <algorithm>
+#include <deque>
+#include <future>
+
+#include "core/files.h"
+#include "core/log.h"
+#include "core/text.h"
+#include "numpy/npz.h"
+#include "runtime/launch.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/report.h"
+
+namespace sluice::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t kPreviewElements = 6;
+constexpr std::chrono::seconds kProgressPeriod{2};
+
+std::vector<NamedTensor> name_outputs(const Signature& signature, const std::vector<Tensor>& outputs) {
+  std::vector<NamedTensor> named;
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    std::ranges::move(flatten({signature.outputs[i].name, outputs[i]}), std::back_inserter(named));
+  }
+  return named;
+}
+
+std::string preview(const Tensor& tensor) {
+  std::string text;
+  for (std::size_t i = 0; i < std::min(tensor.size(), kPreviewElements); ++i) {
+    if (tensor.type() == DataType::kBytes) {
+      text += quote(tensor.elements<std::string>()[i]) + " ";
+    } else {
+      with_element_type(tensor.type(), [&]<typename Element>() {
+        text += fmt::format("{:g} ", to_double(tensor.elements<Element>()[i]));
+      });
+    }
+  }
+  return tensor.size() > kPreviewElements ? text + "..." : text;
+}
+
+void run_once(const Arguments& arguments, const Source& source, const PartitionOptions& options) {
+  arrange_inputs(source.pipeline.signature,
+                 options.sample.tensors);  // refuses a bad request before any long work
+  const Pipeline pipeline = arrange(source, options).pipeline;
+  std::vector<Tensor> inputs = arrange_inputs(pipeline.signature, options.sample.tensors);
+  const std::vector<NamedTensor> outputs =
+      name_outputs(pipeline.signature, launch(pipeline)->run(std::move(inputs)));
+  if (!arguments.output.empty()) write_npz(arguments.output, outputs);
+
+  Json listed = Json::array();
+  std::vector<Row> rows;
+  for (const auto& [name, tensor] : outputs) {
+    listed.push_back({{"name", name},
+                      {"datatype", name_of(tensor.type())},
+                      {"shape", std::vector(tensor.shape().begin(), tensor.shape().end())}});
+    rows.push_back(
+        {name, std::string(name_of(tensor.type())), format_shape(tensor.shape()), preview(tensor)});
+  }
+  if (arguments.json) {
+    print_json({{"outputs", listed}});
+  } else {
+    print_table("<<<<", rows);
+  }
+}
+
+std::vector<fs::path> list_requests(const fs::path& folder) {
+  if (!fs::is_directory(folder)) fail("{} is not a folder", folder.string());
+  std::vector<fs::path> files;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    const bool hidden = entry.path().filename().string().starts_with('.');  // such as macOS's "._x.npz"
+    if (extension_of(entry) == ".npz" && !hidden) files.push_back(entry);
+  }
+  if (files.empty()) fail("{} has no .npz files", folder.string());
+  std::ranges::sort(files);
+  return files;
+}
+
+// Reads and writes files on this thread while the stages work. A bad file fails alone.
+class FolderRun {
+ public:
+  FolderRun(const Pipeline& pipeline, fs::path destination)
+      : signature_(pipeline.signature), scheduler_(launch(pipeline)), destination_(std::move(destination)) {}
+
+  // Returns the failures.
+  Json run(const std::vector<fs::path>& files) && {
+    auto next_report = std::chrono::steady_clock::now() + kProgressPeriod;
+    for (std::size_t i = 0; i < files.size(); ++i) {
+      if (in_flight_.size() == scheduler_->credits()) finish_oldest();
+      attempt(files[i], [&] { submit(files[i]); });
+      if (const auto now = std::chrono::steady_clock::now(); now >= next_report) {
+        log::info("{} of {} requests", i + 1, files.size());
+        next_report = now + kProgressPeriod;
+      }
+    }
+    while (!in_flight_.empty()) finish_oldest();
+    return std::move(failures_);
+  }
+
+ private:
+  struct Request {
+    fs::path file;
+    std::future<Answer> answer;
+  };
+
+  void submit(const fs::path& file) {
+    const std::vector<NamedTensor> tensors = read_npz(file);
+    in_flight_.push_back({file, scheduler_->submit(with_context(
+                                    file.string(), [&] { return arrange_inputs(signature_, tensors); }))});
+  }
+
+  void finish_oldest() {
+    Request& request = in_flight_.front();
+    attempt(request.file, [&] {
+      const Answer answer = request.answer.get();
+      if (answer.error) fail("{}: {}", request.file.string(), answer.error->what());
+      write_npz(destination_ / request.file.filename(), name_outputs(signature_, answer.outputs));
+    });
+    in_flight_.pop_front();
+  }
+
+  template <typename Step>
+  void attempt(const fs::path& file, const Step& step) {
+    try {
+      step();
+    } catch (const Error& error) {
+      log::error("{}", error.what());
+      failures_.push_back({{"file", file.string()}, {"error", error.what()}});
+    }
+  }
+
+  Signature signature_;
+  std::unique_ptr<Scheduler> scheduler_;
+  fs::path destination_;
+  std::deque<Request> in_flight_;
+  Json failures_ = Json::array();
+};
+
+// The first request that suits the model, to measure with.
+std::vector<NamedTensor> first_valid_request(const std::vector<fs::path>& files, const Signature& signature) {
+  for (const fs::path& file : files) {
+    try {
+      std::vector<NamedTensor> tensors = read_npz(file);
+      arrange_inputs(signature, tensors);
+      return tensors;
+    } catch (const Error& error) {
+      log::debug("not measuring with {}: {}", file.string(), error.what());
+    }
+  }
+  return {};
+}
+
+void run_folder(const Arguments& arguments, const Source& source, PartitionOptions options) {
+  const std::vector<fs::path> files = list_requests(arguments.input_dir);
+  fs::create_directories(arguments.output);
+  if (fs::equivalent(arguments.input_dir, arguments.output)) {
+    fail(ErrorCode::kUsage, "the results would overwrite the requests; give -o another folder");
+  }
+  if (options.asks_for_cuts() && options.sample.shapes.empty()) {
+    options.sample.tensors = first_valid_request(files, source.pipeline.signature);
+  }
+  const Json failures = FolderRun(arrange(source, options).pipeline, arguments.output).run(files);
+  const std::size_t written = files.size() - failures.size();
+  if (arguments.json) {
+    print_json({{"requests", files.size()}, {"written", written}, {"failures", failures}});
+  } else {
+    fmt::println("wrote {} to {}", count_of(written, "result"), printable(arguments.output));
+  }
+  if (!failures.empty()) fail("{} of {} failed", failures.size(), count_of(files.size(), "request"));
+}
+
+}  // namespace
+
+void run_command(const Arguments& arguments) {
+  const PartitionOptions options = partition_options(arguments);
+  const Source source = open_source(arguments.source);
+  if (arguments.input_dir.empty()) {
+    run_once(arguments, source, options);
+  } else {
+    run_folder(arguments, source, options);
+  }
+}
+
+}  // namespace sluice::cli

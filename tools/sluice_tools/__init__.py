@@ -1,0 +1,1 @@
+"""Model generators, the demo and the benchmark. Sluice itself needs no Python."""
