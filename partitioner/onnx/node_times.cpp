@@ -18,9 +18,9 @@ constexpr std::string_view kNodePrefix = "sluice_node_";      // names in the po
 constexpr std::string_view kKernelPrefix = "sluice_kernel_";  // names in the optimised graph
 
 constexpr int kLeastRuns = 3;
-constexpr int kMostRuns = 60;
+constexpr int kMostRuns = 200;
 constexpr int kEventBudget = 50'000;
-constexpr std::chrono::milliseconds kTimeBudget{800};
+constexpr std::chrono::milliseconds kTimeBudget{1000};
 
 // So that an optimised node can be told by its name, whatever the exporter called it.
 void number_nodes(onnx::GraphProto& graph, std::string_view prefix) {
@@ -85,10 +85,11 @@ struct KernelRecord {
   std::vector<double> microseconds;
   std::uint64_t output_bytes = 0;
 
-  double median_seconds() {
+  // Near the fastest run: whatever else the machine does only ever adds time.
+  double typical_seconds() {
     if (microseconds.empty()) return 0;
     std::ranges::sort(microseconds);
-    return (microseconds[(microseconds.size() - 1) / 2] + 0.5) * 1e-6;  // the profiler rounds down
+    return (microseconds[microseconds.size() / 8] + 0.5) * 1e-6;  // the profiler rounds down
   }
 };
 
@@ -138,7 +139,7 @@ NodeTimes time_nodes(const OnnxModel& model, const std::vector<NamedTensor>& sam
       runs_last[charged] = true;
       times.output_bytes[charged] = records[kernel].output_bytes;
     }
-    times.seconds[charged] += records[kernel].median_seconds();
+    times.seconds[charged] += records[kernel].typical_seconds();
   }
   for (int node = 0; node < node_count; ++node) {
     const auto& outputs = portable.graph().node(node).output();

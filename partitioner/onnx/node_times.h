@@ -12,7 +12,7 @@ struct NodeTimes {
   NameSet fused_tensors;  // those that the engine never stores
 };
 
-// Runs the model on one thread, fully optimised, and traces each kernel's median time back to the model's
+// Runs the model on one thread, fully optimised, and traces each kernel's time back to the model's
 // nodes.
 NodeTimes time_nodes(const OnnxModel& model, const std::vector<NamedTensor>& sample);
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -32,6 +33,9 @@ class StageModel {
   virtual const Signature& signature() const = 0;
   virtual std::uint64_t weight_bytes() const = 0;
   virtual std::size_t node_count() const = 0;
+
+  // How many kernels of each kind it would run on this machine, after the engine's optimisations.
+  virtual std::map<std::string, std::size_t> count_kernels() const = 0;
 
   // A value to measure with, for an input of opaque type.
   virtual Tensor example_input(std::size_t index) const = 0;

@@ -1,4 +1,4 @@
 sluice_library(runtime
-  SOURCES blocked_links.cpp launch.cpp source.cpp
+  SOURCES launch.cpp layout_links.cpp source.cpp
   PUBLIC sluice_pipeline sluice_scheduler
   PRIVATE sluice_onnx)

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "core/text.h"
-#include "runtime/blocked_links.h"
+#include "runtime/layout_links.h"
 
 namespace sluice {
 namespace {
@@ -39,7 +39,7 @@ std::vector<Flow::Replica> make_replicas(const Stage& stage, const std::map<int,
 
 std::unique_ptr<Scheduler> launch(const Pipeline& pipeline, std::size_t queue_limit) {
   const std::map<int, int> replicas_by_cpu = count_replicas_by_cpu(pipeline);
-  const Pipeline linked = link_blocked_layouts(pipeline);
+  const Pipeline linked = link_layouts(pipeline);
 
   Flow flow{.input_count = linked.signature.inputs.size()};
   const auto value_of = [&](Port port) {

@@ -21,6 +21,7 @@ struct Arguments {
   std::vector<std::string> inputs;
 
   bool list_cuts = false;
+  bool list_kernels = false;
   std::string input_dir;
   double seconds = 3;
   std::size_t concurrency = 0;

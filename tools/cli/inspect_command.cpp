@@ -1,4 +1,5 @@
 #include "core/text.h"
+#include "runtime/layout_links.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/report.h"
 
@@ -53,6 +54,23 @@ void print_cuts(const Json& cuts) {
   print_table(">>><<", rows);
 }
 
+using KernelCounts = std::vector<std::map<std::string, std::size_t>>;  // by stage
+
+KernelCounts count_kernels(const Pipeline& pipeline) {
+  KernelCounts counts;
+  for (const Stage& stage : link_layouts(pipeline).stages) counts.push_back(stage.model->count_kernels());
+  return counts;
+}
+
+void print_kernels(const Pipeline& pipeline, const KernelCounts& counts) {
+  std::vector<Row> rows{{}, {"stage", "kernel", "count"}};
+  for (std::size_t i = 0; i < counts.size(); ++i) {
+    for (const auto& [op, count] : counts[i])
+      rows.push_back({pipeline.stages[i].name, op, std::to_string(count)});
+  }
+  print_table("<<>", rows);
+}
+
 }  // namespace
 
 void inspect_command(const Arguments& arguments) {
@@ -61,16 +79,19 @@ void inspect_command(const Arguments& arguments) {
   const bool rearranged = options.asks_for_cuts() || !options.devices.empty();
   const Pipeline pipeline = rearranged ? arrange(source, options).pipeline : source.pipeline;
   const Json cuts = arguments.list_cuts ? cuts_json(measure_model(source, options)) : Json();
+  const KernelCounts kernels = arguments.list_kernels ? count_kernels(pipeline) : KernelCounts();
   if (arguments.json) {
     Json json{{"kind", name_of(source.kind)}};
     json.update(pipeline_json(pipeline));
     if (arguments.list_cuts) json["cuts"] = cuts;
+    for (std::size_t i = 0; i < kernels.size(); ++i) json["stages"][i]["kernels"] = kernels[i];
     print_json(json);
     return;
   }
   print_pipeline(pipeline);
   if (source.kind != Source::Kind::kModel || pipeline.stages.size() > 1) print_bindings(pipeline);
   if (arguments.list_cuts) print_cuts(cuts);
+  if (arguments.list_kernels) print_kernels(pipeline, kernels);
 }
 
 }  // namespace sluice::cli

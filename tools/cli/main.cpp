@@ -100,6 +100,7 @@ class CommandLine {
                         "inspect model.onnx --cuts");
     add_source(app);
     app.add_flag("--cuts", arguments_.list_cuts, "Measure the model and list good tensors for --cut");
+    app.add_flag("--kernels", arguments_.list_kernels, "Count the kernels that each stage runs on this CPU");
   }
 
   void add_bundle_writer(CLI::App& app) {

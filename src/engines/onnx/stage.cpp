@@ -41,6 +41,13 @@ void normalize(OnnxModel& model) {
 OnnxStage::OnnxStage(OnnxModel model, bool optimized)
     : model_(std::move(model)), signature_(signature_of(model_.proto)), optimized_(optimized) {}
 
+std::map<std::string, std::size_t> OnnxStage::count_kernels() const {
+  const OnnxModel optimized = optimized_ ? model_ : optimize_for_this_cpu(model_);
+  std::map<std::string, std::size_t> counts;
+  for (const onnx::NodeProto& node : optimized.proto.graph().node()) ++counts[node.op_type()];
+  return counts;
+}
+
 Tensor OnnxStage::example_input(std::size_t index) const {
   const auto& inputs = model_.proto.graph().input();
   const std::string& name = signature_.inputs.at(index).name;

@@ -15,6 +15,7 @@ class OnnxStage final : public StageModel {
   const Signature& signature() const override { return signature_; }
   std::uint64_t weight_bytes() const override { return weight_bytes_of(model_); }
   std::size_t node_count() const override { return model_.proto.graph().node_size(); }
+  std::map<std::string, std::size_t> count_kernels() const override;
   Tensor example_input(std::size_t index) const override;
   std::vector<std::unique_ptr<Executor>> make_executors(const ExecutorRequest& request) const override;
   StageFiles save(const std::filesystem::path& folder) const override;

@@ -5,7 +5,7 @@
 namespace sluice {
 
 // The same pipeline for this CPU alone: where both ends of a binding can, they exchange the tensor in the
-// engine's blocked layout. What the pipeline takes and gives stays plain.
-Pipeline link_blocked_layouts(Pipeline pipeline);
+// layout that the engine computes in. What the pipeline takes and gives stays plain.
+Pipeline link_layouts(Pipeline pipeline);
 
 }  // namespace sluice

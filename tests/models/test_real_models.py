@@ -1,0 +1,74 @@
+"""Pretrained models, cut, served, and compared with plain ONNX Runtime. `make test-models` fetches them."""
+
+import contextlib
+
+import numpy as np
+import pytest
+
+from sluice_tools import hub
+from sluice_tools.client import Reference, assert_same, infer_all
+from sluice_tools.program import ROOT, Daemon, sluice_json
+from support import floats, kernels_of, stage_kernels
+
+pytestmark = pytest.mark.parametrize("stages", [2, 3, 4])
+
+
+@contextlib.contextmanager
+def served(model, stages, folder, *flags):
+    result = sluice_json("partition", model, "--stages", stages, *flags, "-o", folder / "model")
+    assert len(result["stages"]) == stages
+    assert stage_kernels(folder / "model") == kernels_of(model, folder)
+    with Daemon(folder / "model") as daemon:
+        yield lambda requests: infer_all(daemon.address, "model", requests)
+
+
+def check_against_plain_onnxruntime(model, stages, folder, requests):
+    with served(model, stages, folder) as infer:
+        answers = infer(requests)
+    expected = list(map(Reference(model), requests))
+    print(f"largest relative difference: {max(map(assert_same, answers, expected)):.2g}")
+    with pytest.raises(
+        AssertionError, match="differs"
+    ):  # the first two have one shape: the comparison can fail
+        assert_same(answers[0], expected[1])
+
+
+def sentences(batch, length, seed):
+    random = np.random.default_rng(seed)
+    mask = np.arange(length) < random.integers(1, length + 1, (batch, 1))
+    return {
+        "input_ids": random.integers(1000, 30000, (batch, length)) * mask,
+        "attention_mask": mask.astype(np.int64),
+        "token_type_ids": random.integers(0, 2, (batch, length)),
+    }
+
+
+@pytest.mark.parametrize("quantised", [False, True], ids=["float", "quantised"])
+def test_minilm(stages, quantised, tmp_path):
+    shapes = [(1, 128), (1, 128), (1, 1), (3, 7), (8, 33), (2, 512), (5, 64)]
+    requests = [sentences(*shape, seed) for seed, shape in enumerate(shapes)]
+    check_against_plain_onnxruntime(hub.minilm(quantised=quantised), stages, tmp_path, requests)
+
+
+@pytest.mark.parametrize("name", ["resnet50", "vit"])
+def test_exported_from_pytorch(stages, name, tmp_path):
+    requests = [{"image": floats(batch, 3, 224, 224, seed=seed)} for seed, batch in enumerate([1, 1, 3, 2])]
+    check_against_plain_onnxruntime(ROOT / "build/models" / name / "model.onnx", stages, tmp_path, requests)
+
+
+def test_piper_voice(stages, tmp_path):
+    def phonemes(length, noise):
+        return {
+            "input": np.random.default_rng(length).integers(1, 100, (1, length)),
+            "input_lengths": np.array([length]),
+            "scales": np.array([noise, 1, noise], np.float32),
+        }
+
+    np.savez(tmp_path / "sample.npz", **phonemes(40, 0.667))
+    with served(hub.piper_voice(), stages, tmp_path, "--input", tmp_path / "sample.npz") as infer:
+        short, long, noiseless = infer([phonemes(10, 0.667), phonemes(80, 0.667), phonemes(30, 0)])
+    for audio in (short["output"], long["output"]):
+        assert (audio.dtype, audio.shape[:-1], audio.shape[-1] % 256) == (np.float32, (1, 1, 1), 0)
+        assert 0.01 < np.abs(audio).max() <= 1
+    assert long["output"].size > short["output"].size
+    assert_same(noiseless, Reference(hub.piper_voice())(phonemes(30, 0)))  # with its noise scaled to nothing

@@ -1,0 +1,52 @@
+"""Runs the built program."""
+
+import json
+import os
+import signal
+import subprocess
+from pathlib import Path
+from typing import IO, Any, Self
+
+ROOT = Path(__file__).resolve().parents[2]
+SLUICE = ROOT / os.environ.get("SLUICE", "build/bin/sluice")
+
+
+def sluice_json(*arguments: object) -> Any:
+    """The result of a command that must succeed. Its warnings and errors pass through."""
+    command = [str(SLUICE), *map(str, arguments), "--json", "--quiet"]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+
+
+class Daemon:
+    """`sluice serve` on a free loopback port. Leaving the `with` block stops it, and it must exit cleanly."""
+
+    def __init__(self, *arguments: object, log: IO[str] | None = None) -> None:
+        command = [str(SLUICE), "serve", *map(str, arguments), "--http", "127.0.0.1:0", "--json", "--quiet"]
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log)
+        assert self.process.stdout is not None
+        with self.process.stdout:
+            announcement = self.process.stdout.readline()
+        if not announcement:
+            raise subprocess.CalledProcessError(self.process.wait(), command)
+        self.address: str = json.loads(announcement)["http"]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.process.send_signal(signal.SIGTERM)
+        try:
+            if code := self.process.wait(timeout=60):
+                raise subprocess.CalledProcessError(code, self.process.args)
+        finally:
+            self.process.kill()
+
+    def threads(self) -> list[Path]:
+        return list(Path(f"/proc/{self.process.pid}/task").iterdir())
+
+    def cpu_seconds(self) -> float:
+        return sum(int((thread / "schedstat").read_text().split()[0]) for thread in self.threads()) / 1e9
+
+    def peak_memory_bytes(self) -> int:
+        words = Path(f"/proc/{self.process.pid}/status").read_text().split()
+        return int(words[words.index("VmHWM:") + 1]) * 1024
