@@ -32,6 +32,6 @@ add_subdirectory(tools/cli)
 
 if(SLUICE_BUILD_TESTS)
   enable_testing()
-  add_subdirectory(tools/bench)
   add_subdirectory(tests/unit)
+  add_subdirectory(tools/bench EXCLUDE_FROM_ALL)
 endif()

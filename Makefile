@@ -53,7 +53,8 @@ test-models: all
 	build/export-env/bin/python -m sluice_tools.export_pretrained build/models
 	$(PYTEST) tests/models
 
-bench: release
+bench: all
+	cmake --build --preset release --target ort-peer
 	$(ENV)/bin/python -m sluice_tools.bench $(BENCH_FLAGS)
 
 lint: build/release/build.ninja

@@ -9,6 +9,10 @@ target_compile_options(sluice_options INTERFACE
 if(SLUICE_SANITIZERS)
   target_compile_options(sluice_options INTERFACE
     -fsanitize=${SLUICE_SANITIZERS} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  if(SLUICE_SANITIZERS MATCHES thread AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    # Asio has fences that TSan ignores, which can only add reports, never hide one.
+    target_compile_options(sluice_options INTERFACE -Wno-tsan)
+  endif()
   target_link_options(sluice_options INTERFACE -fsanitize=${SLUICE_SANITIZERS})
 endif()
 

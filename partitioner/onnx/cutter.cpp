@@ -69,9 +69,10 @@ class OnnxCutter final : public Cutter {
 
   CostGraph measure(const std::vector<NamedTensor>& sample, std::size_t least_nodes) override {
     fused_ = fuse(written_.model());
+    const bool can_optimize = fused_ != nullptr;
     if (fused_ && fused_->uncopied_count() < least_nodes) fused_.reset();
     const SplitGraph& graph = measured_graph();
-    const NodeTimes times = time_nodes(graph.model(), sample);
+    const NodeTimes times = time_nodes(graph.model(), sample, can_optimize);
 
     CostGraph costs;
     std::map<std::string, std::size_t> value_of;

@@ -112,10 +112,10 @@ std::vector<KernelRecord> read_profile(const std::filesystem::path& file, int ke
 
 }  // namespace
 
-NodeTimes time_nodes(const OnnxModel& model, const std::vector<NamedTensor>& sample) {
+NodeTimes time_nodes(const OnnxModel& model, const std::vector<NamedTensor>& sample, bool optimize) {
   OnnxModel numbered = model;
   number_nodes(*numbered.proto.mutable_graph(), kNodePrefix);
-  OnnxModel optimized = optimize_for_this_cpu(numbered);
+  OnnxModel optimized = optimize ? optimize_for_this_cpu(numbered) : numbered;
   onnx::GraphProto& kernels = *optimized.proto.mutable_graph();
   const GraphIndex portable(model.proto.graph());
   std::vector<int> origins;

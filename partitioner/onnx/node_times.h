@@ -12,8 +12,8 @@ struct NodeTimes {
   NameSet fused_tensors;  // those that the engine never stores
 };
 
-// Runs the model on one thread, fully optimised, and traces each kernel's time back to the model's
-// nodes.
-NodeTimes time_nodes(const OnnxModel& model, const std::vector<NamedTensor>& sample);
+// Runs the model on one thread, and traces each kernel's time back to the model's nodes. Without `optimize`,
+// for a model that the engine cannot save, the kernels are the nodes as written.
+NodeTimes time_nodes(const OnnxModel& model, const std::vector<NamedTensor>& sample, bool optimize);
 
 }  // namespace sluice

@@ -91,7 +91,7 @@ void write_entries(const fs::path& file, const std::vector<NamedTensor>& tensors
 }  // namespace
 
 std::vector<NamedTensor> read_npz(const fs::path& file) {
-  require_file(file);
+  if (MappedFile(file).text().starts_with("PK\5\6")) return {};  // no entries, which libarchive refuses
   const Utf8Locale locale;
   const Archive zip(archive_read_new(), archive_read_free);
   archive_read_support_format_zip_seekable(zip.get());  // needs the index at the end, so truncation shows

@@ -67,7 +67,8 @@ CASES = {
         """g (float[N,16] x) => (float[N,16] y) <int64 trips = {3}, float[16] start = {0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0}> {
             a = Sin(x)  b = Cos(x)  m = ReduceMax<keepdims=0>(a)
             l = Loop(trips, , b) <body = body (int64 i, bool go, float[N,16] v) => (bool more, float[N,16] next) {
-                more = Identity(go)  p = MatMul(v, w)  next = Mul(p, a) }>
+                more = Identity(go)  half = Constant<value_float=0.5>()  h = Mul(v, half)
+                p = MatMul(h, w)  next = Mul(p, a) }>
             last, rows = Scan(start, l) <num_scan_inputs = 1,
                 body = step (float[16] state, float[16] row) => (float[16] sum, float[16] out) {
                     sum = Add(state, row)  out = Mul(sum, m) }>
@@ -87,7 +88,7 @@ CASES = {
             b = Cos(a)  r = Reshape(b, target)  y = Softmax(r) }"""),
     "unknown ranks and scalars": lambda: parse("""
         g (float[] x) => (float[] y) {
-            a = Sin(x)  m = ReduceMean<keepdims=0>(a)  q = Squeeze(a)  b = Mul(q, m)  y = Cos(b) }"""),
+            a = Sin(x)  n = Size(a)  m = Cast<to=1>(n)  q = Squeeze(a)  b = Div(q, m)  y = Sin(b) }"""),
     "data-dependent sizes": lambda: parse("""
         g (float[N,16] x) => (int64[2,K] y, int64[2,L] z) {
             a = Relu(x)  p = NonZero(a)  n = Neg(x)  b = Relu(n)  q = NonZero(b)  y = Neg(p)  z = Abs(q) }"""),
@@ -146,7 +147,7 @@ CASES = {
 def check_bundle(bundle, model, folder, requests=(X, {"x": floats(5, 16)})):
     for request in requests:
         expected = Reference(model)(request)
-        assert_same(run(bundle, request, folder), expected, tolerance=1e-3 if "half" in folder.name else 1e-5)
+        assert_same(run(bundle, request, folder), expected, tolerance=1e-5)
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -173,7 +174,9 @@ def test_a_cut_after_any_tensor_keeps_the_answers(case, tmp_path):
 @pytest.mark.parametrize("case", CASES)
 def test_planned_stages_keep_the_answers_in_plain_onnxruntime_too(case, tmp_path):
     model, bundle = save(CASES[case](), tmp_path / "model.onnx"), tmp_path / "bundle"
-    result = sluice_json("partition", model, "--stages", 3, "--shape", "x=2x16", "-o", bundle)
+    done = sluice("partition", model, "--stages", 3, "--shape", "x=2x16", "-o", bundle, "--json")
+    assert "warning" not in done.stderr
+    result = json.loads(done.stdout)
     assert len(result["stages"]) == 3
     assert [i["name"] for i in result["inputs"]] == ["x"]
     check_bundle(bundle, model, tmp_path)

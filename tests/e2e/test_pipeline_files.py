@@ -85,7 +85,7 @@ def test_the_example_models_are_what_their_script_writes(tmp_path):
         ("result: third.0", "result: third.0\n  result: third.0", ":15: output 'result' is bound twice"),
         ("result: third.0", "result: input.other", ":14: no stage reads the input 'other'"),
         ("outputs:\n  result: third.0\n", "", ":1: key 'outputs' is missing"),
-        ("stages:", "inputs: [data_0, data1]\nstages:", ":10: stage 'second': 'data_1' is not in the pipeline's `inputs`; did you mean 'data1'?"),
+        ("stages:", "inputs: [data1, data_0]\nstages:", ":10: stage 'second': 'data_1' is not in the pipeline's `inputs`; did you mean 'data1'?"),
         ("stages:", "format: 2\nnew_key: 1\nstages:", ":1: format 2 is newer"),
         ("    model: first", "\tmodel: first", ":3: not valid YAML"),
         ("outputs:", "x: " + "[" * 5000 + "\noutputs:", "nested more than 32 levels"),

@@ -32,8 +32,8 @@ TEST(Shape, CountsDoNotOverflow) {
 }
 
 TEST(BufferPool, ReusesAlignedBuffersOfOneClass) {
-  BufferPool pool(1U << 20U);
   for (std::size_t size = 1; size < 100'000; size = (size * 9 / 8) + 1) {
+    BufferPool pool(1U << 20U);
     std::shared_ptr<void> buffer = pool.acquire(size);
     const void* address = buffer.get();
     std::fill_n(static_cast<char*>(buffer.get()), size, 'x');

@@ -129,7 +129,6 @@ class CommandLine {
                         profile_command, "profile bundle --seconds 10");
     add_source(app);
     app.add_option("--seconds", arguments_.seconds, "How long to measure, after a warm-up (default: 3)")
-        ->check(CLI::Range(0.001, 86400.0))
         ->option_text("S");
     app.add_option("--concurrency", arguments_.concurrency,
                    "Requests in flight (default: two for each worker)")

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "core/log.h"
 #include "core/machine.h"
 #include "core/text.h"
@@ -8,6 +10,8 @@
 
 namespace sluice::cli {
 namespace {
+
+constexpr int kMostSeconds = 86'400;
 
 Json profile_json(const Profile& result) {
   const LatencySummary& latency = result.latency_ms;
@@ -58,6 +62,9 @@ void print_profile(const Profile& result) {
 }  // namespace
 
 void profile_command(const Arguments& arguments) {
+  if (std::isnan(arguments.seconds) || arguments.seconds <= 0 || arguments.seconds > kMostSeconds) {
+    fail(ErrorCode::kUsage, "--seconds must be above 0 and at most {}", kMostSeconds);
+  }
   const PartitionOptions options = partition_options(arguments);
   const Plan plan = plan_for_serving(open_source(arguments.source), options);
   log::info("{}", plan.reason);

@@ -179,6 +179,17 @@ void remove_dead_nodes(onnx::GraphProto& graph) {
   graph.mutable_node()->Swap(&live);
 }
 
+void remove_repeated_initializers(onnx::GraphProto& graph) {
+  std::unordered_map<std::string, int> copies;
+  for (const onnx::TensorProto& tensor : graph.initializer()) ++copies[tensor.name()];
+  erase_from(*graph.mutable_initializer(), [&](const auto& tensor) { return --copies[tensor.name()] > 0; });
+  for (onnx::NodeProto& node : *graph.mutable_node()) {
+    for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
+      if (attribute.has_g()) remove_repeated_initializers(*attribute.mutable_g());
+    }
+  }
+}
+
 void list_initializers_if_required(onnx::ModelProto& model) {
   if (model.ir_version() >= kIrWithOverridableInitializers) return;
   onnx::GraphProto& graph = *model.mutable_graph();

@@ -192,6 +192,7 @@ std::optional<FileRange> external_range(const TensorProto& tensor) {
 OnnxModel load_onnx_model(const fs::path& file, const fs::path& params) {
   OnnxModel model{.proto = parse(file)};
   model.proto.clear_training_info();
+  remove_repeated_initializers(*model.proto.mutable_graph());
   DataLocator locator(file, params);
   for_each_tensor(model.proto, [&](TensorProto& tensor, bool movable) {
     if (tensor.data_location() != TensorProto::EXTERNAL) return;

@@ -35,6 +35,21 @@ auto expect(Result&& result, std::string_view key, std::string_view kind) {
   return std::forward<Result>(result).value();
 }
 
+// The parser skips a value by counting brackets, so a malformed one could make the two passes disagree.
+void check_ignored(ondemand::value& value, std::size_t depth = 0) {
+  if (depth > kMaxRank) fail("the request is nested more than {} levels deep", kMaxRank);
+  const std::string_view token = trim(value.raw_json_token());
+  if (token == "{") {
+    for (ondemand::field field : value.get_object()) check_ignored(field.value(), depth + 1);
+  } else if (token == "[") {
+    for (ondemand::value item : value.get_array()) check_ignored(item, depth + 1);
+  } else if (token.starts_with('"')) {
+    value.get_string().value();
+  } else if (token != "true" && token != "false" && token != "null" && !parse_number<double>(token)) {
+    fail("the request is not valid JSON: {} is not a value", quote(token));
+  }
+}
+
 // Calls `visit(key, value)` for each member. A null counts as absent, since generated clients write them.
 template <typename Visit>
 void for_each_member(ondemand::object object, const Visit& visit) {
@@ -83,10 +98,12 @@ InputEntry read_input_entry(ondemand::object object) {
       entry.has_data = true;
     } else if (key == "parameters") {
       for_each_parameter(value, [&](std::string_view parameter, ondemand::value& setting) {
-        if (parameter != "binary_data_size") return;
+        if (parameter != "binary_data_size") return check_ignored(setting);
         entry.binary_size = parse_number<std::uint64_t>(trim(setting.raw_json_token()));
         if (!entry.binary_size) entry.problem = "its binary_data_size must be a whole number from 0 up";
       });
+    } else {
+      check_ignored(value);
     }
   });
   return entry;
@@ -149,9 +166,11 @@ class Decoder {
       }
     } else if (key == "parameters") {
       for_each_parameter(value, [&](std::string_view parameter, ondemand::value& setting) {
-        if (parameter == "binary_data_output")
-          binary_by_default_ = expect(setting.get_bool(), parameter, "true or false");
+        if (parameter != "binary_data_output") return check_ignored(setting);
+        binary_by_default_ = expect(setting.get_bool(), parameter, "true or false");
       });
+    } else {
+      check_ignored(value);
     }
   }
 
@@ -214,18 +233,29 @@ class Decoder {
          quote(signature_.inputs[decoded_.binary_inputs.back().index].name));
   }
 
+  static void read_output_parameters(ondemand::value& parameters, Output& output) {
+    for_each_parameter(parameters, [&](std::string_view key, ondemand::value& setting) {
+      if (key == "binary_data") {
+        output.binary = expect(setting.get_bool(), key, "true or false");
+      } else if (key == "classification") {
+        output.top_classes = expect(setting.get_uint64(), key, "a whole number");
+      } else {
+        check_ignored(setting);
+      }
+    });
+  }
+
   void add_output(ondemand::object object) {
     Output output;
     std::string_view name;
     for_each_member(object, [&](std::string_view key, ondemand::value& value) {
-      if (key == "name") name = expect(value.get_string(), key, "a string");
-      if (key != "parameters") return;
-      for_each_parameter(value, [&](std::string_view parameter, ondemand::value& setting) {
-        if (parameter == "binary_data")
-          output.binary = expect(setting.get_bool(), parameter, "true or false");
-        if (parameter == "classification")
-          output.top_classes = expect(setting.get_uint64(), parameter, "a whole number");
-      });
+      if (key == "name") {
+        name = expect(value.get_string(), key, "a string");
+      } else if (key == "parameters") {
+        read_output_parameters(value, output);
+      } else {
+        check_ignored(value);
+      }
     });
     const auto index = index_of(signature_.outputs, name);
     if (!index)
