@@ -7,7 +7,7 @@ export PYTHONNOUSERSITE := 1
 # Resolved before the environment shadows it: the environment may be what gets replaced.
 SYSTEM_PYTHON := $(shell PATH='$(subst $(CURDIR)/$(ENV)/bin:,,$(PATH))' command -v $(PYTHON))
 PYTEST := $(ENV)/bin/python -m pytest
-CXX_FILES = $(shell find src scheduler partitioner tools tests -name '*.cpp' -o -name '*.h')
+CXX_FILES = $(shell find cmake src scheduler partitioner tools tests -name '*.cpp' -o -name '*.h')
 
 .NOTPARALLEL:
 .PHONY: all env release asan tsan demo test test-release test-asan test-tsan test-minilm test-models bench \
@@ -36,6 +36,7 @@ test-release: release
 	$(PYTEST) tests/e2e
 
 # Everything that parses a file or a request.
+test-asan: export LSAN_OPTIONS := suppressions=$(CURDIR)/tests/leaks.supp:print_suppressions=0
 test-asan: asan
 	ctest --preset asan
 	SLUICE=build/asan/bin/sluice $(PYTEST) tests/e2e -m parsers

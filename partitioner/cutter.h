@@ -13,7 +13,7 @@ class Cutter {
   virtual ~Cutter() = default;
 
   // The graph has at least `least_nodes` nodes if the model does.
-  virtual CostGraph measure(const std::vector<NamedTensor>& sample, std::size_t least_nodes) = 0;
+  virtual CostGraph measure(std::size_t least_nodes) = 0;
 
   // By the nodes of the graph that `measure` returned last.
   virtual Pipeline cut(const Assignment& assignment) const = 0;
@@ -25,6 +25,7 @@ class Cutter {
   virtual std::set<std::string> random_outputs() const = 0;
 };
 
-std::unique_ptr<Cutter> make_cutter(const StageModel& model);
+// `sample` is a request that the model runs.
+std::unique_ptr<Cutter> make_cutter(const StageModel& model, std::vector<NamedTensor> sample);
 
 }  // namespace sluice

@@ -63,13 +63,13 @@ class ModelPlanner {
   ModelPlanner(const Source& source, const PartitionOptions& options)
       : whole_(source.pipeline),
         options_(options),
-        cutter_(make_cutter(*whole_.stages.front().model)),
         sample_(find_sample(whole_, options.sample,
-                            *launch(placed(whole_, {single_cores(options.devices).front()})))) {}
+                            *launch(placed(whole_, {single_cores(options.devices).front()})))),
+        cutter_(make_cutter(*whole_.stages.front().model, sample_.inputs)) {}
 
   CostGraph measure(std::size_t least_nodes) {
     log::info("measuring the nodes with {}", describe_shapes(sample_.inputs));
-    return cutter_->measure(sample_.inputs, least_nodes);
+    return cutter_->measure(least_nodes);
   }
 
   Plan plan() {
@@ -109,7 +109,8 @@ class ModelPlanner {
     }
     const std::size_t stage_count = std::min(units.size(), kMostTrialStages);
     try {
-      plans.push_back({balanced(stage_count).pipeline, fmt::format("a pipeline of {} stages", stage_count)});
+      plans.push_back(
+          {checked(balanced(stage_count)).pipeline, fmt::format("a pipeline of {} stages", stage_count)});
     } catch (const Error& error) {
       log::info("not trying a pipeline: {}", error.what());
     }
@@ -171,8 +172,8 @@ class ModelPlanner {
 
   const Pipeline& whole_;
   const PartitionOptions& options_;
-  std::unique_ptr<Cutter> cutter_;
   Sample sample_;
+  std::unique_ptr<Cutter> cutter_;
 };
 
 }  // namespace

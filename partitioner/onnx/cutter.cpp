@@ -5,6 +5,7 @@
 
 #include "core/log.h"
 #include "core/text.h"
+#include "engines/onnx/infer_types.h"
 #include "engines/onnx/session.h"
 #include "engines/onnx/stage.h"
 #include "partitioner/onnx/node_times.h"
@@ -32,6 +33,25 @@ bool computes(const SplitGraph& graph, const std::string& tensor) {
   return graph.index().producer(tensor) != GraphIndex::kNoNode;
 }
 
+// The engine computes most FP16 nodes in FP32, and renames the tensors between them.
+std::optional<std::string> name_after_fusing(const SplitGraph& fused, const std::string& tensor) {
+  for (const std::string& name : {"InsertedPrecisionFreeCast_" + tensor, tensor}) {
+    if (computes(fused, name)) return name;
+  }
+  return std::nullopt;
+}
+
+void warn_of_half_precision(const Pipeline& pipeline) {
+  for (const Stage& stage : pipeline.stages) {
+    for (const Binding& binding : stage.bindings) {
+      const TensorSpec& spec = pipeline.spec_of(binding.source);
+      if (binding.source.from_request() || spec.type != DataType::kFloat16) continue;
+      log::warning("{} crosses a cut as FP16, where the uncut model may keep FP32; large values can overflow",
+                   quote(spec.name));
+    }
+  }
+}
+
 [[noreturn]] void refuse_cut(const SplitGraph& graph, const std::string& tensor) {
   std::vector<std::string> known;
   for (const onnx::NodeProto& node : graph.index().graph().node())
@@ -42,7 +62,7 @@ bool computes(const SplitGraph& graph, const std::string& tensor) {
       quote(tensor), suggest(tensor, known));
 }
 
-Pipeline split_after(const SplitGraph& graph, std::vector<std::string> tensors) {
+Assignment assign_by_ancestry(const SplitGraph& graph, std::vector<std::string> tensors) {
   std::ranges::stable_sort(tensors, {},
                            [&](const std::string& tensor) { return graph.index().producer(tensor); });
   const std::size_t last = tensors.size();
@@ -60,19 +80,20 @@ Pipeline split_after(const SplitGraph& graph, std::vector<std::string> tensors) 
            quote(tensors[stage]), left == before ? "before" : "after");
     }
   }
-  return split_model(graph, stage_of, last + 1);
+  return stage_of;
 }
 
 class OnnxCutter final : public Cutter {
  public:
-  explicit OnnxCutter(const OnnxModel& model) : written_(model) {}
+  OnnxCutter(const OnnxModel& model, std::vector<NamedTensor> sample)
+      : written_(model), sample_(std::move(sample)) {}
 
-  CostGraph measure(const std::vector<NamedTensor>& sample, std::size_t least_nodes) override {
+  CostGraph measure(std::size_t least_nodes) override {
     fused_ = fuse(written_.model());
     const bool can_optimize = fused_ != nullptr;
     if (fused_ && fused_->uncopied_count() < least_nodes) fused_.reset();
     const SplitGraph& graph = measured_graph();
-    const NodeTimes times = time_nodes(graph.model(), sample, can_optimize);
+    const NodeTimes times = time_nodes(graph.model(), sample_, can_optimize);
 
     CostGraph costs;
     std::map<std::string, std::size_t> value_of;
@@ -104,19 +125,25 @@ class OnnxCutter final : public Cutter {
   Pipeline cut(const Assignment& assignment) const override {
     std::vector<std::size_t> stage_of(measured_graph().index().graph().node_size());
     for (std::size_t i = 0; i < order_.size(); ++i) stage_of[order_[i]] = assignment.at(i);
-    return split_model(measured_graph(), stage_of, std::ranges::max(assignment) + 1);
+    return split(measured_graph(), stage_of, std::ranges::max(assignment) + 1);
   }
 
   Pipeline cut_after(const std::vector<std::string>& tensors) const override {
     const std::unique_ptr<SplitGraph> fused = fuse(written_.model());
-    const auto lost = std::ranges::find_if(
-        tensors, [&](const std::string& tensor) { return !fused || !computes(*fused, tensor); });
-    if (lost == tensors.end()) return split_after(*fused, tensors);
+    std::vector<std::string> kept;
     for (const std::string& tensor : tensors) {
-      if (!computes(written_, tensor)) refuse_cut(written_, tensor);
+      if (const auto name = fused ? name_after_fusing(*fused, tensor) : std::nullopt) {
+        kept.push_back(*name);
+      } else if (fused && computes(written_, tensor)) {
+        log::warning("the engine would fuse {} away, so a cut there costs speed", quote(tensor));
+      }
     }
-    if (fused) log::warning("the engine would fuse {} away, so a cut there costs speed", quote(*lost));
-    return split_after(written_, tensors);
+    if (kept.size() == tensors.size())
+      return split(*fused, assign_by_ancestry(*fused, kept), kept.size() + 1);
+    const auto lost = std::ranges::find_if_not(
+        tensors, [&](const std::string& tensor) { return computes(written_, tensor); });
+    if (lost != tensors.end()) refuse_cut(written_, *lost);
+    return split(written_, assign_by_ancestry(written_, tensors), tensors.size() + 1);
   }
 
   std::set<std::string> random_outputs() const override {
@@ -128,17 +155,24 @@ class OnnxCutter final : public Cutter {
   }
 
  private:
+  Pipeline split(const SplitGraph& graph, const Assignment& stage_of, std::size_t stage_count) const {
+    Pipeline pipeline = split_model(graph, stage_of, stage_count, sample_);
+    if (&graph == &written_) warn_of_half_precision(pipeline);
+    return pipeline;
+  }
+
   const SplitGraph& measured_graph() const { return fused_ ? *fused_ : written_; }
 
   SplitGraph written_;
+  std::vector<NamedTensor> sample_;
   std::unique_ptr<SplitGraph> fused_;
   std::vector<int> order_;  // the measured graph's node for each node of the cost graph
 };
 
 }  // namespace
 
-std::unique_ptr<Cutter> make_cutter(const StageModel& model) {
-  return std::make_unique<OnnxCutter>(dynamic_cast<const OnnxStage&>(model).model());
+std::unique_ptr<Cutter> make_cutter(const StageModel& model, std::vector<NamedTensor> sample) {
+  return std::make_unique<OnnxCutter>(dynamic_cast<const OnnxStage&>(model).model(), std::move(sample));
 }
 
 }  // namespace sluice

@@ -66,7 +66,7 @@ std::filesystem::path record_profile(const OnnxModel& optimized, const std::vect
                                      const ScratchDir& folder) {
   Ort::SessionOptions options = session_options(ORT_DISABLE_ALL);
   options.EnableProfiling((folder.path() / "profile").c_str());
-  const auto session = std::make_shared<Ort::Session>(open_session(optimized.proto, options));
+  const auto session = std::make_shared<OnnxSession>(open_session(optimized.proto, options));
   const Signature signature = signature_of(optimized.proto);
   OnnxExecutor executor(session, names_of(signature.inputs), names_of(signature.outputs));
   const std::vector<Tensor> inputs = arrange_inputs(signature, sample);
@@ -78,7 +78,7 @@ std::filesystem::path record_profile(const OnnxModel& optimized, const std::vect
        ++run) {
     executor.run(inputs, outputs);
   }
-  return session->EndProfilingAllocated(Ort::AllocatorWithDefaultOptions()).get();
+  return session->session.EndProfilingAllocated(Ort::AllocatorWithDefaultOptions()).get();
 }
 
 struct KernelRecord {

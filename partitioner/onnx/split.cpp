@@ -4,7 +4,7 @@
 #include <set>
 
 #include "core/text.h"
-#include "engines/onnx/session.h"
+#include "engines/onnx/infer_types.h"
 #include "engines/onnx/stage.h"
 #include "engines/onnx/types.h"
 #include "pipeline/resolve.h"
@@ -36,7 +36,7 @@ class Splitter {
     empty_.proto.clear_graph();  // leaves the IR version, opsets, functions and metadata
   }
 
-  Pipeline split() && {
+  Pipeline split(const std::vector<NamedTensor>& sample) && {
     for (int node = 0; node < whole_.node_size(); ++node) {
       if (graph_.copied(node)) continue;
       parts_[stage_of_[node]].nodes.insert(node);
@@ -50,7 +50,7 @@ class Splitter {
     std::vector<std::string> crossing;
     for (const Part& part : parts_)
       crossing.insert(crossing.end(), part.received.begin(), part.received.end());
-    types_ = infer_types(graph_.model(), crossing);
+    types_ = infer_types(graph_.model(), crossing, &sample);
     for (std::size_t stage = 0; stage < parts_.size(); ++stage) draft.stages.push_back(make_stage(stage));
     return resolve(draft);
   }
@@ -150,14 +150,14 @@ class Splitter {
   const std::vector<std::size_t>& stage_of_;
   std::vector<Part> parts_;
   OnnxModel empty_;
-  std::map<std::string, onnx::TypeProto> types_;
+  TypesByName types_;
 };
 
 }  // namespace
 
 Pipeline split_model(const SplitGraph& graph, const std::vector<std::size_t>& stage_of,
-                     std::size_t stage_count) {
-  return Splitter(graph, stage_of, stage_count).split();
+                     std::size_t stage_count, const std::vector<NamedTensor>& sample) {
+  return Splitter(graph, stage_of, stage_count).split(sample);
 }
 
 }  // namespace sluice

@@ -57,47 +57,49 @@ void check_input(const TensorSpec& spec, DataType type, const Shape& shape) {
   }
 }
 
-void check_inputs_together(const Signature& signature, std::span<const Shape* const> shapes) {
+void check_given(const TensorSpec& spec, bool given) {
+  if (!given && !spec.optional)
+    fail("input {} is missing; the model needs it as {}", quote(spec.name), describe(spec));
+}
+
+std::optional<std::string> find_size_conflict(const Signature& signature, std::span<const Tensor> inputs) {
   struct Use {
     const TensorSpec* input;
     std::string_view symbol;
     std::int64_t size;
   };
   boost::container::small_vector<Use, 8> first_uses;
-  for (std::size_t i = 0; i < shapes.size(); ++i) {
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
     const TensorSpec& input = signature.inputs[i];
-    if (shapes[i] == nullptr && !input.optional) {
-      fail("input {} is missing; the model needs it as {}", quote(input.name), describe(input));
-    }
-    if (shapes[i] == nullptr || !input.dims) continue;
+    if (!inputs[i].present() || !input.dims) continue;
     for (std::size_t axis = 0; axis < input.dims->size(); ++axis) {
       const std::string& symbol = (*input.dims)[axis].symbol;
       if (!names_one_size(symbol)) continue;
-      const std::int64_t size = (*shapes[i])[axis];
+      const std::int64_t size = inputs[i].shape()[axis];
       const auto first = std::ranges::find_if(first_uses, [&](const Use& use) {
         return use.symbol == symbol && use.input->symbol_scope == input.symbol_scope;
       });
       if (first == first_uses.end()) {
         first_uses.push_back({&input, symbol, size});
-      } else if (first->size != size && first->input != &input) {
-        fail("input {} has shape {}, but its dimension {} must be {}, as in input {}", quote(input.name),
-             format_shape(*shapes[i]), quote(symbol), first->size, quote(first->input->name));
+      } else if (first->size != size) {
+        return fmt::format("input {} has shape {}, but its dimension {} should be {}, as in input {}",
+                           quote(input.name), format_shape(inputs[i].shape()), quote(symbol), first->size,
+                           quote(first->input->name));
       }
     }
   }
+  return std::nullopt;
 }
 
 std::vector<Tensor> arrange_inputs(const Signature& signature, const std::vector<NamedTensor>& tensors) {
   std::vector<Tensor> inputs(signature.inputs.size());
-  std::vector<const Shape*> shapes(inputs.size());
   for (const auto& [name, tensor] : tensors) {
     const std::size_t index = find_input(signature, name);
     if (inputs[index].present()) fail("input {} is given twice", quote(name));
     check_input(signature.inputs[index], tensor.type(), tensor.shape());
     inputs[index] = tensor;
-    shapes[index] = &tensor.shape();
   }
-  check_inputs_together(signature, shapes);
+  for (std::size_t i = 0; i < inputs.size(); ++i) check_given(signature.inputs[i], inputs[i].present());
   return inputs;
 }
 

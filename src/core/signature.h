@@ -44,10 +44,14 @@ std::size_t find_input(const Signature& signature, std::string_view name);
 // Throws, naming the input, unless a tensor of this type and shape satisfies it.
 void check_input(const TensorSpec& spec, DataType type, const Shape& shape);
 
-// Throws, naming the input, if a required one has no shape (null) or two disagree about a symbol.
-void check_inputs_together(const Signature& signature, std::span<const Shape* const> shapes);
+// Throws, naming the input, if it is required and not given.
+void check_given(const TensorSpec& spec, bool given);
 
 // Puts named tensors in the signature's order, with all of the checks above.
 std::vector<Tensor> arrange_inputs(const Signature& signature, const std::vector<NamedTensor>& tensors);
+
+// Describes two checked inputs that give one symbol two sizes. Exporters reuse symbols carelessly, so this is
+// no reason to refuse a request, but it is the likely cause if the request fails.
+std::optional<std::string> find_size_conflict(const Signature& signature, std::span<const Tensor> inputs);
 
 }  // namespace sluice

@@ -28,10 +28,11 @@ void classify_row(std::span<const Element> scores, std::span<std::string> classe
 }  // namespace
 
 Tensor classify(const Tensor& scores, std::size_t count) {
-  Shape shape = scores.shape().empty() ? Shape{1} : scores.shape();
-  const auto width = static_cast<std::size_t>(shape.back());
+  Shape shape;
+  if (scores.shape().size() > 1) shape.push_back(scores.shape().front());
+  const std::size_t width = element_count({scores.shape().begin() + std::ssize(shape), scores.shape().end()});
   count = std::min(count, width);
-  shape.back() = static_cast<std::int64_t>(count);
+  shape.push_back(static_cast<std::int64_t>(count));
   Tensor classes = Tensor::allocate(DataType::kBytes, shape);
   with_element_type(scores.type(), [&]<typename Element>() {
     for (std::size_t row = 0; row * width < scores.size(); ++row) {

@@ -4,7 +4,8 @@
 
 namespace sluice {
 
-// The `count` largest elements along the last axis of a numeric tensor, as "value:index", largest first.
+// The `count` largest elements of a numeric tensor, as "value:index", largest first. From rank 2 up, the
+// first axis is the batch, and each row gets its own.
 Tensor classify(const Tensor& scores, std::size_t count);
 
 }  // namespace sluice

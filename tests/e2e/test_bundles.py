@@ -1,6 +1,7 @@
 """Bundles, and the external data that they and their sources use."""
 
 import hashlib
+import itertools
 import json
 import resource
 import shutil
@@ -112,7 +113,7 @@ def test_format_1_still_opens(tmp_path):
 @pytest.mark.parsers
 def test_awkward_tensor_names_survive(tmp_path):
     names = ["0", "a: b #c", "null", '"q"\\', "x.y/z", "é\n", "true"]
-    nodes = [helper.make_node("Sin", [a], [b]) for a, b in zip(names, names[1:], strict=False)]
+    nodes = [helper.make_node("Sin", [a], [b]) for a, b in itertools.pairwise(names)]
     declare = [
         helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [3]) for name in (names[0], names[-1])
     ]

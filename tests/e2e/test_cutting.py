@@ -22,6 +22,7 @@ from support import (
 )
 
 X = {"x": floats(2, 16)}
+LARGER_BATCH = {"x": floats(5, 16)}
 W = {"w": floats(16, 16)}
 
 
@@ -137,6 +138,24 @@ CASES = {
     "half precision": lambda: parse("""
         g (float[N,16] x) => (float[N,16] y) {
             h = Cast<to=10>(x)  t = Transpose(h)  a = Neg(t)  u = Transpose(a)  y = Cast<to=1>(u) }"""),
+    "a stale shape in a body": lambda: parse("""
+        g (float[N,16] x) => (float[2,N,16] y) <int64 trips = {2}, bool always = {1}> {
+            rows = Loop(trips, always) <body = body (int64 i, bool go) => (bool more, float[2,16] row) {
+                more = Identity(go)  row = Neg(x) }>
+            a = Sin(rows)  y = Cos(a) }"""),
+    "shape inference that the kernel contradicts": lambda: parse("""
+        g (float[N,16] x) => (float[] y) <int64[4] image = {-1, 1, 4, 4}> {
+            r = Reshape(x, image)  p = MaxPool<kernel_shape=[1,1], strides=[2,2], ceil_mode=1>(r)
+            a = Sin(p)  y = Cos(a) }"""),
+    "a long list of sizes": lambda: parse(
+        """g (float[N,16] x) => (float[N,1] y) <int64[2] times = {1, 16}, int64 at = {200}> {
+            wide = Tile(x, times)  parts = SplitToSequence<axis=1>(wide, sizes)  p = SequenceAt(parts, at)
+            y = Sin(p) }""",
+        weights={"sizes": np.ones(256, np.int64)},
+    ),
+    "an integer divisor": lambda: parse("""
+        g (float[N,16] x) => (int64[N,16] y) {
+            a = Exp(x)  up = Ceil(a)  d = Cast<to=7>(up)  n = Size(x)  y = Div(n, d) }"""),
     "sparse weights": with_sparse_weight,
     "unsorted and dead nodes": unsorted,
     "untyped and repeated outputs": with_untyped_and_repeated_outputs,
@@ -144,7 +163,7 @@ CASES = {
 }
 
 
-def check_bundle(bundle, model, folder, requests=(X, {"x": floats(5, 16)})):
+def check_bundle(bundle, model, folder, requests=(X, LARGER_BATCH)):
     for request in requests:
         expected = Reference(model)(request)
         assert_same(run(bundle, request, folder), expected, tolerance=1e-5)
@@ -278,8 +297,25 @@ def test_stages_that_differ_from_the_uncut_model_are_not_written(tmp_path):
     error = refusal(
         "partition", save(proto, tmp_path / "m.onnx"), "--cut=gone", "--cut=a", "-o", tmp_path / "bundle"
     )
+    assert "'a' crosses a cut as FP16" in error
     assert "do not match the uncut model: output 'y' differs" in error
     assert not (tmp_path / "bundle").exists()
+
+
+def test_a_cut_in_a_half_precision_chain_keeps_its_range(tmp_path):
+    model = "g (float16[2,16] x) => (float16[2,16] y) { p = Mul(x, x) m = ReduceMean(p) s = Sqrt(m) y = Div(x, s) }"
+    bundle = cut(model, tmp_path, "p")
+    check_bundle(bundle, tmp_path / "model.onnx", tmp_path, [{"x": (400 * X["x"]).astype(np.float16)}])
+
+
+def test_a_sample_avoids_dividing_by_zero(tmp_path):
+    bundle = cut("g (int64[64] a, int64[64] b) => (int64[64] y) { q = Div(a, b) y = Neg(q) }", tmp_path, "q")
+    check_bundle(bundle, tmp_path / "model.onnx", tmp_path, [{"a": np.arange(64), "b": np.full(64, 3)}])
+
+
+def test_a_name_in_brackets_is_one_name(tmp_path):
+    bundle = cut('g (float[2] x) => (float[2] y) { "[a,b]" = Sin(x) y = Cos("[a,b]") }', tmp_path, "[a,b]")
+    assert manifest(bundle)["stages"]["stage1"]["inputs"] == {"[a,b]": "stage0.[a,b]"}
 
 
 def test_a_deep_graph_does_not_overflow_the_stack(tmp_path):
@@ -309,4 +345,6 @@ def test_a_deep_graph_does_not_overflow_the_stack(tmp_path):
 def test_what_cannot_be_cut_is_explained(body, flags, message, tmp_path):
     model = save(f"g (float[N,16] x) => (float[M,16] y) {{ {body} }}", tmp_path / "model.onnx")
     assert message in refusal("partition", model, *flags, "-o", tmp_path / "bundle")
+    if "Nonsense" in body:
+        assert message in refusal("export", model, "-o", tmp_path / "bundle")
     assert not (tmp_path / "bundle").exists()

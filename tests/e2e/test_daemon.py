@@ -8,6 +8,7 @@ import time
 
 import numpy as np
 import pytest
+from tritonclient.utils import InferenceServerException
 
 from sluice_tools.client import Reference, assert_same, infer_all
 from sluice_tools.program import Daemon, sluice_json
@@ -99,6 +100,37 @@ def test_a_request_that_is_still_arriving_is_answered():
         assert b"Connection: close" in header
         assert_same(result_of(json.loads(reply)), example_answer(example_request()))
         assert daemon.process.wait(60) == 0
+
+
+@pytest.mark.threads
+def test_requests_sent_back_to_back_are_all_answered(slow_model):
+    body = json.dumps(json_request({"x": floats(1, 512)})).encode()
+    with Daemon(slow_model, "--stages=1") as daemon, connect(daemon) as raw:
+        request = b"POST /v2/models/slow/infer HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % (len(body) + 8000)
+        raw.sendall((request + body + b" " * 8000) * 3)  # each is too long for the daemon to read ahead
+        daemon.process.terminate()
+        assert raw.makefile("rb").read().count(b"HTTP/1.1 200") == 3
+        raw.close()
+        assert daemon.process.wait(60) == 0
+
+
+@pytest.mark.parsers
+@pytest.mark.parametrize("device", [f"cpu:{CPUS[0]}", "cpu"], ids=["one thread", "all threads"])
+@pytest.mark.parametrize(
+    ("op", "dtype"), [("Div", "int64"), ("Div", "int32"), ("Mod", "int16"), ("Mod", "uint8")]
+)
+def test_a_division_by_zero_fails_that_request_alone(op, dtype, device, tmp_path):
+    model = save(
+        f"g ({dtype}[N] a, {dtype}[N] b) => ({dtype}[N] y) {{ y = {op}(a, b) }}", tmp_path / "m.onnx"
+    )
+    good = {"a": np.full(200_000, 100, dtype), "b": np.full(200_000, 7, dtype)}
+    with Daemon(model, "--stages=1", "--device", device) as daemon:
+        for position in (0, 199_999):
+            bad = {"a": good["a"], "b": good["b"].copy()}
+            bad["b"][position] = 0
+            with pytest.raises(InferenceServerException, match=r"400.*'stage0' failed: an integer division"):
+                infer_all(daemon.address, "m", [bad])
+            assert_same(infer_all(daemon.address, "m", [good])[0], Reference(model)(good))
 
 
 @pytest.mark.threads

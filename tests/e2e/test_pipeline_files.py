@@ -9,7 +9,18 @@ import pytest
 from sluice_tools import three_stage
 from sluice_tools.client import assert_same
 from sluice_tools.program import sluice_json
-from support import CPUS, EXAMPLE, example_answer, example_request, floats, needs_two_cpus, refusal, run, save
+from support import (
+    CPUS,
+    EXAMPLE,
+    example_answer,
+    example_request,
+    floats,
+    needs_two_cpus,
+    parse,
+    refusal,
+    run,
+    save,
+)
 
 pytestmark = pytest.mark.parsers
 
@@ -140,6 +151,22 @@ def test_any_dag_in_any_order(file):
         run(file, {"a.b": x}, file.parent), {"joined": joined, "again": joined, "inner": -x, "echo": x}
     )
     assert sluice_json("inspect", file)["inputs"] == [{"name": "a.b", "datatype": "FP32", "shape": [3, 3]}]
+
+
+def test_a_size_that_only_shows_at_run_time_names_the_tensor(file):
+    conv = "g (float[1,16,H,W] x) => (float[1,16,H,W] y) { y = Conv(x, w) }"
+    save(parse(conv, weights={"w": floats(16, 16, 1, 1)}), file.with_name("conv.onnx"))
+    save("g (float[1,16,4,4] map) => (float[1,16,4,4] y) { y = Relu(map) }", file.with_name("fixed.onnx"))
+    file.write_text("""
+        stages:
+          conv: {model: conv.onnx, inputs: {x: input.x}}
+          fixed: {model: fixed.onnx, inputs: {map: conv.y}}
+        outputs: {y: fixed.y}
+    """)
+    np.savez(file.with_name("x.npz"), x=floats(1, 16, 5, 5))
+    assert "stage 'fixed' failed: Got invalid dimensions for input: map" in refusal(
+        "run", file, "--input", file.with_name("x.npz")
+    )
 
 
 @needs_two_cpus

@@ -57,6 +57,7 @@ def daemon(tmp_path_factory):
         folder / "pair.onnx",
     )
     save("g (float[N,4] x) => (float[N,4] y) { y = Neg(x) }", folder / "negate.onnx")
+    save("g (float[n] a, float[n] b) => (float[m] y) { y = Concat<axis=0>(a, b) }", folder / "join.onnx")
     lookup = "g (int64[N] ids) => (float[N,4] y) { wide = Abs(ids) y = Gather(table, wide) }"
     save(parse(lookup, weights={"table": floats(10, 4)}), folder / "lookup.onnx")
     models = {path.stem: {"source": path.name, "stages": 1} for path in folder.glob("*.onnx")}
@@ -132,6 +133,23 @@ def test_mixed_forms_ids_and_chosen_outputs(client):
     assert result.get_response()["id"] == 'i"d\n'
     assert [output["name"] for output in result.get_response()["outputs"]] == ["a", "sum"]
     assert_same({name: result.as_numpy(name) for name in ("a", "sum")}, {"a": a, "sum": a + b}, tolerance=0)
+
+
+def test_a_carelessly_shared_symbol_does_not_refuse_what_runs(daemon):
+    request = {"a": floats(2), "b": floats(5)}
+    assert_same(
+        infer_all(daemon.address, "join", [request])[0], {"y": np.concatenate([floats(2), floats(5)])}
+    )
+
+
+def test_classification_ranks_whole_rows(client):
+    def classes(scores):
+        inputs = triton_inputs({"x": np.array(scores, np.int32)})
+        wanted = [triton.InferRequestedOutput("y", class_count=2)]
+        return client.infer("int32", inputs, outputs=wanted).as_numpy("y").tolist()
+
+    assert classes([[[[5]], [[9]], [[7]]]]) == [[b"9:1", b"7:2"]]
+    assert classes([5, 9, 7]) == [b"9:1", b"7:2"]
 
 
 def test_classification(client):
@@ -215,7 +233,7 @@ def changed(**members):
         (changed(datatype="float"), "input 'b' has the unknown datatype 'float'"),
         (changed(datatype=4), "input 'b': its datatype must be"),
         (changed(shape=[4, 2]), "input 'b' has shape [4, 2], but the model takes FP32 [N, 4]"),
-        (changed(shape=[1, 4]), "input 'b' has shape [1, 4], but its dimension 'N' must be 2, as in input 'a'"),
+        (changed(shape=[3, 4], data=[0] * 12), "input 'b' has shape [3, 4], but its dimension 'N' should be 2, as in input 'a'"),
         (changed(shape=[-1, 4]), "input 'b': its shape must be"),
         (changed(shape="2x4"), "input 'b': its shape must be"),
         (changed(shape=[1] * 100), "input 'b': its shape must be"),

@@ -2,7 +2,9 @@
 
 #include "core/log.h"
 #include "core/text.h"
+#include "partitioner/placement.h"
 #include "pipeline/bundle.h"
+#include "runtime/launch.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/report.h"
 
@@ -60,7 +62,9 @@ void partition_command(const Arguments& arguments) {
 
 void export_command(const Arguments& arguments) {
   write_plan(arguments, [](const Source& source, const PartitionOptions& options) {
-    const bool as_it_is = !options.stages && options.cuts.empty() && options.devices.empty();
+    if (options.asks_for_cuts()) return arrange(source, options);
+    launch(arrange(source, {.devices = {single_cores({}).front()}}).pipeline);  // a bundle must load
+    const bool as_it_is = !options.stages && options.devices.empty();
     return as_it_is ? Plan{source.pipeline, "exported as it is"} : arrange(source, options);
   });
 }

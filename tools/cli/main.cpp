@@ -79,7 +79,12 @@ class CommandLine {
   CLI::Option* add_source(CLI::App& app) {
     const auto repeated = [&](const char* flag, std::vector<std::string>& values, const char* type,
                               const char* help) {
-      app.add_option(flag, values, help)->option_text(type)->allow_extra_args(false)->group("PLANNING");
+      // Not bound to the vector, which would make CLI11 read "[a,b]" as a list.
+      const auto append = [&values](const std::string& value) { values.push_back(value); };
+      app.add_option_function<std::string>(flag, append, help)
+          ->trigger_on_parse()
+          ->option_text(type)
+          ->group("PLANNING");
     };
     repeated("--device", arguments_.devices, "DEVICE",
              "cpu, cpu:0 or cpu:0-3,8; repeat for more (default: every usable core)");

@@ -45,6 +45,7 @@ void run_once(const Arguments& arguments, const Source& source, const PartitionO
                  options.sample.tensors);  // refuses a bad request before any long work
   const Pipeline pipeline = arrange(source, options).pipeline;
   std::vector<Tensor> inputs = arrange_inputs(pipeline.signature, options.sample.tensors);
+  if (const auto conflict = find_size_conflict(pipeline.signature, inputs)) log::warning("{}", *conflict);
   const std::vector<NamedTensor> outputs =
       name_outputs(pipeline.signature, launch(pipeline)->run(std::move(inputs)));
   if (!arguments.output.empty()) write_npz(arguments.output, outputs);

@@ -115,9 +115,9 @@ def report(race: Race) -> None:
     print(
         f"\n{race.name:34}{'requests/s':>10}{'best':>8}{'x one thread':>19}{'x replicas':>19}{'peak MiB':>10}"
     )
-    for contender in CONTENDERS:
+    for contender, rates in race.rates.items():
         print(
-            f"  {contender:32}{statistics.median(race.rates[contender]):10.1f}{max(race.rates[contender]):8.1f}"
+            f"  {contender:32}{statistics.median(rates):10.1f}{max(rates):8.1f}"
             f"{spread(race.ratios(contender, ONE_THREAD)):>19}{spread(race.ratios(contender, REPLICAS)):>19}"
             f"{race.memory[contender] / MIB:10.0f}"
         )

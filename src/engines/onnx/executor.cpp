@@ -6,6 +6,7 @@
 #include <deque>
 #include <thread>
 
+#include "core/division_guard.h"
 #include "core/files.h"
 #include "core/machine.h"
 #include "core/text.h"
@@ -52,15 +53,16 @@ class SharedWeights {
 class PinnedPool {
  public:
   // The scheduler's worker takes the first CPU, as the caller of Run.
-  void configure(Ort::SessionOptions& options, const std::vector<int>& cpus, bool spin) {
+  void configure(Ort::SessionOptions& options, const std::vector<int>& cpus, bool spin,
+                 std::atomic<bool>& trapped) {
     cpus_ = cpus;
+    trapped_ = &trapped;
     options.SetIntraOpNumThreads(static_cast<int>(cpus.size()));
     options.AddConfigEntry(kOrtSessionOptionsConfigAllowIntraOpSpinning, spin ? "1" : "0");
     options.AddConfigEntry(kOrtSessionOptionsConfigForceSpinningStop, "1");
     options.SetCustomThreadCreationOptions(this);
     options.SetCustomCreateThreadFn([](void* pool, OrtThreadWorkerFn work, void* argument) {
-      return reinterpret_cast<OrtCustomThreadHandle>(
-          &static_cast<PinnedPool*>(pool)->threads_.emplace_back(work, argument));
+      return reinterpret_cast<OrtCustomThreadHandle>(&static_cast<PinnedPool*>(pool)->start(work, argument));
     });
     options.SetCustomJoinThreadFn([](OrtCustomThreadHandle handle) {
       // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): the handle is the pointer made above.
@@ -76,42 +78,62 @@ class PinnedPool {
   }
 
  private:
+  std::thread& start(OrtThreadWorkerFn work, void* argument) {
+    return threads_.emplace_back([trapped = trapped_, work, argument] {
+      const DivisionGuard guard(*trapped);
+      work(argument);
+    });
+  }
+
   std::vector<int> cpus_;
+  std::atomic<bool>* trapped_ = nullptr;
   std::deque<std::thread> threads_;
 };
 
-std::shared_ptr<Ort::Session> open_pinned(const OnnxModel& model, bool optimized,
-                                          const std::vector<int>& cpus, bool spin,
-                                          const std::shared_ptr<SharedWeights>& weights) {
+std::shared_ptr<OnnxSession> open_pinned(const OnnxModel& model, bool optimized, const std::vector<int>& cpus,
+                                         bool spin, const std::shared_ptr<SharedWeights>& weights) {
   struct Owner {
     std::shared_ptr<SharedWeights> weights;
     PinnedPool pool;
-    Ort::Session session{nullptr};  // last, so that it goes first
+    OnnxSession opened;  // last, so that it goes first
   };
   const auto owner = std::make_shared<Owner>();
   owner->weights = weights;
   Ort::SessionOptions options = session_options(optimized ? ORT_DISABLE_ALL : ORT_ENABLE_ALL);
-  if (cpus.size() > 1) owner->pool.configure(options, cpus, spin);
-  owner->session = weights ? weights->open(model, options) : open_session(model.proto, options);
+  if (cpus.size() > 1) owner->pool.configure(options, cpus, spin, owner->opened.pool_trapped);
+  owner->opened.session = weights ? weights->open(model, options) : open_session(model.proto, options);
   owner->pool.pin();
   release_free_memory();
-  return {owner, &owner->session};
+  return {owner, &owner->opened};
 }
 
 }  // namespace
 
-OnnxExecutor::OnnxExecutor(std::shared_ptr<Ort::Session> session, std::vector<std::string> inputs,
+OnnxExecutor::OnnxExecutor(std::shared_ptr<OnnxSession> session, std::vector<std::string> inputs,
                            std::vector<std::string> outputs)
     : session_(std::move(session)), input_names_(std::move(inputs)), output_names_(std::move(outputs)) {
   for (const std::string& name : output_names_) fetch_names_.push_back(name.c_str());
+}
+
+void OnnxExecutor::fetch() {
+  results_.clear();
+  fetched_.assign(fetch_names_.size(),
+                  nullptr);  // fresh buffers each time: the last ones are still being read
+  std::atomic<bool> trapped = false;
+  const DivisionGuard guard(trapped);
+  const Ort::Status status(Ort::GetApi().Run(session_->session, nullptr, feed_names_.data(), feeds_.data(),
+                                             feeds_.size(), fetch_names_.data(), fetch_names_.size(),
+                                             fetched_.data()));
+  for (OrtValue* value : fetched_) results_.emplace_back(value);
+  const bool pool_trapped = session_->pool_trapped.load() && session_->pool_trapped.exchange(false);
+  if (trapped.load() || pool_trapped) fail("an integer division by zero, or one that overflows");
+  Ort::ThrowOnError(status);
 }
 
 void OnnxExecutor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
   feed_names_.clear();
   feeds_.clear();
   borrowed_.clear();
-  results_.clear();
-  fetched_.assign(outputs.size(), nullptr);  // fresh buffers each time: the last ones are still being read
   try {
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       if (!inputs[i].present()) continue;
@@ -120,9 +142,7 @@ void OnnxExecutor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs
                            ? value_inside(inputs[i])
                            : borrowed_.emplace_back(borrow_as_value(inputs[i])));
     }
-    Ort::ThrowOnError(Ort::GetApi().Run(*session_, nullptr, feed_names_.data(), feeds_.data(), feeds_.size(),
-                                        fetch_names_.data(), fetch_names_.size(), fetched_.data()));
-    for (OrtValue* value : fetched_) results_.emplace_back(value);
+    fetch();
     for (std::size_t i = 0; i < outputs.size(); ++i) outputs[i] = adopt_value(std::move(results_[i]), inputs);
     borrowed_.clear();
   } catch (const Ort::Exception& exception) {
@@ -143,11 +163,11 @@ std::vector<std::unique_ptr<Executor>> make_onnx_executors(const OnnxModel& mode
   inputs.reserve(request.inputs.size());
   for (const std::size_t index : request.inputs) inputs.push_back(signature.inputs.at(index).name);
 
-  std::shared_ptr<Ort::Session> narrow_session;
+  std::shared_ptr<OnnxSession> narrow_session;
   std::vector<std::unique_ptr<Executor>> executors;
   for (const Device& device : request.devices) {
-    std::shared_ptr<Ort::Session> own;
-    std::shared_ptr<Ort::Session>& session = is_wide(device) ? own : narrow_session;
+    std::shared_ptr<OnnxSession> own;
+    std::shared_ptr<OnnxSession>& session = is_wide(device) ? own : narrow_session;
     if (!session) session = open_pinned(model, optimized, device.cpus(), !request.cores_shared, weights);
     executors.push_back(std::make_unique<OnnxExecutor>(session, inputs, names_of(signature.outputs)));
   }

@@ -2,16 +2,26 @@
 
 #include <onnxruntime_cxx_api.h>
 
+#include <atomic>
+
 #include "core/stage_model.h"
 #include "engines/onnx/model.h"
 
 namespace sluice {
 
+struct OnnxSession {
+  OnnxSession() = default;
+  explicit OnnxSession(Ort::Session opened) : session(std::move(opened)) {}
+
+  std::atomic<bool> pool_trapped = false;  // set by the DivisionGuards of its intra-op threads
+  Ort::Session session{nullptr};
+};
+
 // Runs a session on tensors, by position.
 class OnnxExecutor final : public Executor {
  public:
-  // Other executors may run the same session at the same time.
-  OnnxExecutor(std::shared_ptr<Ort::Session> session, std::vector<std::string> inputs,
+  // Other executors may run the same session at the same time, unless it has intra-op threads.
+  OnnxExecutor(std::shared_ptr<OnnxSession> session, std::vector<std::string> inputs,
                std::vector<std::string> outputs);
   OnnxExecutor(const OnnxExecutor&) = delete;
   OnnxExecutor& operator=(const OnnxExecutor&) = delete;
@@ -19,7 +29,9 @@ class OnnxExecutor final : public Executor {
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs) override;
 
  private:
-  std::shared_ptr<Ort::Session> session_;
+  void fetch();  // runs feeds_ into results_
+
+  std::shared_ptr<OnnxSession> session_;
   std::vector<std::string> input_names_;
   std::vector<std::string> output_names_;
   std::vector<const char*> fetch_names_;

@@ -55,6 +55,15 @@ void for_each_nested_node(const onnx::NodeProto& node,
   });
 }
 
+void for_each_graph(onnx::GraphProto& graph, const std::function<void(onnx::GraphProto&)>& visit) {
+  visit(graph);
+  for (onnx::NodeProto& node : *graph.mutable_node()) {
+    for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
+      if (attribute.has_g()) for_each_graph(*attribute.mutable_g(), visit);
+    }
+  }
+}
+
 void for_each_tensor(onnx::ModelProto& model, const TensorVisitor& visit) {
   visit_tensors(*model.mutable_graph(), visit);
   for (auto& function : *model.mutable_functions()) {
@@ -180,14 +189,12 @@ void remove_dead_nodes(onnx::GraphProto& graph) {
 }
 
 void remove_repeated_initializers(onnx::GraphProto& graph) {
-  std::unordered_map<std::string, int> copies;
-  for (const onnx::TensorProto& tensor : graph.initializer()) ++copies[tensor.name()];
-  erase_from(*graph.mutable_initializer(), [&](const auto& tensor) { return --copies[tensor.name()] > 0; });
-  for (onnx::NodeProto& node : *graph.mutable_node()) {
-    for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
-      if (attribute.has_g()) remove_repeated_initializers(*attribute.mutable_g());
-    }
-  }
+  for_each_graph(graph, [](onnx::GraphProto& nested) {
+    std::unordered_map<std::string, int> copies;
+    for (const onnx::TensorProto& tensor : nested.initializer()) ++copies[tensor.name()];
+    erase_from(*nested.mutable_initializer(),
+               [&](const auto& tensor) { return --copies[tensor.name()] > 0; });
+  });
 }
 
 void list_initializers_if_required(onnx::ModelProto& model) {

@@ -20,6 +20,9 @@ inline constexpr std::int64_t kIrWithOverridableInitializers = 4;
 void for_each_nested_node(const onnx::NodeProto& node,
                           const std::function<void(const onnx::NodeProto&)>& visit);
 
+// Visits `graph`, and the bodies in it at any depth.
+void for_each_graph(onnx::GraphProto& graph, const std::function<void(onnx::GraphProto&)>& visit);
+
 // Visits every tensor: initializers and attributes, in bodies and functions too. `movable` is false for
 // those that ONNX Runtime needs inside the model file.
 void for_each_tensor(onnx::ModelProto& model,

@@ -16,7 +16,7 @@ constexpr int kChannelAxis = 1;
 constexpr std::array<std::int64_t, kRank> kChannelsLastToPlain{0, 3, 1, 2};
 
 std::string stand_in_input(const std::string& input) {
-  return "sluice/native/" + input;
+  return input + " (in the engine's layout)";  // shows in the engine's errors
 }
 
 onnx::ValueInfoProto& find_input(onnx::GraphProto& graph, const std::string& name) {
@@ -79,10 +79,13 @@ void remove_convolution(onnx::GraphProto& graph, const std::string& input) {
       find_attribute(conv, "activation") != nullptr) {
     fail("a node was fused into the stand-in for input {}", quote(input));
   }
-  onnx::ValueInfoProto& declared = find_input(graph, conv.input(0));
-  declared.set_name(conv.output(0));
-  image_dims(declared)[kChannelAxis].set_dim_value(filters->dims(0));  // padded to whole blocks
+  const std::string name = conv.input(0);
+  const std::string result = conv.output(0);
+  image_dims(find_input(graph, name))[kChannelAxis].set_dim_value(
+      filters->dims(0));  // padded to whole blocks
   graph.mutable_node()->DeleteSubrange(position, 1);
+  for (onnx::NodeProto& node : *graph.mutable_node())
+    std::ranges::replace(*node.mutable_input(), result, name);
 }
 
 }  // namespace

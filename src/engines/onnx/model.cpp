@@ -16,6 +16,7 @@ namespace fs = std::filesystem;
 using onnx::TensorProto;
 
 constexpr std::uint64_t kVectorAlignment = 64;
+constexpr std::uint64_t kLongestListOfSizes = 1U << 20U;  // in bytes
 constexpr std::uint64_t kPageSize = 4096;
 
 // The range as the tensor states it. Without a length, the tensor's shape decides.
@@ -68,6 +69,13 @@ std::string_view inline_bytes(const TensorProto& tensor) {
     case TensorProto::INT64: return view(tensor.int64_data());
     default: return {};
   }
+}
+
+// Shape inference cannot read external data. It reads small tensors, and lists of sizes such as Split's.
+bool belongs_in_proto(const TensorProto& tensor) {
+  const bool may_list_sizes = tensor.dims_size() == 1 && (tensor.data_type() == TensorProto::INT64 ||
+                                                          tensor.data_type() == TensorProto::INT32);
+  return raw_size_of(tensor) < (may_list_sizes ? kLongestListOfSizes : kSmallestExternalTensor);
 }
 
 // Appends tensors to one file, and points them at it.
@@ -198,7 +206,7 @@ OnnxModel load_onnx_model(const fs::path& file, const fs::path& params) {
     if (tensor.data_location() != TensorProto::EXTERNAL) return;
     with_context(fmt::format("{}: tensor {}", file.string(), quote(tensor.name())), [&] {
       const FileRange range = locator.locate(stated_range(tensor));
-      if (movable && range.length >= kSmallestExternalTensor) {
+      if (movable && !belongs_in_proto(tensor)) {
         point_at(tensor, range);
       } else {
         read_inline(tensor, range);
@@ -207,8 +215,7 @@ OnnxModel load_onnx_model(const fs::path& file, const fs::path& params) {
   });
   with_context(file.string(), [&] {
     move_to_storage(model, [](const TensorProto& tensor) {
-      const std::size_t size = inline_bytes(tensor).size();
-      return size >= kSmallestExternalTensor && size == raw_size_of(tensor);
+      return !belongs_in_proto(tensor) && inline_bytes(tensor).size() == raw_size_of(tensor);
     });
   });
   return model;

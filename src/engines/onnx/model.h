@@ -17,7 +17,7 @@ struct OnnxModel {
   std::vector<std::shared_ptr<const ScratchDir>> storage;  // keeps our own weight files alive
 };
 
-// Smaller tensors stay in the proto, where shape inference can read them.
+// Smaller tensors stay in the proto.
 inline constexpr std::uint64_t kSmallestExternalTensor = 1024;
 
 struct FileRange {

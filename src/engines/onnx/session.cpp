@@ -21,14 +21,6 @@ Ort::Env& environment() {
   return *env;
 }
 
-// For a session that is never run.
-Ort::SessionOptions analysis_options(GraphOptimizationLevel level) {
-  Ort::SessionOptions options = session_options(level);
-  options.AddConfigEntry(kOrtSessionOptionsConfigDisablePrepacking, "1");
-  options.DisableCpuMemArena();
-  return options;
-}
-
 // The saved file imports every domain that the engine knows, and may list inputs whose weights were folded.
 void remove_leftovers(onnx::ModelProto& saved, const onnx::ModelProto& original) {
   NameSet domains{""};
@@ -64,42 +56,6 @@ OnnxModel optimize(const OnnxModel& model, Ort::SessionOptions options) {
   return optimized;
 }
 
-void copy_type(const Ort::ConstTypeInfo& from, onnx::TypeProto& to) {
-  switch (from.GetONNXType()) {
-    case ONNX_TYPE_TENSOR: {
-      const auto tensor = from.GetTensorTypeAndShapeInfo();
-      to.mutable_tensor_type()->set_elem_type(tensor.GetElementType());
-      if (!tensor.HasShape()) return;
-      onnx::TensorShapeProto& shape = *to.mutable_tensor_type()->mutable_shape();
-      const std::vector<std::int64_t> sizes = tensor.GetShape();
-      const std::vector<const char*> symbols = tensor.GetSymbolicDimensions();
-      for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
-        auto& dim = *shape.add_dim();
-        if (sizes[axis] >= 0) {
-          dim.set_dim_value(sizes[axis]);
-        } else if (*symbols[axis] != '\0') {
-          dim.set_dim_param(symbols[axis]);
-        }
-      }
-      return;
-    }
-    case ONNX_TYPE_SEQUENCE:
-      copy_type(from.GetSequenceTypeInfo().GetSequenceElementType().GetConst(),
-                *to.mutable_sequence_type()->mutable_elem_type());
-      return;
-    case ONNX_TYPE_OPTIONAL:
-      copy_type(from.GetOptionalTypeInfo().GetOptionalElementType().GetConst(),
-                *to.mutable_optional_type()->mutable_elem_type());
-      return;
-    case ONNX_TYPE_MAP:
-      to.mutable_map_type()->set_key_type(from.GetMapTypeInfo().GetMapKeyType());
-      copy_type(from.GetMapTypeInfo().GetMapValueType().GetConst(),
-                *to.mutable_map_type()->mutable_value_type());
-      return;
-    default: fail("it is neither a dense tensor, a sequence, a map nor an optional");
-  }
-}
-
 }  // namespace
 
 Ort::SessionOptions session_options(GraphOptimizationLevel level) {
@@ -108,6 +64,13 @@ Ort::SessionOptions session_options(GraphOptimizationLevel level) {
   options.SetGraphOptimizationLevel(level);
   options.SetIntraOpNumThreads(1);  // zero would pin threads to CPUs that are not ours
   options.AddConfigEntry(kOrtSessionOptionsModelExternalInitializersFileFolderPath, "/");
+  return options;
+}
+
+Ort::SessionOptions analysis_options(GraphOptimizationLevel level) {
+  Ort::SessionOptions options = session_options(level);
+  options.AddConfigEntry(kOrtSessionOptionsConfigDisablePrepacking, "1");
+  options.DisableCpuMemArena();
   return options;
 }
 
@@ -125,6 +88,7 @@ Ort::Session open_session(const onnx::ModelProto& model, const Ort::SessionOptio
 Error translate(const Ort::Exception& exception) {
   // A failed check reads "/path/file.cc:12 function(arguments) condition was false. Cause".
   std::string message(trim(exception.what()));
+  std::ranges::replace(message, '\n', ' ');
   const std::size_t source = std::min(message.find(".cc:"), message.find(".h:"));
   if (source != std::string::npos) {
     const std::size_t begin = message.rfind(' ', source) + 1;
@@ -151,26 +115,6 @@ OnnxModel optimize_for_this_cpu(const OnnxModel& model) {
   OnnxModel optimized = optimize(model, analysis_options(ORT_ENABLE_ALL));
   align_weights(optimized);
   return optimized;
-}
-
-std::map<std::string, onnx::TypeProto> infer_types(const OnnxModel& model,
-                                                   const std::vector<std::string>& tensors) {
-  std::map<std::string, onnx::TypeProto> types;
-  for (const std::string& name : tensors) types[name];
-  if (types.empty()) return types;
-
-  onnx::ModelProto probe = model.proto;
-  onnx::GraphProto& graph = *probe.mutable_graph();
-  graph.clear_value_info();
-  graph.clear_output();
-  for (const auto& [name, type] : types) graph.add_output()->set_name(name);
-  const Ort::Session session = open_session(probe, analysis_options(ORT_DISABLE_ALL));
-  const std::vector<std::string> names = session.GetOutputNames();
-  for (std::size_t i = 0; i < names.size(); ++i) {
-    with_context("tensor " + quote(names[i]),
-                 [&] { copy_type(session.GetOutputTypeInfo(i).GetConst(), types[names[i]]); });
-  }
-  return types;
 }
 
 }  // namespace sluice

@@ -2,8 +2,6 @@
 
 #include <onnxruntime_cxx_api.h>
 
-#include <map>
-
 #include "core/error.h"
 #include "engines/onnx/model.h"
 
@@ -11,6 +9,9 @@ namespace sluice {
 
 // One thread, and ONNX Runtime's defaults otherwise.
 Ort::SessionOptions session_options(GraphOptimizationLevel level);
+
+// The same for a session that is run once at most: it loads faster and keeps less memory.
+Ort::SessionOptions analysis_options(GraphOptimizationLevel level);
 
 Ort::Session open_session(const onnx::ModelProto& model, const Ort::SessionOptions& options,
                           OrtPrepackedWeightsContainer* packed_weights = nullptr);
@@ -23,10 +24,5 @@ OnnxModel optimize_portably(const OnnxModel& model);
 
 // The model as ONNX Runtime would run it here, blocked layouts included. Valid on this CPU only.
 OnnxModel optimize_for_this_cpu(const OnnxModel& model);
-
-// The types that follow from the model's inputs alone. What it declares of other tensors is ignored: a stale
-// declaration is harmless inside a model, but would be enforced on a stage's input.
-std::map<std::string, onnx::TypeProto> infer_types(const OnnxModel& model,
-                                                   const std::vector<std::string>& tensors);
 
 }  // namespace sluice

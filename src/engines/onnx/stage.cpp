@@ -7,6 +7,7 @@
 #include "engines/onnx/engine.h"
 #include "engines/onnx/executor.h"
 #include "engines/onnx/graph.h"
+#include "engines/onnx/infer_types.h"
 #include "engines/onnx/session.h"
 #include "engines/onnx/types.h"
 #include "engines/onnx/values.h"

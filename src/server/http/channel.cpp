@@ -24,13 +24,20 @@ Channel::Channel(Socket socket) : socket_(std::move(socket)) {
 
 void Channel::note_progress() {
   const Clock::time_point now = Clock::now();
-  deadline_ = draining_ ? std::min(deadline_, now + kTransferLimitWhileDraining) : now + kStallLimit;
+  deadline_ = draining_since_ ? std::min(deadline_, now + kTransferLimitWhileDraining) : now + kStallLimit;
+}
+
+bool Channel::takes_another_request() const {
+  if (!draining_since_) return true;
+  const bool begun = buffer_.size() > 0 || socket_.available() > 0;
+  return begun &&
+         Clock::now() < *draining_since_ + kTransferLimitWhileDraining;  // or a client could never stop
 }
 
 Task<bool> Channel::await_request() {
   suspend_deadline();
   while (buffer_.size() == 0) {
-    if (draining_ && socket_.available() == 0) co_return false;
+    if (draining_since_ && socket_.available() == 0) co_return false;
     idle_ = true;
     const auto [error, count] = co_await socket_.async_read_some(buffer_.prepare(kReadAhead), asio::as_tuple);
     idle_ = false;
@@ -84,7 +91,7 @@ Task<> Channel::close_gently() {
 }
 
 void Channel::begin_draining() {
-  draining_ = true;
+  if (!draining_since_) draining_since_ = Clock::now();
   // Cancelling, unlike closing, spares a request whose first bytes have just arrived.
   if (idle_ && socket_.is_open()) socket_.cancel();
   if (deadline_ != Clock::time_point::max()) note_progress();

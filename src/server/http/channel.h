@@ -5,6 +5,7 @@
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
 #include <chrono>
+#include <optional>
 #include <span>
 
 namespace sluice {
@@ -25,7 +26,9 @@ class Channel {
 
   IoExecutor executor() { return socket_.get_executor(); }
   boost::beast::flat_buffer& buffer() { return buffer_; }
-  bool draining() const { return draining_; }
+
+  // False once the server is stopping, unless the client has already begun its next request.
+  bool takes_another_request() const;
 
   // Waits, with no deadline, until the buffer holds the start of a request. False if none will come.
   Task<bool> await_request();
@@ -53,7 +56,7 @@ class Channel {
   boost::beast::flat_buffer buffer_;
   Clock::time_point deadline_ = Clock::time_point::max();
   bool idle_ = false;
-  bool draining_ = false;
+  std::optional<Clock::time_point> draining_since_;
 };
 
 }  // namespace sluice

@@ -71,9 +71,8 @@ class Exchange {
     } catch (const std::exception& error) {
       response = failure(error);
     }
-    const bool reusable = body && parser_.keep_alive() && body->can_skip_rest();
-    // While draining, requests that a client has already sent behind this one are still answered.
-    const bool keep_alive = reusable && (!channel_.draining() || channel_.buffer().size() > 0);
+    const bool keep_alive =
+        body && parser_.keep_alive() && body->can_skip_rest() && channel_.takes_another_request();
     co_await send(response, keep_alive);
     if (keep_alive) co_await body->skip_rest();
     co_return keep_alive;
@@ -113,8 +112,12 @@ class Exchange {
   Task<ResponseBody> infer(const ServedModel& model, Body& body) {
     co_await body.open();
     InferRequest request = co_await read_request(model.signature, body);
+    const std::optional<std::string> conflict = find_size_conflict(model.signature, request.inputs);
     channel_.suspend_deadline();
     const Answer answer = co_await async_run(*model.scheduler, request.inputs, channel_.executor());
+    if (answer.error && conflict && answer.error->code() != ErrorCode::kUnavailable) {
+      fail("{}; {}", *conflict, answer.error->what());
+    }
     if (answer.error) throw Error(*answer.error);
     co_return encode_response(model, request, answer.outputs);
   }

@@ -223,9 +223,9 @@ class Decoder {
   }
 
   void check_inputs() const {
-    boost::container::small_vector<const Shape*, 8> shapes(signature_.inputs.size());
-    for (const Input& input : inputs_) shapes[input.index] = &input.shape;
-    check_inputs_together(signature_, {shapes.data(), shapes.size()});
+    for (std::size_t i = 0; i < signature_.inputs.size(); ++i) {
+      check_given(signature_.inputs[i], std::ranges::count(inputs_, i, &Input::index) > 0);
+    }
     if (binary_room_ == 0) return;
     if (decoded_.binary_inputs.empty())
       fail("{} bytes follow the JSON, but no input has a binary_data_size", binary_room_);
