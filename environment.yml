@@ -39,6 +39,7 @@ dependencies:
   - curl=8
   # Linters
   - clang-tools=22.1
+  - clang-22=22.1 # for the compiler headers that clang-tidy needs
   - ruff=0.16
   - mypy=2.3
   - pip=26

@@ -191,13 +191,12 @@ Plan arrange(const Source& source, const PartitionOptions& options) {
 }
 
 Plan plan_for_serving(const Source& source, const PartitionOptions& options) {
-  const bool has_hints = !options.sample.shapes.empty() || !options.sample.tensors.empty();
-  if (options.stages || options.asks_for_cuts()) return arrange(source, options);
+  if (options.stages || !options.cuts.empty()) return arrange(source, options);
   validate(source, options);
   try {
     return partition(source, options);
   } catch (const Error& error) {
-    if (has_hints) throw;
+    if (!options.sample.shapes.empty() || !options.sample.tensors.empty()) throw;
     log::warning("{}", error.what());
     return keep_stages(source, options);
   }

@@ -1,7 +1,6 @@
 #include "partitioner/cutter.h"
 
 #include <algorithm>
-#include <ranges>
 
 #include "core/log.h"
 #include "core/text.h"

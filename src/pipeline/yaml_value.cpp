@@ -16,6 +16,21 @@ constexpr std::size_t kMaxBytes = std::size_t{16} << 20U;
 constexpr std::size_t kMaxNodes = 500'000;
 constexpr int kMaxDepth = 32;
 
+// The parser knows LF and CRLF, but not the lone CR that YAML also allows.
+std::string with_line_feeds(std::string_view text) {
+  std::string converted(text);
+  if (text.find('\n') == std::string_view::npos) std::ranges::replace(converted, '\r', '\n');
+  return converted;
+}
+
+// What editors and web pages slip into a file, and the parser's message does not name.
+std::string_view likely_cause(std::string_view text) {
+  const auto has = [&](std::string_view part) { return text.find(part) != std::string_view::npos; };
+  if (has("\n\t")) return "; indent with spaces, not tabs";
+  if (has("\xc2\xa0")) return "; the file has non-breaking spaces, so retype its spaces";
+  return has("```") ? "; remove the ``` lines" : "";
+}
+
 }  // namespace
 
 class YamlValue::Builder {
@@ -61,7 +76,7 @@ YamlValue YamlValue::load(const std::filesystem::path& file) {
   if (mapped.text().size() > kMaxBytes)
     fail("{}: larger than the limit of {}", file.string(), format_bytes(kMaxBytes));
   try {
-    std::vector<YAML::Node> documents = YAML::LoadAll(std::string(mapped.text()));
+    std::vector<YAML::Node> documents = YAML::LoadAll(with_line_feeds(mapped.text()));
     std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
     if (documents.empty()) fail("{}: the file is empty", file.string());
     if (documents.size() > 1) {
@@ -71,9 +86,8 @@ YamlValue YamlValue::load(const std::filesystem::path& file) {
   } catch (const YAML::DeepRecursion& error) {
     fail_at({file, error.mark.line + 1}, "nested more than {} levels deep", kMaxDepth);
   } catch (const YAML::Exception& error) {
-    const bool tabs = mapped.text().find("\n\t") != std::string_view::npos;
     fail_at({file, error.mark.line + 1}, "not valid YAML: {}{}", printable(error.msg),
-            tabs ? "; indent with spaces, not tabs" : "");
+            likely_cause(mapped.text()));
   }
 }
 

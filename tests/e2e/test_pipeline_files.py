@@ -98,6 +98,7 @@ def test_the_example_models_are_what_their_script_writes(tmp_path):
         ("outputs:\n  result: third.0\n", "", ":1: key 'outputs' is missing"),
         ("stages:", "inputs: [data1, data_0]\nstages:", ":10: stage 'second': 'data_1' is not in the pipeline's `inputs`; did you mean 'data1'?"),
         ("stages:", "format: 2\nnew_key: 1\nstages:", ":1: format 2 is newer"),
+        ("model: first", "model:\xa0first", "the file has non-breaking spaces"),
         ("    model: first", "\tmodel: first", ":3: not valid YAML"),
         ("outputs:", "x: " + "[" * 5000 + "\noutputs:", "nested more than 32 levels"),
         ("outputs:", "x: &x [*x]\noutputs:", "nested more than 32 levels"),
@@ -119,10 +120,11 @@ def test_mistakes_are_refused_with_their_place(file, old, new, message):
         codecs.BOM_UTF8 + PIPELINE.encode(),
         PIPELINE.encode("utf-16"),
         PIPELINE.replace("\n", "\r\n").encode(),
+        PIPELINE.replace("\n", "\r").encode(),
         ("---\n\n" + PIPELINE.replace("\n", "  \n\n") + "---\n").encode(),
         PIPELINE.replace("stages", "Stages").replace("model:", "device: CPU\n    MODEL:").encode(),
     ],
-    ids=["bom", "utf-16", "crlf", "blank lines", "letter case"],
+    ids=["bom", "utf-16", "crlf", "cr", "blank lines", "letter case"],
 )
 def test_files_as_people_save_them(file, content):
     renamed = file.with_name("My Pipeline.YML")

@@ -1,6 +1,7 @@
 #include "engines/onnx/graph.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "core/error.h"
 #include "core/text.h"
@@ -145,8 +146,8 @@ std::vector<int> GraphIndex::ancestors(const std::vector<std::string>& tensors,
   std::vector<Step> stack;  // explicit, because a graph can be deeper than a thread's stack
   const auto push_all = [&](const std::vector<std::string>& names) {
     for (const bool last : {true, false}) {
-      for (auto name = names.rbegin(); name != names.rend(); ++name) {
-        if (adjacent.contains(*name) == last) stack.push_back({&*name, false});
+      for (const std::string& name : names | std::views::reverse) {
+        if (adjacent.contains(name) == last) stack.push_back({&name, false});
       }
     }
   };

@@ -192,6 +192,8 @@ ListenAddress ListenAddress::parse(std::string_view text) {
 HttpServer::HttpServer(const HttpOptions& options)
     : implementation_(std::make_unique<Implementation>(options)) {}
 
+// NOLINTNEXTLINE(bugprone-exception-escape): if the threads cannot be stopped, terminating is all that is
+// left.
 HttpServer::~HttpServer() {
   stop();
 }
