@@ -26,6 +26,15 @@ asyncio.run(main())
 """
 
 
+def run(*command: object, **variables: str) -> None:
+    defaults = {"PIP_ROOT_USER_ACTION": "ignore"}
+    if certificates := os.environ.get("SSL_CERT_FILE"):  # mamba would trust only its own
+        defaults["MAMBA_SSL_VERIFY"] = certificates
+    words = [str(word) for word in command]
+    if subprocess.run(words, env={**defaults, **os.environ, **variables}, check=False).returncode != 0:
+        sys.exit(f"{words[0]} failed. The set-up needs to reach conda-forge and PyPI.")
+
+
 def find_pip(folder: Path) -> list[str]:
     """A pip command: that of a new virtual environment, or else the system's."""
     if subprocess.run([sys.executable, "-m", "venv", str(folder)], check=False).returncode == 0:
@@ -37,26 +46,27 @@ def find_pip(folder: Path) -> list[str]:
 
 
 def fetch_micromamba(folder: Path) -> Path:
-    program = folder / "micromamba/bin/micromamba"
-    if not program.exists():
+    """Through whatever the machine has. Versions of conda read an environment file in different ways."""
+    prefix = folder / "micromamba"
+    program = prefix / "bin/micromamba"
+    if program.exists():
+        return program
+    shutil.rmtree(prefix, ignore_errors=True)
+    if conda := shutil.which("mamba") or shutil.which("conda"):
+        channel = ["--override-channels", "--channel", "conda-forge"]
+        run(conda, "create", "--yes", "--quiet", "--prefix", prefix, *channel, "micromamba")
+    else:
         print("No conda tool found: installing micromamba with py-rattler", file=sys.stderr)
         packages = folder / "packages"
-        pip = find_pip(folder / "venv")
-        subprocess.run([*pip, "install", "-q", "-U", "--target", str(packages), RATTLER], check=True)
-        subprocess.run(
-            [sys.executable, "-c", INSTALL_MICROMAMBA, str(folder / "micromamba")],
-            env={**os.environ, "PYTHONPATH": str(packages)},
-            check=True,
-        )
+        run(*find_pip(folder / "venv"), "install", "--quiet", "--upgrade", "--target", packages, RATTLER)
+        run(sys.executable, "-c", INSTALL_MICROMAMBA, prefix, PYTHONPATH=str(packages))
     return program
 
 
-def create_command(scratch: Path) -> list[str]:
+def create_command(scratch: Path) -> list[object]:
     if micromamba := shutil.which("micromamba"):
-        return [micromamba, "create", "--yes"]
-    if conda := shutil.which("mamba") or shutil.which("conda"):
-        return [conda, "env", "create"]
-    return [str(fetch_micromamba(scratch)), "create", "--yes", "--root-prefix", str(scratch / "root")]
+        return [micromamba, "create"]
+    return [fetch_micromamba(scratch), "create", "--root-prefix", scratch / "root"]
 
 
 def main() -> None:
@@ -78,11 +88,7 @@ def main() -> None:
 
     print(f"Installing {arguments.file} into {arguments.prefix}", file=sys.stderr)
     command = create_command(prefix.parent / "bootstrap")
-    subprocess.run(
-        [*command, "--quiet", "--prefix", str(prefix), "--file", str(arguments.file)],
-        env={**os.environ, "CONDA_ALWAYS_YES": "true", "PIP_ROOT_USER_ACTION": "ignore"},
-        check=True,
-    )
+    run(*command, "--yes", "--quiet", "--prefix", prefix, "--file", arguments.file)
     stamp.write_text(digest)
 
 
