@@ -76,7 +76,8 @@ std::vector<const char*> pointers_to(const std::vector<std::string>& names) {
   return pointers;
 }
 
-double measure(const Options& options) {
+// Each caller's rate.
+std::vector<double> measure(const Options& options) {
   const Ort::Env env(ORT_LOGGING_LEVEL_ERROR);
   Ort::Session session(env, options.model.c_str(), session_options(options));
   const std::vector<Ort::Value> inputs = make_inputs(session, options.shape);
@@ -104,7 +105,7 @@ double measure(const Options& options) {
   std::vector<std::jthread> callers;
   for (std::size_t caller = 0; caller < rates.size(); ++caller) callers.emplace_back(call, caller);
   callers.clear();
-  return std::reduce(rates.begin(), rates.end());
+  return rates;
 }
 
 std::uint64_t peak_memory_bytes() {
@@ -125,9 +126,9 @@ int run_peer(int argc, char** argv) {
   app.add_option("--shape", options.shape, "Of every input")->delimiter('x')->required();
   app.add_option("--seconds", options.seconds);
   CLI11_PARSE(app, argc, argv);
-  const double throughput = measure(options);
-  std::cout << R"({"throughput": )" << throughput << R"(, "peak_memory_bytes": )" << peak_memory_bytes()
-            << "}\n";
+  const std::vector<double> rates = measure(options);
+  std::cout << R"({"throughput": )" << std::reduce(rates.begin(), rates.end()) << R"(, "slowest_caller": )"
+            << std::ranges::min(rates) << R"(, "peak_memory_bytes": )" << peak_memory_bytes() << "}\n";
   return 0;
 }
 

@@ -65,6 +65,7 @@ class Race:
         sluice_json("partition", self.model, "--stages", 2, *devices, *self.shape_flags, "-o", self.bundle)
         self.rates: dict[str, list[float]] = {contender: [] for contender in CONTENDERS}
         self.memory = dict.fromkeys(CONTENDERS, 0)
+        self.core_evenness: list[float] = []  # the slower core's speed, over the mean of the two
 
     def command(self, contender: str, round_number: int) -> list[str]:
         if contender == PIPELINE:
@@ -84,6 +85,8 @@ class Race:
             result = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
             self.rates[contender].append(result["throughput"])
             self.memory[contender] = max(self.memory[contender], result["peak_memory_bytes"])
+            if contender == REPLICAS:
+                self.core_evenness.append(2 * result["slowest_caller"] / result["throughput"])
 
     def ratios(self, contender: str, baseline: str) -> list[float]:
         return [a / b for a, b in zip(self.rates[contender], self.rates[baseline], strict=True)]
@@ -121,6 +124,7 @@ def report(race: Race) -> None:
             f"{spread(race.ratios(contender, ONE_THREAD)):>19}{spread(race.ratios(contender, REPLICAS)):>19}"
             f"{race.memory[contender] / MIB:10.0f}"
         )
+    print(f"  The slower core, which paces a pipeline, ran at {spread(race.core_evenness)} of the mean.")
     speed_up = statistics.median(race.ratios(PIPELINE, ONE_THREAD))
     if speed_up >= SPEED_UP_TARGET or statistics.median(race.ratios(REPLICAS, ONE_THREAD)) >= SPEED_UP_TARGET:
         verdict(speed_up >= SPEED_UP_TARGET, f"speed: {speed_up:.3f}x one thread, target {SPEED_UP_TARGET}")
