@@ -20,8 +20,9 @@ double relative_difference(const Tensor& expected, const Tensor& actual) {
     return std::ranges::equal(expected.elements<std::string>(), actual.elements<std::string>()) ? 0
                                                                                                 : kInfinity;
   }
-  if (!is_floating(expected.type()))
+  if (!is_floating(expected.type())) {
     return std::ranges::equal(expected.bytes(), actual.bytes()) ? 0 : kInfinity;
+  }
   return with_element_type(expected.type(), [&]<typename Element>() {
     double scale = 0;
     double largest = 0;
@@ -55,13 +56,15 @@ void compare_kinds(const NamedTensor& expected, const Tensor& actual) {
 double compare_values(const NamedTensor& expected, const Tensor& actual) {
   const std::vector<NamedTensor> wanted = flatten(expected);
   const std::vector<NamedTensor> found = flatten({expected.name, actual});
-  if (names_of(wanted) != names_of(found))
+  if (names_of(wanted) != names_of(found)) {
     fail("output {} has other parts than it should", quote(expected.name));
+  }
   double largest = 0;
   for (std::size_t i = 0; i < wanted.size(); ++i) {
     const Tensor& part = found[i].tensor;
-    if (part.type() != wanted[i].tensor.type() || part.shape() != wanted[i].tensor.shape())
+    if (part.type() != wanted[i].tensor.type() || part.shape() != wanted[i].tensor.shape()) {
       fail_shape(wanted[i], part);
+    }
     const double difference = relative_difference(wanted[i].tensor, part);
     if (difference > tolerance_for(part.type())) {
       fail("output {} differs by {:.2g} of its largest value; the limit is {:g}", quote(wanted[i].name),

@@ -40,10 +40,12 @@ Pipeline placed(Pipeline pipeline, const std::vector<Device>& devices) {
 }
 
 Plan keep_stages(const Source& source, const PartitionOptions& options) {
-  if (source.kind == Source::Kind::kModel)
+  if (source.kind == Source::Kind::kModel) {
     return {placed(source.pipeline, options.devices), "the model runs whole"};
-  if (!options.devices.empty())
+  }
+  if (!options.devices.empty()) {
     return {placed(source.pipeline, options.devices), "its stages were moved to the given devices"};
+  }
   const bool fits = std::ranges::all_of(source.pipeline.stages, [](const Stage& stage) {
     return std::ranges::all_of(stage.devices, &Device::available);
   });
@@ -73,8 +75,9 @@ class ModelPlanner {
   }
 
   Plan plan() {
-    if (!options_.cuts.empty())
+    if (!options_.cuts.empty()) {
       return checked({placed(cutter_->cut_after(options_.cuts), options_.devices), "cut by hand"});
+    }
     if (!options_.stages) return fastest();
     if (*options_.stages == 1) return checked({placed(whole_, options_.devices), "one stage was asked for"});
     return checked(balanced(*options_.stages));
@@ -83,10 +86,6 @@ class ModelPlanner {
  private:
   Plan balanced(std::size_t stage_count) {
     const CostGraph costs = measure(stage_count);
-    if (costs.nodes.size() < stage_count) {
-      fail("the model cannot be cut into {} stages: it has {} to share among them", stage_count,
-           count_of(costs.nodes.size(), "node"));
-    }
     std::vector<double> cores;
     for (const Seat& seat : deal_seats(options_.devices, stage_count)) cores.push_back(seat.cores);
     const Split split = balance(costs, cores);
@@ -135,9 +134,10 @@ class ModelPlanner {
     }
     std::string others;
     for (std::size_t i = 0; i < plans.size(); ++i) {
-      if (i != winner)
+      if (i != winner) {
         others += fmt::format("{} {:.1f}/s for {}", others.empty() ? ", against" : " and", rates[i],
                               plans[i].reason);
+      }
     }
     Plan best = std::move(plans[winner]);
     best.predicted_rate = rates[winner];

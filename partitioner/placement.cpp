@@ -30,8 +30,9 @@ std::vector<Seat> deal_seats(const std::vector<Device>& devices, std::size_t sta
   const auto unit_of = [&](std::size_t stage) { return stage * units.size() / stage_count; };
   std::vector<double> sharers(units.size());
   for (std::size_t stage = 0; stage < stage_count; ++stage) ++sharers[unit_of(stage)];
-  for (std::size_t stage = 0; stage < stage_count; ++stage)
+  for (std::size_t stage = 0; stage < stage_count; ++stage) {
     seats[stage] = {{units[unit_of(stage)]}, 1 / sharers[unit_of(stage)]};
+  }
   return seats;
 }
 

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "core/error.h"
+#include "core/text.h"
 
 namespace sluice {
 namespace {
@@ -32,8 +33,8 @@ double hand_off_seconds(const Boundary& boundary) {
 
 Split balance(const CostGraph& graph, const std::vector<double>& cores) {
   if (cores.empty() || graph.nodes.size() < cores.size()) {
-    fail("the model cannot be cut into {} stages: it has only {} nodes that compute", cores.size(),
-         graph.nodes.size());
+    fail("the model cannot be cut into {} stages: it has {} to share among them", cores.size(),
+         count_of(graph.nodes.size(), "node"));
   }
   const std::vector<Boundary> boundaries = boundaries_of(graph);
   const std::vector<std::size_t> cuts = allowed_cuts(boundaries, cores.size());

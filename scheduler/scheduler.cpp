@@ -239,8 +239,9 @@ void Scheduler::start(Job& job, Request request) {
   job.stages_left.store(stages_.size(), kRelaxed);
   for (std::size_t value = 0; value < reader_counts_.size(); ++value) {
     job.readers_left[value].store(reader_counts_[value], kRelaxed);
-    if (value < input_count_ && reader_counts_[value] > 0)
+    if (value < input_count_ && reader_counts_[value] > 0) {
       job.values[value] = std::move(request.inputs[value]);
+    }
   }
   request.inputs.clear();
   for (const auto& stage : stages_) job.producers_left[stage->index].store(stage->producer_count, kRelaxed);
@@ -277,8 +278,9 @@ bool Scheduler::run_next(Worker& worker) {
     add(replica->queued_ns, (began - entry->since).count());
 
     for (Stage* consumer : stage.consumers) {
-      if (job.producers_left[consumer->index].fetch_sub(1, std::memory_order_acq_rel) == 1)
+      if (job.producers_left[consumer->index].fetch_sub(1, std::memory_order_acq_rel) == 1) {
         consumer->enqueue(job);
+      }
     }
     if (job.stages_left.fetch_sub(1, std::memory_order_acq_rel) == 1) finish(job);
     return true;

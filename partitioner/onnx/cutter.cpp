@@ -53,8 +53,9 @@ void warn_of_half_precision(const Pipeline& pipeline) {
 
 [[noreturn]] void refuse_cut(const SplitGraph& graph, const std::string& tensor) {
   std::vector<std::string> known;
-  for (const onnx::NodeProto& node : graph.index().graph().node())
+  for (const onnx::NodeProto& node : graph.index().graph().node()) {
     known.insert(known.end(), node.output().begin(), node.output().end());
+  }
   fail(
       "cannot cut after {}: no node that the outputs need writes it, and `sluice inspect --cuts` lists some "
       "that do; {}",
@@ -137,8 +138,9 @@ class OnnxCutter final : public Cutter {
         log::warning("the engine would fuse {} away, so a cut there costs speed", quote(tensor));
       }
     }
-    if (kept.size() == tensors.size())
+    if (kept.size() == tensors.size()) {
       return split(*fused, assign_by_ancestry(*fused, kept), kept.size() + 1);
+    }
     const auto lost = std::ranges::find_if_not(
         tensors, [&](const std::string& tensor) { return computes(written_, tensor); });
     if (lost != tensors.end()) refuse_cut(written_, *lost);

@@ -24,8 +24,9 @@ constexpr std::chrono::milliseconds kTimeBudget{1000};
 
 // So that an optimised node can be told by its name, whatever the exporter called it.
 void number_nodes(onnx::GraphProto& graph, std::string_view prefix) {
-  for (int node = 0; node < graph.node_size(); ++node)
+  for (int node = 0; node < graph.node_size(); ++node) {
     graph.mutable_node(node)->set_name(fmt::format("{}{}", prefix, node));
+  }
 }
 
 std::optional<int> number_in(std::string_view name, std::string_view prefix, int limit) {
@@ -40,8 +41,9 @@ std::optional<int> number_in(std::string_view name, std::string_view prefix, int
 int origin_of_blocked(const onnx::NodeProto& kernel, const GraphIndex& portable) {
   const std::string tensor = kernel.name().substr(0, kernel.name().rfind("_nchwc"));
   int node = portable.producer(tensor);
-  if (node == GraphIndex::kNoNode)
+  if (node == GraphIndex::kNoNode) {
     node = portable.producer(tensor.substr(0, tensor.rfind('_')));  // "x_bn_nchwc"
+  }
   if (node == GraphIndex::kNoNode) return node;
   const auto absorb = [&](std::string_view op) {
     const std::vector<int>& readers = portable.consumers(portable.graph().node(node).output(0));

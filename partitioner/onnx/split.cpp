@@ -43,13 +43,15 @@ class Splitter {
       provide(stage_of_[node], graph_.index().reads(node));
     }
     PipelineDraft draft{.inputs = names_of(signature_.inputs), .where = {.file = "the cut model"}};
-    for (const TensorSpec& output : signature_.outputs)
+    for (const TensorSpec& output : signature_.outputs) {
       draft.outputs.push_back({output.name, place_output(output.name), draft.where});
+    }
     keep_unread_inputs();
 
     std::vector<std::string> crossing;
-    for (const Part& part : parts_)
+    for (const Part& part : parts_) {
       crossing.insert(crossing.end(), part.received.begin(), part.received.end());
+    }
     types_ = infer_types(graph_.model(), crossing, &sample);
     for (std::size_t stage = 0; stage < parts_.size(); ++stage) draft.stages.push_back(make_stage(stage));
     return resolve(draft);
@@ -77,8 +79,9 @@ class Splitter {
 
   // Returns the output's binding. What no stage owns comes from the last.
   std::string place_output(const std::string& name) {
-    if (const auto input = index_of(signature_.inputs, name); input && !signature_.inputs[*input].optional)
+    if (const auto input = index_of(signature_.inputs, name); input && !signature_.inputs[*input].optional) {
       return "input." + name;
+    }
     const int producer = graph_.index().producer(name);
     const bool owned = producer != GraphIndex::kNoNode && !graph_.copied(producer);
     const std::size_t stage = owned ? stage_of_[producer] : parts_.size() - 1;
@@ -98,8 +101,9 @@ class Splitter {
 
   onnx::ValueInfoProto declare(const std::string& name) const {
     const auto inferred = types_.find(name);
-    if (inferred == types_.end())
+    if (inferred == types_.end()) {
       return *std::ranges::find(whole_.output(), name, &onnx::ValueInfoProto::name);
+    }
     onnx::ValueInfoProto value;
     value.set_name(name);
     *value.mutable_type() = inferred->second;
@@ -124,8 +128,9 @@ class Splitter {
       if (part.roots.contains(sparse.values().name())) *graph.add_sparse_initializer() = sparse;
     }
     for (const auto& value : whole_.value_info()) {
-      if (internal.contains(value.name()) && !part.given.contains(value.name()))
+      if (internal.contains(value.name()) && !part.given.contains(value.name())) {
         *graph.add_value_info() = value;
+      }
     }
   }
 

@@ -58,8 +58,9 @@ void check_input(const TensorSpec& spec, DataType type, const Shape& shape) {
 }
 
 void check_given(const TensorSpec& spec, bool given) {
-  if (!given && !spec.optional)
+  if (!given && !spec.optional) {
     fail("input {} is missing; the model needs it as {}", quote(spec.name), describe(spec));
+  }
 }
 
 std::optional<std::string> find_size_conflict(const Signature& signature, std::span<const Tensor> inputs) {

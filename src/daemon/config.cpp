@@ -35,8 +35,9 @@ std::size_t parse_size(std::string_view text) {
 }
 
 void warn_if_set(const YamlValue& section, std::string_view key, std::string_view why) {
-  if (const YamlValue* value = section.find(key))
+  if (const YamlValue* value = section.find(key)) {
     log::warning("{}: {} has no effect: {}", value->where().text(), quote(key), why);
+  }
 }
 
 HttpOptions read_server(const YamlValue& server) {
@@ -64,12 +65,14 @@ ModelConfig read_model(const YamlValue& value) {
     for (const YamlValue& tensor : cuts->items()) options.cuts.push_back(tensor.text());
   }
   if (const YamlValue* shapes = value.find("shapes")) {
-    for (const YamlValue& shape : shapes->entries())
+    for (const YamlValue& shape : shapes->entries()) {
       options.sample.shapes[shape.name()] = parsed(shape, parse_shape);
+    }
   }
   if (const YamlValue* queue = value.find("queue")) model.queue = queue->count(0);
-  for (const char* key : {"max_batch", "max_batch_delay"})
+  for (const char* key : {"max_batch", "max_batch_delay"}) {
     warn_if_set(value, key, "this version runs each request alone");
+  }
   return model;
 }
 
@@ -84,15 +87,17 @@ bool is_daemon_file(const std::filesystem::path& file) {
 
 DaemonConfig read_daemon_file(const std::filesystem::path& file) {
   const YamlValue root = YamlValue::load(file);
-  if (root.find("stages") != nullptr)
+  if (root.find("stages") != nullptr) {
     fail_at(root.where(), "this is a pipeline file; serve it without --config");
+  }
   root.expect_keys({"server", "models"});
   DaemonConfig config;
   if (const YamlValue* server = root.find("server")) config.http = read_server(*server);
   for (const YamlValue& entry : root.at("models").entries()) {
     const YamlValue model = entry.about("model " + quote(entry.name()));
-    if (index_of(config.models, model.name()))
+    if (index_of(config.models, model.name())) {
       fail_at(model.where(), "another model has this name; rename one");
+    }
     config.models.push_back(read_model(model));
   }
   if (config.models.empty()) fail_at(root.where(), "`models` lists no model");

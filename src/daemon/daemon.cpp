@@ -13,8 +13,9 @@ ServedModel load_source(const ModelConfig& config, Planner planner) {
   with_context(config.source.string(), [&] { check_servable(source.pipeline.signature); });
   const Plan plan = planner(source, config.partition);
   log::info("model {}: {}", config.name, plan.reason);
-  for (const Stage& stage : plan.pipeline.stages)
+  for (const Stage& stage : plan.pipeline.stages) {
     log::info("model {}: {} on {}", config.name, stage.name, format_devices(stage.devices));
+  }
   return {config.name, plan.pipeline.signature, launch(plan.pipeline, config.queue)};
 }
 

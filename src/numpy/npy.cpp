@@ -48,14 +48,16 @@ void parse_type(std::string_view descr, Header& header) {
     header.item_size =
         std::size_t{parse_number<std::uint32_t>(code.substr(1)).value_or(0)} * (header.unicode ? 4 : 1);
   }
-  if (header.item_size == 0)
+  if (header.item_size == 0) {
     fail("its dtype {} is not supported; save numbers, booleans or strings", quote(code));
+  }
 }
 
 // Leaves the elements in `bytes`.
 Header take_header(std::string_view& bytes) {
-  if (!bytes.starts_with(kMagic) || bytes.size() < 12)
+  if (!bytes.starts_with(kMagic) || bytes.size() < 12) {
     fail("it is not a .npy file; write one with numpy.save");
+  }
   const std::size_t length_size = bytes[kMagic.size()] == 1 ? 2 : 4;
   std::uint32_t length = 0;
   std::memcpy(&length, &bytes[8], length_size);
@@ -91,8 +93,9 @@ std::string to_row_major(std::string_view items, const Header& header) {
 
 std::string swap_bytes(std::string_view items, std::size_t width) {
   std::string swapped(items);
-  for (std::size_t i = 0; i < swapped.size(); i += width)
+  for (std::size_t i = 0; i < swapped.size(); i += width) {
     std::ranges::reverse(std::span(swapped).subspan(i, width));
+  }
   return swapped;
 }
 

@@ -64,8 +64,9 @@ void publish(const fs::path& staged, const fs::path& destination) {
 
 void require_bundle_destination(const fs::path& folder) {
   if (!fs::exists(folder)) return;
-  if (!fs::is_directory(folder))
+  if (!fs::is_directory(folder)) {
     fail("{} is not a folder; choose another place for the bundle", folder.string());
+  }
   const std::set<fs::path> replaceable = files_of_bundle(folder);
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
     const fs::path relative = entry.path().lexically_relative(folder);

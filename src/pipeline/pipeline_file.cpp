@@ -62,8 +62,9 @@ StageFiles read_stage_files(const YamlValue& stage, const VerifiedFiles& verifie
 
 std::vector<PipelineDraft::Binding> read_bindings(const YamlValue& mapping) {
   std::vector<PipelineDraft::Binding> bindings;
-  for (const YamlValue& entry : mapping.entries())
+  for (const YamlValue& entry : mapping.entries()) {
     bindings.push_back({entry.name(), entry.text(), entry.where()});
+  }
   return bindings;
 }
 
@@ -123,8 +124,9 @@ std::string format_pipeline_file(const Pipeline& pipeline, const std::vector<Sta
   out << "inputs" << YAML::Flow << YAML::BeginSeq;
   for (const TensorSpec& input : pipeline.signature.inputs) out << YAML::DoubleQuoted << input.name;
   out << YAML::EndSeq << "stages" << YAML::BeginMap;
-  for (std::size_t i = 0; i < pipeline.stages.size(); ++i)
+  for (std::size_t i = 0; i < pipeline.stages.size(); ++i) {
     emit_stage(out, pipeline, pipeline.stages[i], files[i]);
+  }
   out << YAML::EndMap << "outputs" << YAML::BeginMap;
   for (std::size_t i = 0; i < pipeline.outputs.size(); ++i) {
     out << YAML::DoubleQuoted << pipeline.signature.outputs[i].name;

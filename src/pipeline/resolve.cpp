@@ -237,8 +237,9 @@ Pipeline single_stage(std::shared_ptr<const StageModel> model, const Location& w
   Pipeline pipeline{.signature = model->signature()};
   Stage& stage =
       pipeline.stages.emplace_back(Stage{.name = "stage0", .model = std::move(model), .where = where});
-  for (std::size_t i = 0; i < pipeline.signature.inputs.size(); ++i)
+  for (std::size_t i = 0; i < pipeline.signature.inputs.size(); ++i) {
     stage.bindings.push_back({i, {.index = i}});
+  }
   for (std::size_t i = 0; i < pipeline.signature.outputs.size(); ++i) pipeline.outputs.push_back({0, i});
   return pipeline;
 }

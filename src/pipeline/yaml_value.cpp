@@ -73,8 +73,9 @@ class YamlValue::Builder {
 
 YamlValue YamlValue::load(const std::filesystem::path& file) {
   const MappedFile mapped(file);
-  if (mapped.text().size() > kMaxBytes)
+  if (mapped.text().size() > kMaxBytes) {
     fail("{}: larger than the limit of {}", file.string(), format_bytes(kMaxBytes));
+  }
   try {
     std::vector<YAML::Node> documents = YAML::LoadAll(with_line_feeds(mapped.text()));
     std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
@@ -139,8 +140,9 @@ std::vector<YamlValue> YamlValue::items() const {
 }
 
 const std::vector<YamlValue>& YamlValue::entries() const {
-  if (kind_ != Kind::kMap && kind_ != Kind::kNull)
+  if (kind_ != Kind::kMap && kind_ != Kind::kNull) {
     fail_at(where_, "{} must hold `key: value` pairs", label());
+  }
   return children_;
 }
 

@@ -171,8 +171,9 @@ Profile profile(Scheduler& scheduler, const std::vector<Tensor>& inputs, const L
   const std::vector<StageCounters> before = scheduler.counters();
   summarize(loop.measure(std::chrono::duration_cast<Clock::duration>(options.duration)), result);
   const std::vector<StageCounters> after = scheduler.counters();
-  for (std::size_t i = 0; i < after.size(); ++i)
+  for (std::size_t i = 0; i < after.size(); ++i) {
     result.stages.push_back(profile_stage(before[i], after[i], result.throughput));
+  }
   return result;
 }
 

@@ -21,8 +21,9 @@ constexpr std::size_t kMostGeneratedElements = std::size_t{1} << 31U;
 
 // Integers are 0 or 1, which suits indices, masks and segment ids alike.
 Tensor generate(DataType type, const Shape& shape, bool all_ones, std::mt19937& random) {
-  if (element_count(shape) > kMostGeneratedElements)
+  if (element_count(shape) > kMostGeneratedElements) {
     fail("shape {} is too large to measure with", format_shape(shape));
+  }
   Tensor tensor = Tensor::allocate(type, shape);
   if (type == DataType::kBytes) {
     for (std::string& text : tensor.elements<std::string>()) text = std::to_string(random() % 10);
@@ -82,8 +83,9 @@ class SampleMaker {
     const TensorSpec& spec = pipeline_.signature.inputs[find_input(pipeline_.signature, name)];
     check_input(spec, type.value_or(spec.type), shape);
     if (!spec.dims) return;
-    for (std::size_t axis = 0; axis < shape.size(); ++axis)
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
       symbols_.emplace((*spec.dims)[axis].symbol, shape[axis]);
+    }
   }
 
   static Shape guess_shape(const TensorSpec& spec, const Guess& guess, Symbols& symbols) {
@@ -91,8 +93,9 @@ class SampleMaker {
     Shape shape;
     for (const Dim& dim : *spec.dims) {
       std::int64_t size = guess.length;
-      if (spec.dims->size() == 4)
+      if (spec.dims->size() == 4) {
         size = shape.size() == 1 ? std::min<std::int64_t>(3, guess.image_side) : guess.image_side;
+      }
       if (shape.empty()) size = 1;
       if (!dim.symbol.empty()) size = symbols.emplace(dim.symbol, size).first->second;
       shape.push_back(dim.dynamic() ? size : dim.size);

@@ -30,8 +30,9 @@ std::vector<Flow::Replica> make_replicas(const Stage& stage, const std::map<int,
   }
   auto executors = with_context(stage.where.text(), [&] { return stage.model->make_executors(request); });
   std::vector<Flow::Replica> replicas;
-  for (std::size_t i = 0; i < executors.size(); ++i)
+  for (std::size_t i = 0; i < executors.size(); ++i) {
     replicas.push_back({std::move(executors[i]), stage.devices[i]});
+  }
   return replicas;
 }
 
@@ -49,8 +50,9 @@ std::unique_ptr<Scheduler> launch(const Pipeline& pipeline, std::size_t queue_li
   for (const Stage& stage : linked.stages) {
     Flow::Stage wired{.name = stage.name, .replicas = make_replicas(stage, replicas_by_cpu)};
     for (const Binding& binding : stage.bindings) wired.inputs.push_back(value_of(binding.source));
-    for (std::size_t i = 0; i < stage.model->signature().outputs.size(); ++i)
+    for (std::size_t i = 0; i < stage.model->signature().outputs.size(); ++i) {
       wired.outputs.push_back(next_value++);
+    }
     flow.stages.push_back(std::move(wired));
   }
   for (const Port output : linked.outputs) flow.outputs.push_back(value_of(output));

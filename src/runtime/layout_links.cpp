@@ -41,8 +41,9 @@ Pipeline link_layouts(Pipeline pipeline) {
     if (port.index == outputs.size()) outputs.push_back(output);
   };
   for (std::size_t i = 0; i < prepared.size(); ++i) {
-    for (auto& [input, source] : pipeline.stages[i].bindings)
+    for (auto& [input, source] : pipeline.stages[i].bindings) {
       want(source, prepared[i] && prepared[i]->accepted(input));
+    }
   }
   for (Port& output : pipeline.outputs) want(output, false);
 

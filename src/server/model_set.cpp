@@ -22,14 +22,17 @@ void check_model_name(std::string_view name) {
 void check_servable(const Signature& signature) {
   const auto opaque = [](const TensorSpec& spec) { return spec.type == DataType::kOpaque; };
   for (const TensorSpec& input : signature.inputs) {
-    if (opaque(input) && !input.optional)
+    if (opaque(input) && !input.optional) {
       fail("input {} is not a plain tensor, so no client could send it", quote(input.name));
+    }
   }
-  if (std::ranges::all_of(signature.outputs, opaque))
+  if (std::ranges::all_of(signature.outputs, opaque)) {
     fail("no output is a plain tensor, so no client could read one");
+  }
   for (const TensorSpec& output : signature.outputs) {
-    if (opaque(output))
+    if (opaque(output)) {
       log::warning("output {} is not a plain tensor, and is left out of replies", quote(output.name));
+    }
   }
 }
 
@@ -39,8 +42,9 @@ void ModelSet::add(ServedModel model) {
 
 const ServedModel& ModelSet::find(std::string_view name, std::string_view version) const {
   const auto index = index_of(models_, name);
-  if (!index)
+  if (!index) {
     fail(ErrorCode::kNotFound, "unknown model {}; {}", quote(name), suggest(name, names_of(models_)));
+  }
   if (!version.empty() && version != kModelVersion) {
     fail(ErrorCode::kNotFound, "model {} has no version {}; it has only version {}", quote(name),
          quote(version), kModelVersion);

@@ -11,8 +11,9 @@ namespace {
 TEST(Npy, EveryTruncationIsRefused) {
   const std::string whole = encode_npy(tensor_of<float>(DataType::kFloat32, {1, 2, 3}));
   EXPECT_THAT(decode_npy(whole).elements<float>(), testing::ElementsAre(1, 2, 3));
-  for (std::size_t size = 0; size < whole.size(); ++size)
+  for (std::size_t size = 0; size < whole.size(); ++size) {
     EXPECT_THROW(decode_npy(whole.substr(0, size)), Error) << size;
+  }
 }
 
 TEST(Npy, DamagedFilesAreReadOrRefused) {

@@ -11,8 +11,9 @@ std::vector<std::string> deal(const std::vector<std::string_view>& names, std::s
   std::vector<Device> devices(names.size());
   std::ranges::transform(names, devices.begin(), Device::parse);
   std::vector<std::string> seats;
-  for (const Seat& seat : deal_seats(devices, stages))
+  for (const Seat& seat : deal_seats(devices, stages)) {
     seats.push_back(fmt::format("{} = {}", format_devices(seat.replicas), seat.cores));
+  }
   return seats;
 }
 

@@ -89,8 +89,9 @@ class Experiment {
     clients.clear();
     scheduler.drain();
     EXPECT_LE(most_alive_, scheduler.credits() * dag_.value_count);
-    for (std::size_t request = 0; request < kRequests; ++request)
+    for (std::size_t request = 0; request < kRequests; ++request) {
       check(request, stop_after < kRequests && aborts);
+    }
     EXPECT_EQ(alive_, 0);
   }
 

@@ -112,8 +112,9 @@ class HeldScheduler : public testing::Test {
 
   // Takes every credit and every place in the queue.
   HeldScheduler() {
-    while (accepted.size() < scheduler.credits() + kQueue)
+    while (accepted.size() < scheduler.credits() + kQueue) {
       accepted.push_back(scheduler.submit({number(accepted.size())}));
+    }
   }
 
   std::latch gate{1};
@@ -138,8 +139,9 @@ TEST_F(HeldScheduler, AbortFailsAllThatHaveNotStarted) {
   const std::jthread aborting([&] { scheduler.abort(); });
   accepted.back().wait();
   gate.count_down();
-  for (auto& future : std::span(accepted).subspan(1))
+  for (auto& future : std::span(accepted).subspan(1)) {
     EXPECT_THAT(error_of(future), HasSubstr("shutting down"));
+  }
 }
 
 }  // namespace

@@ -12,9 +12,10 @@ CostGraph chain(const std::vector<double>& seconds) {
   CostGraph graph;
   for (std::size_t node = 0; node < seconds.size(); ++node) {
     graph.nodes.push_back({"Op", seconds[node]});
-    if (node > 0)
+    if (node > 0) {
       graph.values.push_back(
           {.name = fmt::format("t{}", node - 1), .producer = node - 1, .consumers = {node}});
+    }
   }
   return graph;
 }
@@ -22,8 +23,9 @@ CostGraph chain(const std::vector<double>& seconds) {
 // From the definition, with none of the search's running sums.
 double slowest_stage(const CostGraph& graph, const Assignment& assignment, const std::vector<double>& cores) {
   std::vector<double> loads(cores.size());
-  for (std::size_t node = 0; node < assignment.size(); ++node)
+  for (std::size_t node = 0; node < assignment.size(); ++node) {
     loads[assignment[node]] += graph.nodes[node].seconds;
+  }
   for (const CostGraph::Value& value : graph.values) {
     const double cost = hand_off_seconds({.bytes = static_cast<std::int64_t>(value.bytes), .tensors = 1});
     for (std::size_t stage = assignment[value.producer]; stage < assignment[value.consumers.back()];
@@ -40,8 +42,9 @@ double brute_force(const CostGraph& graph, const std::vector<double>& cores) {
   double best = std::numeric_limits<double>::infinity();
   for (unsigned cuts = 0; cuts < 1U << (graph.nodes.size() - 1); ++cuts) {
     Assignment assignment{0};
-    while (assignment.size() < graph.nodes.size())
+    while (assignment.size() < graph.nodes.size()) {
       assignment.push_back(assignment.back() + ((cuts >> (assignment.size() - 1)) & 1U));
+    }
     if (assignment.back() + 1 == cores.size()) best = std::min(best, slowest_stage(graph, assignment, cores));
   }
   return best;

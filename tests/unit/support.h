@@ -51,8 +51,9 @@ inline void add_stage(Flow& flow, std::vector<std::size_t> inputs, std::vector<s
   Flow::Stage stage{.name = fmt::format("s{}", flow.stages.size()),
                     .inputs = std::move(inputs),
                     .outputs = std::move(outputs)};
-  for (const Device& device : devices)
+  for (const Device& device : devices) {
     stage.replicas.push_back({std::make_unique<FunctionExecutor>(body), device});
+  }
   flow.stages.push_back(std::move(stage));
 }
 

@@ -16,8 +16,9 @@ std::vector<NamedTensor> read_input(const std::string& argument) {
     return read_npz(argument);
   }
   const std::size_t equals = argument.find('=');
-  if (equals == std::string::npos)
+  if (equals == std::string::npos) {
     fail(ErrorCode::kUsage, "--input: write NAME=FILE.npy or FILE.npz, not {}", quote(argument));
+  }
   return {{argument.substr(0, equals), read_npy(argument.substr(equals + 1))}};
 }
 
@@ -30,8 +31,9 @@ PartitionOptions partition_options(const Arguments& arguments) {
   }
   for (const std::string& shape : arguments.shapes) {
     const std::size_t equals = shape.rfind('=');
-    if (equals == std::string::npos)
+    if (equals == std::string::npos) {
       fail(ErrorCode::kUsage, "--shape: write NAME=1x3x224x224, not {}", quote(shape));
+    }
     options.sample.shapes[shape.substr(0, equals)] =
         parse_flag("--shape", [&] { return parse_shape(shape.substr(equals + 1)); });
   }

@@ -14,8 +14,9 @@ namespace {
 void print_plan(const Plan& plan, const std::string& folder) {
   print_stages(plan.pipeline);
   std::vector<Row> rows{{}, {"plan", plan.reason}};
-  if (plan.predicted_rate)
+  if (plan.predicted_rate) {
     rows.push_back({"predicted", fmt::format("{:.1f} requests/s", *plan.predicted_rate)});
+  }
   if (plan.check) {
     rows.push_back(
         {"checked", fmt::format("equal to the uncut model; the largest relative difference is {:.2g}",

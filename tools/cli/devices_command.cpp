@@ -48,8 +48,9 @@ void devices_command(const Arguments& arguments) {
                {"cgroup CPUs", limits.cpus ? fmt::format("{:g}", *limits.cpus) : "no limit"},
                {"cgroup memory", limits.memory_bytes ? format_bytes(*limits.memory_bytes) : "no limit"}});
   std::vector<Row> rows{{}, {"part", "device", "size"}};
-  for (const auto& [kind, cpus, bytes] : topology.groups)
+  for (const auto& [kind, cpus, bytes] : topology.groups) {
     rows.push_back({kind, Device(cpus).name(), bytes > 0 ? format_bytes(bytes) : ""});
+  }
   print_table("<<>", rows);
 }
 

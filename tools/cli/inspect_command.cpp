@@ -11,8 +11,9 @@ void print_pipeline(const Pipeline& pipeline) {
   for (const TensorSpec& input : pipeline.signature.inputs) {
     rows.push_back({"input", input.name, describe(input), input.optional ? "optional" : ""});
   }
-  for (const TensorSpec& output : pipeline.signature.outputs)
+  for (const TensorSpec& output : pipeline.signature.outputs) {
     rows.push_back({"output", output.name, describe(output)});
+  }
   rows.emplace_back();
   print_table("<<<<", rows);
   print_stages(pipeline);
@@ -24,11 +25,13 @@ void print_bindings(const Pipeline& pipeline) {
     rows.push_back({name, pipeline.name_of(source), describe(pipeline.spec_of(source))});
   };
   for (const Stage& stage : pipeline.stages) {
-    for (const auto& [input, source] : stage.bindings)
+    for (const auto& [input, source] : stage.bindings) {
       add(stage.name + "." + stage.model->signature().inputs[input].name, source);
+    }
   }
-  for (std::size_t i = 0; i < pipeline.outputs.size(); ++i)
+  for (std::size_t i = 0; i < pipeline.outputs.size(); ++i) {
     add("output " + pipeline.signature.outputs[i].name, pipeline.outputs[i]);
+  }
   print_table("<<<", rows);
 }
 
@@ -65,8 +68,9 @@ KernelCounts count_kernels(const Pipeline& pipeline) {
 void print_kernels(const Pipeline& pipeline, const KernelCounts& counts) {
   std::vector<Row> rows{{}, {"stage", "kernel", "count"}};
   for (std::size_t i = 0; i < counts.size(); ++i) {
-    for (const auto& [op, count] : counts[i])
+    for (const auto& [op, count] : counts[i]) {
       rows.push_back({pipeline.stages[i].name, op, std::to_string(count)});
+    }
   }
   print_table("<<>", rows);
 }

@@ -32,8 +32,9 @@ Json devices_json(const std::vector<Device>& devices) {
 
 Json pipeline_json(const Pipeline& pipeline) {
   Json json = to_json(pipeline.signature);
-  for (std::size_t i = 0; i < pipeline.outputs.size(); ++i)
+  for (std::size_t i = 0; i < pipeline.outputs.size(); ++i) {
     json["outputs"][i]["source"] = pipeline.name_of(pipeline.outputs[i]);
+  }
   std::uint64_t total_weights = 0;
   for (const Stage& stage : pipeline.stages) {
     const std::uint64_t weights = stage.model->weight_bytes();
@@ -43,8 +44,9 @@ Json pipeline_json(const Pipeline& pipeline) {
                {"node_count", stage.model->node_count()},
                {"weight_bytes", weights}};
     entry.update(to_json(stage.model->signature()));
-    for (const Binding& binding : stage.bindings)
+    for (const Binding& binding : stage.bindings) {
       entry["inputs"][binding.input]["source"] = pipeline.name_of(binding.source);
+    }
     json["stages"].push_back(std::move(entry));
   }
   json["weight_bytes"] = total_weights;

@@ -22,8 +22,9 @@ std::string default_name(const fs::path& source) {
 
 DaemonConfig config_from_flags(const Arguments& arguments) {
   if (arguments.source.empty()) fail(ErrorCode::kUsage, "serve needs a SOURCE or --config FILE");
-  if (is_daemon_file(arguments.source))
+  if (is_daemon_file(arguments.source)) {
     fail(ErrorCode::kUsage, "{} is a daemon file; pass it with --config", arguments.source);
+  }
   ModelConfig model{.name = arguments.name.empty() ? default_name(arguments.source) : arguments.name,
                     .source = arguments.source,
                     .partition = partition_options(arguments),
@@ -37,8 +38,9 @@ DaemonConfig config_from_flags(const Arguments& arguments) {
 void serve_command(const Arguments& arguments) {
   DaemonConfig config =
       arguments.config.empty() ? config_from_flags(arguments) : read_daemon_file(arguments.config);
-  if (!arguments.http.empty())
+  if (!arguments.http.empty()) {
     config.http.address = parse_flag("--http", [&] { return ListenAddress::parse(arguments.http); });
+  }
   if (!arguments.grpc.empty()) log::warning("--grpc has no effect: this version serves HTTP only");
 
   Daemon daemon(config);

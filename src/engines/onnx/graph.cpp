@@ -36,8 +36,9 @@ void visit_tensors(onnx::AttributeProto& attribute, bool movable, const TensorVi
 }
 
 void visit_tensors(onnx::NodeProto& node, const TensorVisitor& visit) {
-  for (auto& attribute : *node.mutable_attribute())
+  for (auto& attribute : *node.mutable_attribute()) {
     visit_tensors(attribute, node.op_type() == "Constant", visit);
+  }
 }
 
 void visit_tensors(onnx::GraphProto& graph, const TensorVisitor& visit) {
@@ -83,8 +84,9 @@ std::vector<std::string> reads_of(const onnx::NodeProto& node) {
   for_each_body(node, [&](const onnx::GraphProto& body) {
     NameSet local = initializer_names(body);
     for (const onnx::ValueInfoProto& input : body.input()) local.insert(input.name());
-    for (const onnx::NodeProto& inner : body.node())
+    for (const onnx::NodeProto& inner : body.node()) {
       local.insert(inner.output().begin(), inner.output().end());
+    }
     for (const onnx::NodeProto& inner : body.node()) {
       for (const std::string& name : reads_of(inner)) {
         if (!local.contains(name)) read(name);
@@ -100,8 +102,9 @@ std::vector<std::string> reads_of(const onnx::NodeProto& node) {
 NameSet initializer_names(const onnx::GraphProto& graph) {
   NameSet names;
   for (const onnx::TensorProto& tensor : graph.initializer()) names.insert(tensor.name());
-  for (const onnx::SparseTensorProto& sparse : graph.sparse_initializer())
+  for (const onnx::SparseTensorProto& sparse : graph.sparse_initializer()) {
     names.insert(sparse.values().name());
+  }
   return names;
 }
 
@@ -114,11 +117,13 @@ const onnx::AttributeProto* find_attribute(const onnx::NodeProto& node, std::str
 
 GraphIndex::GraphIndex(const onnx::GraphProto& graph) : graph_(graph) {
   for (int node = 0; node < graph.node_size(); ++node) {
-    for (const std::string& name : reads_.emplace_back(reads_of(graph.node(node))))
+    for (const std::string& name : reads_.emplace_back(reads_of(graph.node(node)))) {
       consumers_[name].push_back(node);
+    }
     for (const std::string& name : graph.node(node).output()) {
-      if (!name.empty() && !producers_.emplace(name, node).second)
+      if (!name.empty() && !producers_.emplace(name, node).second) {
         fail("two nodes write the tensor {}", quote(name));
+      }
     }
   }
 }

@@ -43,8 +43,9 @@ onnx::NodeProto& add_producer(onnx::GraphProto& graph, const std::string& op, co
 void add_convolution(onnx::GraphProto& graph, const std::string& input, std::int64_t channels) {
   onnx::ValueInfoProto& declared = find_input(graph, input);
   image_dims(declared)[kChannelAxis].set_dim_value(channels);
-  if (std::ranges::count(graph.output(), input, &onnx::ValueInfoProto::name) == 0)
+  if (std::ranges::count(graph.output(), input, &onnx::ValueInfoProto::name) == 0) {
     *graph.add_output() = declared;
+  }
   image_dims(declared)[kChannelAxis].set_dim_value(1);
 
   onnx::TensorProto& filters = *graph.add_initializer();
@@ -84,8 +85,9 @@ void remove_convolution(onnx::GraphProto& graph, const std::string& input) {
   image_dims(find_input(graph, name))[kChannelAxis].set_dim_value(
       filters->dims(0));  // padded to whole blocks
   graph.mutable_node()->DeleteSubrange(position, 1);
-  for (onnx::NodeProto& node : *graph.mutable_node())
+  for (onnx::NodeProto& node : *graph.mutable_node()) {
     std::ranges::replace(*node.mutable_input(), result, name);
+  }
 }
 
 }  // namespace

@@ -40,20 +40,24 @@ class OnnxLinkableStage final : public LinkableStage {
  public:
   OnnxLinkableStage(const OnnxStage& stage, Offers accepted)
       : signature_(stage.signature()), accepted_(std::move(accepted)), model_(stage.model()) {
-    for (const auto& [input, layout] : accepted_)
+    for (const auto& [input, layout] : accepted_) {
       add_stand_in(graph(), signature_.inputs[input].name, layout);
+    }
     list_initializers_if_required(model_.proto);
     model_ = optimize_for_this_cpu(model_);
-    for (const auto& [input, layout] : accepted_)
+    for (const auto& [input, layout] : accepted_) {
       remove_stand_in(graph(), signature_.inputs[input].name, layout);
-    if (signature_of(model_.proto).inputs.size() != signature_.inputs.size())
+    }
+    if (signature_of(model_.proto).inputs.size() != signature_.inputs.size()) {
       fail("the engine dropped an input");
+    }
 
     const GraphIndex index(graph());
     for (std::size_t i = 0; i < signature_.outputs.size(); ++i) {
       const auto native = find_native_form(index, signature_.outputs[i].name);
-      if (native && native->layout.kind == native_kind_of(signature_.outputs[i]))
+      if (native && native->layout.kind == native_kind_of(signature_.outputs[i])) {
         offered_.emplace(i, *native);
+      }
     }
   }
 

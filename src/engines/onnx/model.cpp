@@ -148,8 +148,9 @@ class DataLocator {
 
   fs::path find(const fs::path& location) const {
     if (!params_.empty()) {
-      if (!files_.empty())
+      if (!files_.empty()) {
         fail("the model has several data files, so `params` cannot stand for them; leave it out");
+      }
       return fs::canonical(params_);
     }
     if (location.empty() || location.is_absolute() || *location.lexically_normal().begin() == "..") {

@@ -32,8 +32,9 @@ void normalize(OnnxModel& model) {
   }
   const auto types = infer_types(model, untyped);
   for (onnx::ValueInfoProto& output : *graph.mutable_output()) {
-    if (const auto found = types.find(output.name()); found != types.end())
+    if (const auto found = types.find(output.name()); found != types.end()) {
       *output.mutable_type() = found->second;
+    }
   }
 }
 

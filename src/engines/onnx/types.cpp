@@ -71,8 +71,9 @@ Signature signature_of(const onnx::ModelProto& model) {
     if (has_default && model.ir_version() < kIrWithOverridableInitializers) continue;
     signature.inputs.emplace_back(spec_of(input)).optional |= has_default;
   }
-  for (const onnx::ValueInfoProto& output : model.graph().output())
+  for (const onnx::ValueInfoProto& output : model.graph().output()) {
     signature.outputs.push_back(spec_of(output));
+  }
   return signature;
 }
 

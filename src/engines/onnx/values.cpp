@@ -43,8 +43,9 @@ class EngineValue final : public OpaqueValue {
 
 Tensor copy_strings(const Ort::Value& value, Shape shape) {
   Tensor tensor = Tensor::allocate(DataType::kBytes, std::move(shape));
-  for (std::size_t i = 0; i < tensor.size(); ++i)
+  for (std::size_t i = 0; i < tensor.size(); ++i) {
     tensor.elements<std::string>()[i] = value.GetStringTensorElement(i);
+  }
   return tensor;
 }
 
@@ -76,8 +77,9 @@ Ort::Value make_example(const onnx::TypeProto& type, std::vector<Tensor>& backin
                                  add(type.map_type().value_type().tensor_type().elem_type(), {1}));
   }
   Shape shape;
-  for (const auto& dim : type.tensor_type().shape().dim())
+  for (const auto& dim : type.tensor_type().shape().dim()) {
     shape.push_back(dim.has_dim_value() ? dim.dim_value() : 1);
+  }
   return add(type.tensor_type().elem_type(), std::move(shape));
 }
 

@@ -75,8 +75,9 @@ Task<> Channel::write(std::span<asio::const_buffer> parts) {
   while (!parts.empty()) {
     note_progress();
     std::size_t sent = co_await socket_.async_write_some(parts);
-    for (; !parts.empty() && sent >= parts.front().size(); parts = parts.subspan(1))
+    for (; !parts.empty() && sent >= parts.front().size(); parts = parts.subspan(1)) {
       sent -= parts.front().size();
+    }
     if (!parts.empty()) parts.front() += sent;
   }
 }

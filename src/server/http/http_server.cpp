@@ -109,8 +109,9 @@ class HttpServer::Implementation {
   void start(const ModelSet& models) {
     or_explain([&] { acceptor_.listen(); });
     acceptor_.non_blocking(true);
-    while (loops_.size() < std::min(usable_cpus().size(), kMostLoops))
+    while (loops_.size() < std::min(usable_cpus().size(), kMostLoops)) {
       loops_.emplace_back(models, options_.max_body);
+    }
     asio::co_spawn(context_.get_executor(), accept(), asio::detached);
     thread_ = std::thread([this] { context_.run(); });
     name_thread(thread_.native_handle(), "accept");

@@ -116,8 +116,9 @@ char* write_real(char* out, Real value) {
   if (value == 0) return write_token(out, std::signbit(value) ? "-0.0" : "0.0");  // "-0" reads as an integer
   // Clients read a double and round it. For this one magnitude, the shortest form would then be off by one
   // bit.
-  if (std::abs(value) == 7.038531e-26F)
+  if (std::abs(value) == 7.038531e-26F) {
     return std::to_chars(out, out + kLongestNumber, static_cast<double>(value)).ptr;
+  }
   return std::to_chars(out, out + kLongestNumber, value).ptr;
 }
 
@@ -163,8 +164,9 @@ void write_json_elements(const Tensor& tensor, std::string& json) {
   json += '[';
   if (tensor.type() == DataType::kBytes) {
     for (const std::string& text : tensor.elements<std::string>()) {
-      if (!simdjson::validate_utf8(text))
+      if (!simdjson::validate_utf8(text)) {
         fail("it holds bytes that are not UTF-8; ask for it with binary_data");
+      }
       write_json_string(text, json);
       json += ',';
     }

@@ -30,8 +30,9 @@ struct InputEntry {
 
 template <typename Result>
 auto expect(Result&& result, std::string_view key, std::string_view kind) {
-  if (result.error() == simdjson::INCORRECT_TYPE || result.error() == simdjson::NUMBER_ERROR)
+  if (result.error() == simdjson::INCORRECT_TYPE || result.error() == simdjson::NUMBER_ERROR) {
     fail("'{}' must be {}", key, kind);
+  }
   return std::forward<Result>(result).value();
 }
 
@@ -63,8 +64,9 @@ template <typename Visit>
 void for_each_parameter(ondemand::value& parameters, const Visit& visit) {
   for_each_member(expect(parameters.get_object(), "parameters", "an object"),
                   [&](std::string_view key, ondemand::value& value) {
-                    if (key == "shared_memory_region")
+                    if (key == "shared_memory_region") {
                       fail("this server does not support shared memory; send tensors in the body");
+                    }
                     visit(key, value);
                   });
 }
@@ -80,8 +82,9 @@ void read_shape(ondemand::value& value, InputEntry& entry) {
       if (valid) shape.push_back(size);
     }
   }
-  if (!valid)
+  if (!valid) {
     entry.problem = fmt::format("its shape must be an array of at most {} sizes, each from 0 up", kMaxRank);
+  }
 }
 
 InputEntry read_input_entry(ondemand::object object) {
@@ -90,8 +93,9 @@ InputEntry read_input_entry(ondemand::object object) {
     if (key == "name") {
       entry.name = expect(value.get_string(), key, "a string");
     } else if (key == "datatype") {
-      if (value.get(entry.datatype.emplace()) != simdjson::SUCCESS)
+      if (value.get(entry.datatype.emplace()) != simdjson::SUCCESS) {
         entry.problem = "its datatype must be a string";
+      }
     } else if (key == "shape") {
       read_shape(value, entry);
     } else if (key == "data") {
@@ -126,8 +130,9 @@ class Decoder {
   DecodedRequest decode(ondemand::document& document) && {
     for_each_member(expect(document.get_object(), "the request", "a JSON object"),
                     [&](std::string_view key, ondemand::value& value) { read_member(key, value); });
-    if (!document.at_end())
+    if (!document.at_end()) {
       fail("text follows the JSON; with binary tensors, send Inference-Header-Content-Length");
+    }
     check_inputs();
     choose_outputs();
 
@@ -181,12 +186,14 @@ class Decoder {
     const auto refuse = [&](std::string_view why) { fail("input {}: {}", quote(spec.name), why); };
     if (std::ranges::count(inputs_, index, &Input::index) > 0) refuse("it is given twice");
     if (!entry.problem.empty()) refuse(entry.problem);
-    if (!entry.shape || !entry.datatype)
+    if (!entry.shape || !entry.datatype) {
       fail("input {} needs a shape and a datatype; the model takes {}", quote(spec.name), describe(spec));
+    }
     const auto type = parse_data_type(*entry.datatype);
-    if (!type)
+    if (!type) {
       fail("input {} has the unknown datatype {}; the model takes {}", quote(spec.name),
            quote(*entry.datatype), describe(spec));
+    }
     check_input(spec, *type, *entry.shape);
     if (entry.has_data == entry.binary_size.has_value()) refuse("it needs either data or binary_data_size");
     try {
@@ -204,8 +211,9 @@ class Decoder {
   // An element takes a character and a comma at least, so a small request cannot cause a large allocation.
   void claim_text(const Shape& shape) {
     const std::size_t count = element_count(shape);
-    if (2 * count > json_room_)
+    if (2 * count > json_room_) {
       fail("its shape {} needs {}, but its data has fewer", format_shape(shape), count_of(count, "element"));
+    }
     json_room_ -= 2 * count;
   }
 
@@ -216,8 +224,9 @@ class Decoder {
       fail("its binary_data_size is {}, but {} {} takes {}{} bytes", input.size, name_of(type),
            format_shape(input.shape), is_numeric(type) ? "" : "at least ", needed);
     }
-    if (input.size > binary_room_)
+    if (input.size > binary_room_) {
       fail("its binary_data_size is {}, but the body has only {} bytes left", input.size, binary_room_);
+    }
     binary_room_ -= input.size;
     decoded_.binary_inputs.push_back(std::move(input));
   }
@@ -227,8 +236,9 @@ class Decoder {
       check_given(signature_.inputs[i], std::ranges::count(inputs_, i, &Input::index) > 0);
     }
     if (binary_room_ == 0) return;
-    if (decoded_.binary_inputs.empty())
+    if (decoded_.binary_inputs.empty()) {
       fail("{} bytes follow the JSON, but no input has a binary_data_size", binary_room_);
+    }
     fail("the body has {} bytes too many after input {}", binary_room_,
          quote(signature_.inputs[decoded_.binary_inputs.back().index].name));
   }
@@ -258,15 +268,19 @@ class Decoder {
       }
     });
     const auto index = index_of(signature_.outputs, name);
-    if (!index)
+    if (!index) {
       fail("the model has no output {}; {}", quote(name), suggest(name, names_of(signature_.outputs)));
+    }
     const DataType type = signature_.outputs[*index].type;
-    if (type == DataType::kOpaque)
+    if (type == DataType::kOpaque) {
       fail("output {} is not a plain tensor, so the protocol cannot carry it", quote(name));
-    if (output.top_classes > 0 && !is_numeric(type))
+    }
+    if (output.top_classes > 0 && !is_numeric(type)) {
       fail("output {} is not numeric, so it has no classes", quote(name));
-    if (std::ranges::count(outputs_, *index, &Output::index) > 0)
+    }
+    if (std::ranges::count(outputs_, *index, &Output::index) > 0) {
       fail("output {} is asked for twice", quote(name));
+    }
     output.index = *index;
     outputs_.push_back(output);
   }
@@ -274,8 +288,9 @@ class Decoder {
   void choose_outputs() {
     std::vector<RequestedOutput>& chosen = decoded_.request.outputs;
     if (outputs_.empty()) chosen = all_outputs(signature_, binary_by_default_);
-    for (const Output& output : outputs_)
+    for (const Output& output : outputs_) {
       chosen.push_back({output.index, output.binary.value_or(binary_by_default_), output.top_classes});
+    }
   }
 
   void read_elements(ondemand::value& entries) {
@@ -315,8 +330,9 @@ Tensor split_strings(std::string_view bytes, const TensorSpec& spec, const Binar
   for (std::string& text : tensor.elements<std::string>()) {
     std::uint32_t length = 0;
     if (bytes.size() >= kLengthPrefix) std::memcpy(&length, bytes.data(), kLengthPrefix);
-    if (bytes.size() < kLengthPrefix + length)
+    if (bytes.size() < kLengthPrefix + length) {
       fail("input {}: its bytes end inside an element", quote(spec.name));
+    }
     text = bytes.substr(kLengthPrefix, length);
     bytes.remove_prefix(kLengthPrefix + length);
   }
