@@ -193,8 +193,8 @@ ListenAddress ListenAddress::parse(std::string_view text) {
 HttpServer::HttpServer(const HttpOptions& options)
     : implementation_(std::make_unique<Implementation>(options)) {}
 
-// NOLINTNEXTLINE(bugprone-exception-escape): if the threads cannot be stopped, terminating is all that is
-// left.
+// If the threads cannot be stopped, terminating is all that is left.
+// NOLINTNEXTLINE(bugprone-exception-escape)
 HttpServer::~HttpServer() {
   stop();
 }
