@@ -20,6 +20,7 @@ dependencies:
   - nlohmann_json=3.12
   - simdjson=4.6
   - libarchive=3.8
+  - dlpack=1.3
   - libhwloc=2.15
   - cli11=2.7
   - fmt=12.1
@@ -39,7 +40,8 @@ dependencies:
   - curl=8
   # Linters
   - clang-tools=22.1
-  - clang-22=22.1 # for the compiler headers that clang-tidy needs
+  - clang-22=22.1 # for the compiler headers that clang-tidy needs, and for libFuzzer
+  - compiler-rt22=22.1
   - ruff=0.16
   - mypy=2.3
   - pip=26

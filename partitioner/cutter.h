@@ -25,7 +25,11 @@ class Cutter {
   virtual std::set<std::string> random_outputs() const = 0;
 };
 
-// `sample` is a request that the model runs.
-std::unique_ptr<Cutter> make_cutter(const StageModel& model, std::vector<NamedTensor> sample);
+// `sample` is a request that the model runs. The model must outlive the cutter.
+std::unique_ptr<Cutter> make_cutter(const StageModel& model, const std::vector<NamedTensor>& sample);
+
+// What every cutter says of a bad cut by hand.
+[[noreturn]] void refuse_unknown_cut(const std::string& tensor, const std::vector<std::string>& known);
+void require_nodes_on_both_sides(const std::string& tensor, std::size_t before, std::size_t after);
 
 }  // namespace sluice

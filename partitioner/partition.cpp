@@ -49,7 +49,7 @@ Plan keep_stages(const Source& source, const PartitionOptions& options) {
   const bool fits = std::ranges::all_of(source.pipeline.stages, [](const Stage& stage) {
     return std::ranges::all_of(stage.devices, &Device::available);
   });
-  if (!fits && source.kind == Source::Kind::kBundle) {
+  if (!fits && source.kind != Source::Kind::kPipelineFile) {
     log::warning("{} names CPUs that this process may not use; placing its stages anew",
                  source.path.string());
     return {placed(source.pipeline, {}), "its stages were moved to this machine's cores"};
@@ -108,29 +108,40 @@ class ModelPlanner {
     }
     const std::size_t stage_count = std::min(units.size(), kMostTrialStages);
     try {
-      plans.push_back(
-          {checked(balanced(stage_count)).pipeline, fmt::format("a pipeline of {} stages", stage_count)});
+      plans.push_back({balanced(stage_count).pipeline, fmt::format("a pipeline of {} stages", stage_count)});
     } catch (const Error& error) {
       log::info("not trying a pipeline: {}", error.what());
     }
     return plans;
   }
 
+  // Checks the plan, and gives it the best rate of a few windows.
+  void time(Plan& plan) const {
+    log::info("timing {}", plan.reason);
+    const auto running = launch(plan.pipeline);
+    plan.check = check(plan.pipeline, *running);
+    const std::vector<Tensor> inputs = arrange_inputs(plan.pipeline.signature, sample_.inputs);
+    for (int window = 0; window < kTrialWindows; ++window) {
+      const double rate = profile(*running, inputs, {.duration = kTrialWindow}).throughput;
+      plan.predicted_rate = std::max(plan.predicted_rate.value_or(0), rate);
+    }
+  }
+
   Plan fastest() {
-    std::vector<Plan> plans = candidates();
+    std::vector<Plan> plans;
     std::vector<double> rates;
     std::size_t winner = 0;
-    for (Plan& plan : plans) {
-      log::info("timing {}", plan.reason);
-      const auto running = launch(plan.pipeline);
-      plan.check = check(plan.pipeline, *running);
-      const std::vector<Tensor> inputs = arrange_inputs(plan.pipeline.signature, sample_.inputs);
-      double rate = 0;
-      for (int window = 0; window < kTrialWindows; ++window) {
-        rate = std::max(rate, profile(*running, inputs, {.duration = kTrialWindow}).throughput);
+    for (Plan& plan : candidates()) {
+      try {
+        time(plan);
+      } catch (const Error& error) {
+        if (plan.pipeline.stages.size() == 1) throw;
+        log::info("not using a pipeline: {}", error.what());
+        continue;
       }
-      rates.push_back(rate);
-      if (rate > kClearWin * rates[winner]) winner = rates.size() - 1;
+      rates.push_back(plan.predicted_rate.value_or(0));
+      plans.push_back(std::move(plan));
+      if (rates.back() > kClearWin * rates[winner]) winner = rates.size() - 1;
     }
     std::string others;
     for (std::size_t i = 0; i < plans.size(); ++i) {
@@ -140,7 +151,6 @@ class ModelPlanner {
       }
     }
     Plan best = std::move(plans[winner]);
-    best.predicted_rate = rates[winner];
     best.reason += fmt::format(" ran at {:.1f}/s{}", rates[winner], others);
     if (rates[winner] < std::ranges::max(rates)) best.reason += "; within 5%, the simpler arrangement wins";
     return best;
@@ -193,8 +203,9 @@ Plan arrange(const Source& source, const PartitionOptions& options) {
 Plan plan_for_serving(const Source& source, const PartitionOptions& options) {
   if (options.stages || !options.cuts.empty()) return arrange(source, options);
   validate(source, options);
+  if (source.kind != Source::Kind::kModel) return keep_stages(source, options);
   try {
-    return partition(source, options);
+    return ModelPlanner(source, options).plan();
   } catch (const Error& error) {
     if (!options.sample.shapes.empty() || !options.sample.tensors.empty()) throw;
     log::warning("{}", error.what());

@@ -6,10 +6,10 @@
 #include <set>
 #include <thread>
 
+#include "core/parker.h"
 #include "core/text.h"
 #include "core/thread.h"
 #include "scheduler/bounded_queue.h"
-#include "scheduler/parker.h"
 
 namespace sluice {
 namespace {

@@ -1,4 +1,4 @@
-#include "partitioner/cutter.h"
+#include "partitioner/onnx/cutter.h"
 
 #include <algorithm>
 
@@ -56,10 +56,7 @@ void warn_of_half_precision(const Pipeline& pipeline) {
   for (const onnx::NodeProto& node : graph.index().graph().node()) {
     known.insert(known.end(), node.output().begin(), node.output().end());
   }
-  fail(
-      "cannot cut after {}: no node that the outputs need writes it, and `sluice inspect --cuts` lists some "
-      "that do; {}",
-      quote(tensor), suggest(tensor, known));
+  refuse_unknown_cut(tensor, known);
 }
 
 Assignment assign_by_ancestry(const SplitGraph& graph, std::vector<std::string> tensors) {
@@ -75,10 +72,7 @@ Assignment assign_by_ancestry(const SplitGraph& graph, std::vector<std::string> 
       stage_of[node] = stage;
       --left;
     }
-    if (left == before || left == 0) {
-      fail("cannot cut after {}: the stage {} it would be empty; choose another tensor",
-           quote(tensors[stage]), left == before ? "before" : "after");
-    }
+    require_nodes_on_both_sides(tensors[stage], before - left, left);
   }
   return stage_of;
 }
@@ -172,8 +166,9 @@ class OnnxCutter final : public Cutter {
 
 }  // namespace
 
-std::unique_ptr<Cutter> make_cutter(const StageModel& model, std::vector<NamedTensor> sample) {
-  return std::make_unique<OnnxCutter>(dynamic_cast<const OnnxStage&>(model).model(), std::move(sample));
+std::unique_ptr<Cutter> make_onnx_cutter(const StageModel& model, const std::vector<NamedTensor>& sample) {
+  const auto* stage = dynamic_cast<const OnnxStage*>(&model);
+  return stage != nullptr ? std::make_unique<OnnxCutter>(stage->model(), sample) : nullptr;
 }
 
 }  // namespace sluice

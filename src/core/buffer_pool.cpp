@@ -7,7 +7,7 @@
 namespace sluice {
 namespace {
 
-constexpr std::align_val_t kAlignment{64};
+constexpr std::align_val_t kBoundary{BufferPool::kAlignment};
 constexpr std::size_t kSmallest = 64;
 constexpr std::size_t kGlobalIdleBytes = std::size_t{256} << 20U;
 
@@ -15,7 +15,7 @@ constexpr std::size_t kGlobalIdleBytes = std::size_t{256} << 20U;
 
 BufferPool::~BufferPool() {
   for (const auto& buffers : idle_) {
-    for (void* buffer : buffers) ::operator delete(buffer, kAlignment);
+    for (void* buffer : buffers) ::operator delete(buffer, kBoundary);
   }
 }
 
@@ -43,7 +43,7 @@ std::shared_ptr<void> BufferPool::acquire(std::size_t bytes) {
       idle_bytes_ -= capacity;
     }
   }
-  if (buffer == nullptr) buffer = ::operator new(capacity, kAlignment);
+  if (buffer == nullptr) buffer = ::operator new(capacity, kBoundary);
   return {buffer, [this, capacity](void* used) { release(used, capacity); }};
 }
 
@@ -56,7 +56,7 @@ void BufferPool::release(void* buffer, std::size_t capacity) {
       return;
     }
   }
-  ::operator delete(buffer, kAlignment);
+  ::operator delete(buffer, kBoundary);
 }
 
 }  // namespace sluice

@@ -8,10 +8,12 @@
 
 namespace sluice {
 
-// Recycles 64-byte-aligned buffers by size class, so that steady traffic neither calls the allocator
+// Recycles aligned buffers by size class, so that steady traffic neither calls the allocator
 // for tensor memory nor faults in new pages. Thread-safe. It must outlive its buffers.
 class BufferPool {
  public:
+  static constexpr std::size_t kAlignment = 128;  // the most that any engine asks for
+
   // Buffers that come back while `max_idle_bytes` already lie idle are freed.
   explicit BufferPool(std::size_t max_idle_bytes) : max_idle_bytes_(max_idle_bytes) {}
   ~BufferPool();

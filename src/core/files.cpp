@@ -9,6 +9,7 @@
 #include <system_error>
 
 #include "core/error.h"
+#include "core/scratch_dir.h"
 #include "core/text.h"
 
 namespace sluice {
@@ -105,6 +106,20 @@ void OutputFile::pad_to_multiple_of(std::uint64_t alignment) {
 
 void write_file(const fs::path& path, std::string_view bytes) {
   OutputFile(path).write(bytes);
+}
+
+void write_whole_file(const fs::path& path, const std::function<void(const fs::path&)>& fill) {
+  with_context("cannot write " + path.string(), [&] {
+    if (fs::exists(path) && !fs::is_regular_file(path)) {  // such as /dev/null, which a rename would replace
+      fill(path);
+      return;
+    }
+    const fs::path destination = fs::weakly_canonical(fs::absolute(path));
+    fs::create_directories(destination.parent_path());
+    const ScratchDir scratch(destination.parent_path());
+    fill(scratch.path() / "partial");
+    fs::rename(scratch.path() / "partial", destination);
+  });
 }
 
 void sync_to_disk(const fs::path& path) {

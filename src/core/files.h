@@ -61,6 +61,10 @@ class OutputFile {
 
 void write_file(const std::filesystem::path& path, std::string_view bytes);
 
+// Has `fill` write a new file, which then takes the place of `path` in one step.
+void write_whole_file(const std::filesystem::path& path,
+                      const std::function<void(const std::filesystem::path& partial)>& fill);
+
 // Returns once a file, or a folder's list of entries, is on the disk.
 void sync_to_disk(const std::filesystem::path& path);
 

@@ -19,6 +19,16 @@ bool names_one_size(const std::string& symbol) {
 
 }  // namespace
 
+TensorSpec fixed_spec(std::string name, DataType type, const Shape& shape) {
+  std::vector<Dim> dims;
+  for (const std::int64_t size : shape) dims.push_back({size});
+  return {std::move(name), type, std::move(dims)};
+}
+
+std::string output_name(std::size_t index) {
+  return fmt::format("output_{}", index);
+}
+
 std::string describe(const TensorSpec& spec) {
   if (spec.type == DataType::kOpaque) return std::string(name_of(spec.type));
   if (!spec.dims) return fmt::format("{} of any shape", name_of(spec.type));
@@ -90,6 +100,14 @@ std::optional<std::string> find_size_conflict(const Signature& signature, std::s
     }
   }
   return std::nullopt;
+}
+
+std::vector<NamedTensor> name_outputs(const Signature& signature, const std::vector<Tensor>& outputs) {
+  std::vector<NamedTensor> named;
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    std::ranges::move(flatten({signature.outputs[i].name, outputs[i]}), std::back_inserter(named));
+  }
+  return named;
 }
 
 std::vector<Tensor> arrange_inputs(const Signature& signature, const std::vector<NamedTensor>& tensors) {

@@ -33,6 +33,11 @@ struct Signature {
   std::vector<TensorSpec> outputs;
 };
 
+TensorSpec fixed_spec(std::string name, DataType type, const Shape& shape);
+
+// For an output that has no name of its own.
+std::string output_name(std::size_t index);
+
 std::string describe(const TensorSpec& spec);  // "FP32 [batch, 3, ?]"
 
 // Whether some tensor could satisfy both.
@@ -49,6 +54,9 @@ void check_given(const TensorSpec& spec, bool given);
 
 // Puts named tensors in the signature's order, with all of the checks above.
 std::vector<Tensor> arrange_inputs(const Signature& signature, const std::vector<NamedTensor>& tensors);
+
+// The outputs as plain tensors with names: see `flatten`.
+std::vector<NamedTensor> name_outputs(const Signature& signature, const std::vector<Tensor>& outputs);
 
 // Describes two checked inputs that give one symbol two sizes. Exporters reuse symbols carelessly, so this is
 // no reason to refuse a request, but it is the likely cause if the request fails.

@@ -37,8 +37,14 @@ class StageModel {
   // How many kernels of each kind it would run on this machine, after the engine's optimisations.
   virtual std::map<std::string, std::size_t> count_kernels() const = 0;
 
-  // A value to measure with, for an input of opaque type.
+  // A value to measure with, for an input whose spec does not say what it takes.
   virtual Tensor example_input(std::size_t index) const = 0;
+
+  // The weights that can be replaced.
+  virtual std::vector<TensorSpec> weight_specs() const = 0;
+
+  // The same stage with copies of these in place of some of its weights. Each must fit its spec.
+  virtual std::shared_ptr<const StageModel> with_weights(const std::vector<NamedTensor>& weights) const = 0;
 
   // The replicas share one copy of the weights, and may outlive this object.
   virtual std::vector<std::unique_ptr<Executor>> make_executors(const ExecutorRequest& request) const = 0;

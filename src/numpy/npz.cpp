@@ -3,10 +3,8 @@
 #include <archive.h>
 #include <archive_entry.h>
 
-#include <clocale>
-
+#include "core/archive.h"
 #include "core/files.h"
-#include "core/scratch_dir.h"
 #include "core/text.h"
 #include "numpy/npy.h"
 
@@ -15,53 +13,23 @@ namespace {
 
 namespace fs = std::filesystem;
 
-using Archive = std::unique_ptr<archive, int (*)(archive*)>;
-
 constexpr std::string_view kSuffix = ".npy";
-constexpr std::uint64_t kMaxUnpackedBytes = std::uint64_t{16} << 30U;
-
-// libarchive converts names through the thread's locale, and tensor names are UTF-8.
-class Utf8Locale {
- public:
-  Utf8Locale() : utf8_(newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr)), previous_(uselocale(utf8_)) {}
-  ~Utf8Locale() {
-    uselocale(previous_);
-    if (utf8_ != nullptr) freelocale(utf8_);
-  }
-  Utf8Locale(const Utf8Locale&) = delete;
-  Utf8Locale& operator=(const Utf8Locale&) = delete;
-
- private:
-  locale_t utf8_;
-  locale_t previous_;
-};
-
-std::int64_t check(const Archive& zip, std::int64_t status) {
-  if (status < 0) {
-    const char* cause = archive_error_string(zip.get());
-    fail("{}", cause != nullptr ? cause : "the archive is damaged");
-  }
-  return status;
-}
 
 std::vector<NamedTensor> read_entries(const Archive& zip) {
   std::vector<NamedTensor> tensors;
-  std::uint64_t room = kMaxUnpackedBytes;
+  std::uint64_t unpacked = 0;
   std::string piece(std::size_t{1} << 16U, '\0');
   for (archive_entry* entry = nullptr;
        check(zip, archive_read_next_header(zip.get(), &entry)) != ARCHIVE_EOF;) {
     std::string name = archive_entry_pathname(entry);
     if (archive_entry_filetype(entry) == AE_IFDIR) continue;
     if (name.ends_with(kSuffix)) name.resize(name.size() - kSuffix.size());
-    const auto require_room = [&](std::uint64_t size) {
-      if (size > room) fail("it unpacks to more than the limit of {}", format_bytes(kMaxUnpackedBytes));
-    };
-    require_room(archive_entry_size(entry));
+    check_unpacked_size(unpacked + archive_entry_size(entry));
     std::string bytes;
     while (const std::int64_t count = check(zip, archive_read_data(zip.get(), piece.data(), piece.size()))) {
-      require_room(bytes.append(piece, 0, count).size());
+      check_unpacked_size(unpacked + bytes.append(piece, 0, count).size());
     }
-    room -= bytes.size();
+    unpacked += bytes.size();
     tensors.push_back({name, with_context("array " + quote(name), [&] { return decode_npy(bytes); })});
   }
   return tensors;
@@ -103,17 +71,7 @@ std::vector<NamedTensor> read_npz(const fs::path& file) {
 
 void write_npz(const fs::path& file, const std::vector<NamedTensor>& tensors) {
   const Utf8Locale locale;
-  with_context("cannot write " + file.string(), [&] {
-    if (fs::exists(file) && !fs::is_regular_file(file)) {  // such as /dev/null, which a rename would replace
-      write_entries(file, tensors);
-      return;
-    }
-    const fs::path destination = fs::weakly_canonical(fs::absolute(file));
-    fs::create_directories(destination.parent_path());
-    const ScratchDir scratch(destination.parent_path());
-    write_entries(scratch.path() / "partial", tensors);
-    fs::rename(scratch.path() / "partial", destination);
-  });
+  write_whole_file(file, [&](const fs::path& partial) { write_entries(partial, tensors); });
 }
 
 }  // namespace sluice

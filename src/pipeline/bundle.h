@@ -11,8 +11,7 @@ inline constexpr std::string_view kBundleManifest = "pipeline.yaml";
 // Throws unless `folder` is new, empty, or holds a bundle and nothing else.
 void require_bundle_destination(const std::filesystem::path& folder);
 
-// Writes the bundle whole or not at all. An old bundle is swapped out in one step, so a daemon that has
-// its weights mapped keeps them.
+// Writes the bundle whole or not at all.
 void write_bundle(const Pipeline& pipeline, const std::filesystem::path& folder);
 
 }  // namespace sluice

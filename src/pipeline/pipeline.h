@@ -33,6 +33,7 @@ struct Stage {
   std::vector<Device> devices;    // a replica on each; empty until it is placed
   std::vector<Binding> bindings;  // every required input, and any optional ones
   Location where;
+  std::vector<std::string> param_groups;  // other names for it when its params are replaced, as in TVM
 };
 
 // A valid pipeline: see `resolve`.

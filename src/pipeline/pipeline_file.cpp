@@ -46,7 +46,8 @@ StageFiles read_stage_files(const YamlValue& stage, const VerifiedFiles& verifie
     const YamlValue* value = stage.find(key);
     if (value == nullptr) return {};
     fs::path path = value->path();
-    with_context(value->where().text(), [&] { require_file(path); });
+    const bool may_be_folder = key == "model" && fs::is_directory(path);  // of a TVM module
+    if (!may_be_folder) with_context(value->where().text(), [&] { require_file(path); });
     if (verified && !verified->contains(path.lexically_normal())) {
       fail_at(value->where(), "{} has no checksum; add one, or remove `checksums` from the file",
               quote(value->text()));
@@ -70,10 +71,13 @@ std::vector<PipelineDraft::Binding> read_bindings(const YamlValue& mapping) {
 
 PipelineDraft::Stage read_stage(const YamlValue& value, const VerifiedFiles& verified,
                                 const StageLoader& load_stage) {
-  value.expect_keys({"model", "lib", "json", "params", "device", "inputs"});
+  value.expect_keys({"model", "lib", "json", "params", "device", "inputs", "param_groups"});
   PipelineDraft::Stage stage{.name = value.name(), .where = value.where()};
   if (const YamlValue* inputs = value.find("inputs")) stage.bindings = read_bindings(*inputs);
   if (const YamlValue* device = value.find("device")) stage.devices = device->devices();
+  if (const YamlValue* groups = value.find("param_groups")) {
+    for (const YamlValue& group : groups->items()) stage.param_groups.push_back(group.text());
+  }
   const StageFiles files = read_stage_files(value, verified);
   stage.model = with_context(value.where().text(), [&] { return load_stage(files); });
   return stage;
@@ -86,6 +90,11 @@ void emit_stage(YAML::Emitter& out, const Pipeline& pipeline, const Stage& stage
   if (stage.devices.size() > 1) {
     out << "device" << YAML::Flow << YAML::BeginSeq;
     for (const Device& device : stage.devices) out << YAML::DoubleQuoted << device.name();
+    out << YAML::EndSeq;
+  }
+  if (!stage.param_groups.empty()) {
+    out << "param_groups" << YAML::Flow << YAML::BeginSeq;
+    for (const std::string& group : stage.param_groups) out << YAML::DoubleQuoted << group;
     out << YAML::EndSeq;
   }
   out << "inputs" << YAML::BeginMap;

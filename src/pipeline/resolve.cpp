@@ -28,6 +28,17 @@ void check_stage_names(const PipelineDraft& draft) {
   }
 }
 
+void check_param_groups(const PipelineDraft& draft) {
+  std::set<std::string_view> seen;
+  for (const PipelineDraft::Stage& stage : draft.stages) {
+    for (const std::string& group : stage.param_groups) {
+      if (group.empty() || !seen.insert(group).second) {
+        fail_at(stage.where, "the param group {} is unnamed or listed twice; rename it", quote(group));
+      }
+    }
+  }
+}
+
 SourceName split_source(const PipelineDraft& draft, const PipelineDraft::Binding& binding) {
   const std::string_view source = binding.source;
   const std::size_t dot = source.find('.');
@@ -110,8 +121,11 @@ class Resolver {
  private:
   void add_stage(const PipelineDraft::Stage& drafted) {
     const std::vector<TensorSpec>& inputs = drafted.model->signature().inputs;
-    Stage stage{
-        .name = drafted.name, .model = drafted.model, .devices = drafted.devices, .where = drafted.where};
+    Stage stage{.name = drafted.name,
+                .model = drafted.model,
+                .devices = drafted.devices,
+                .where = drafted.where,
+                .param_groups = drafted.param_groups};
     std::vector<const PipelineDraft::Binding*> bound(inputs.size());
     for (const PipelineDraft::Binding& binding : drafted.bindings) {
       const auto input = index_of(inputs, binding.name);
@@ -230,6 +244,7 @@ Pipeline resolve(const PipelineDraft& draft) {
   if (draft.stages.empty()) fail_at(draft.where, "a pipeline needs at least one stage under `stages`");
   if (draft.outputs.empty()) fail_at(draft.where, "a pipeline needs at least one output under `outputs`");
   check_stage_names(draft);
+  check_param_groups(draft);
   return Resolver(draft).resolve();
 }
 

@@ -19,6 +19,7 @@ struct PipelineDraft {
     std::vector<Device> devices;
     std::vector<Binding> bindings;
     Location where;
+    std::vector<std::string> param_groups;
   };
 
   std::optional<std::vector<std::string>> inputs;  // their order; without it, that of first use

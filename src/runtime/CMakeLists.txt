@@ -1,4 +1,5 @@
 sluice_library(runtime
-  SOURCES launch.cpp layout_links.cpp source.cpp
+  SOURCES destination.cpp launch.cpp layout_links.cpp source.cpp tvm_pipeline_reader.cpp tvm_pipeline_writer.cpp
+          weights.cpp
   PUBLIC sluice_pipeline sluice_scheduler
-  PRIVATE sluice_onnx)
+  PRIVATE sluice_numpy sluice_onnx sluice_tvm)

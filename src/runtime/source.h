@@ -9,12 +9,15 @@ namespace sluice {
 
 // Whatever a user named on the command line or in a daemon file.
 struct Source {
-  enum class Kind : std::uint8_t { kModel, kPipelineFile, kBundle };
+  enum class Kind : std::uint8_t { kModel, kPipelineFile, kBundle, kTvmPipeline };
 
   Kind kind = Kind::kModel;
   std::filesystem::path path;
   Pipeline pipeline;  // a lone model is one stage with no device
 };
+
+// Chooses the engine.
+std::shared_ptr<const StageModel> load_stage(const StageFiles& files);
 
 Source open_source(const std::filesystem::path& path);
 

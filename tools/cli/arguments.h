@@ -12,6 +12,7 @@ namespace sluice::cli {
 struct Arguments {
   std::string source;
   std::string output;
+  std::string format = "bundle";
   bool json = false;
 
   std::vector<std::string> devices;

@@ -3,7 +3,7 @@
 #include "core/log.h"
 #include "core/text.h"
 #include "partitioner/placement.h"
-#include "pipeline/bundle.h"
+#include "runtime/destination.h"
 #include "runtime/launch.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/report.h"
@@ -44,10 +44,12 @@ Json plan_json(const Plan& plan, const std::string& folder) {
 template <typename Planner>
 void write_plan(const Arguments& arguments, const Planner& planner) {
   const PartitionOptions options = partition_options(arguments);
-  require_bundle_destination(arguments.output);  // before the long work
-  const Plan plan = planner(open_source(arguments.source), options);
+  const Destination destination{arguments.output, arguments.format == "tvm" ? Layout::kTvm : Layout::kBundle};
+  const Source source = open_source(arguments.source);
+  destination.require_room_for(source.pipeline);  // before the long work
+  const Plan plan = planner(source, options);
   log::info("writing {}", arguments.output);
-  write_bundle(plan.pipeline, arguments.output);
+  destination.write(plan.pipeline);
   if (arguments.json) {
     print_json(plan_json(plan, arguments.output));
   } else {

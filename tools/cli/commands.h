@@ -11,6 +11,7 @@ void partition_command(const Arguments& arguments);
 void export_command(const Arguments& arguments);
 void run_command(const Arguments& arguments);
 void profile_command(const Arguments& arguments);
+void params_command(const Arguments& arguments);
 void check_command(const Arguments& arguments);
 void serve_command(const Arguments& arguments);
 

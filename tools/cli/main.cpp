@@ -19,7 +19,8 @@ class CommandLine {
     app_.set_version_flag("--version", "sluice " SLUICE_VERSION);
     app_.get_formatter()->enable_footer_formatting(false);
     app_.footer(
-        "SOURCE is an .onnx file, a pipeline file or a bundle.\n"
+        "SOURCE is an .onnx file, a TVM module (a library, a tar, or a folder with a library, a .json and\n"
+        "params), a pipeline file, a bundle, or a TVM pipeline's export folder.\n"
         "Results go to stdout and progress to stderr. Exit codes: 0 done, 1 failure, 2 wrong usage.\n"
         "`sluice COMMAND --help` describes a command.");
     app_.require_subcommand(0, 1);
@@ -34,6 +35,7 @@ class CommandLine {
     add_run();
     add_profile();
     add_serve();
+    add_params();
     add("check", "Validate a daemon or pipeline file, and load all that it names", check_command,
         "check sluice.yaml")
         .add_option("FILE", arguments_.source, "A daemon file, or any SOURCE")
@@ -96,7 +98,9 @@ class CommandLine {
     repeated("--cut", arguments_.cuts, "TENSOR", "Cut after this tensor; repeat for more");
     repeated("--shape", arguments_.shapes, "NAME=1x3x224x224", "An input's typical shape, to measure with");
     repeated("--input", arguments_.inputs, "NAME=FILE.npy", "An input's data; FILE.npz gives several");
-    return app.add_option("SOURCE", arguments_.source, "An .onnx file, a pipeline file or a bundle")
+    return app
+        .add_option("SOURCE", arguments_.source,
+                    "An .onnx file, a TVM module or pipeline, a pipeline file or a bundle")
         ->required();
   }
 
@@ -114,6 +118,9 @@ class CommandLine {
                    "The bundle's folder: new, empty, or a bundle to replace")
         ->option_text("DIR REQUIRED")
         ->required();
+    app.add_option("--format", arguments_.format, "bundle (the default), or tvm for TVM's pipeline executor")
+        ->transform(CLI::IsMember({"bundle", "tvm"}, CLI::ignore_case))
+        ->option_text("NAME");
   }
 
   void add_run() {
@@ -139,6 +146,14 @@ class CommandLine {
                    "Requests in flight (default: two for each worker)")
         ->check(CLI::Range(1, 65536))
         ->option_text("N");
+  }
+
+  void add_params() {
+    CLI::App& app = add("params", "List TVM params, or convert them to or from .npz", params_command,
+                        "params model.params -o weights.npz");
+    app.add_option("FILE", arguments_.source, "A params file, a .npz file or a TVM module")->required();
+    app.add_option("-o,--output", arguments_.output, "A .npz file; any other name gets TVM's params format")
+        ->option_text("FILE");
   }
 
   void add_serve() {

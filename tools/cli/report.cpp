@@ -3,6 +3,25 @@
 #include "core/text.h"
 
 namespace sluice::cli {
+namespace {
+
+constexpr std::size_t kPreviewElements = 6;
+
+std::string preview(const Tensor& tensor) {
+  std::string text;
+  for (std::size_t i = 0; i < std::min(tensor.size(), kPreviewElements); ++i) {
+    if (tensor.type() == DataType::kBytes) {
+      text += quote(tensor.elements<std::string>()[i]) + " ";
+    } else {
+      with_element_type(tensor.type(), [&]<typename Element>() {
+        text += fmt::format("{:g} ", to_double(tensor.elements<Element>()[i]));
+      });
+    }
+  }
+  return tensor.size() > kPreviewElements ? text + "..." : text;
+}
+
+}  // namespace
 
 void print_table(std::string_view alignment, const std::vector<Row>& rows) {
   std::vector<std::size_t> widths(alignment.size());
@@ -22,6 +41,21 @@ void print_table(std::string_view alignment, const std::vector<Row>& rows) {
 
 void print_json(const Json& json) {
   fmt::println("{}", dump(json, 2));
+}
+
+void print_tensors(const std::string& key, const std::vector<NamedTensor>& tensors, bool json) {
+  Json listed = Json::array();
+  std::vector<Row> rows;
+  for (const auto& [name, tensor] : tensors) {
+    listed.push_back(to_json(fixed_spec(name, tensor.type(), tensor.shape())));
+    rows.push_back(
+        {name, std::string(name_of(tensor.type())), format_shape(tensor.shape()), preview(tensor)});
+  }
+  if (json) {
+    print_json({{key, listed}});
+  } else {
+    print_table("<<<<", rows);
+  }
 }
 
 Json devices_json(const std::vector<Device>& devices) {

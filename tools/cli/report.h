@@ -16,6 +16,9 @@ void print_table(std::string_view alignment, const std::vector<Row>& rows);
 
 void print_json(const Json& json);
 
+// Each with its type, shape and first values. As JSON, they are a list under `key`, without values.
+void print_tensors(const std::string& key, const std::vector<NamedTensor>& tensors, bool json);
+
 Json devices_json(const std::vector<Device>& devices);
 
 // The signature, and each stage with its devices, weights and bindings.

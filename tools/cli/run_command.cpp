@@ -15,30 +15,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::size_t kPreviewElements = 6;
 constexpr std::chrono::seconds kProgressPeriod{2};
-
-std::vector<NamedTensor> name_outputs(const Signature& signature, const std::vector<Tensor>& outputs) {
-  std::vector<NamedTensor> named;
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
-    std::ranges::move(flatten({signature.outputs[i].name, outputs[i]}), std::back_inserter(named));
-  }
-  return named;
-}
-
-std::string preview(const Tensor& tensor) {
-  std::string text;
-  for (std::size_t i = 0; i < std::min(tensor.size(), kPreviewElements); ++i) {
-    if (tensor.type() == DataType::kBytes) {
-      text += quote(tensor.elements<std::string>()[i]) + " ";
-    } else {
-      with_element_type(tensor.type(), [&]<typename Element>() {
-        text += fmt::format("{:g} ", to_double(tensor.elements<Element>()[i]));
-      });
-    }
-  }
-  return tensor.size() > kPreviewElements ? text + "..." : text;
-}
 
 void run_once(const Arguments& arguments, const Source& source, const PartitionOptions& options) {
   arrange_inputs(source.pipeline.signature,
@@ -49,21 +26,7 @@ void run_once(const Arguments& arguments, const Source& source, const PartitionO
   const std::vector<NamedTensor> outputs =
       name_outputs(pipeline.signature, launch(pipeline)->run(std::move(inputs)));
   if (!arguments.output.empty()) write_npz(arguments.output, outputs);
-
-  Json listed = Json::array();
-  std::vector<Row> rows;
-  for (const auto& [name, tensor] : outputs) {
-    listed.push_back({{"name", name},
-                      {"datatype", name_of(tensor.type())},
-                      {"shape", std::vector(tensor.shape().begin(), tensor.shape().end())}});
-    rows.push_back(
-        {name, std::string(name_of(tensor.type())), format_shape(tensor.shape()), preview(tensor)});
-  }
-  if (arguments.json) {
-    print_json({{"outputs", listed}});
-  } else {
-    print_table("<<<<", rows);
-  }
+  print_tensors("outputs", outputs, arguments.json);
 }
 
 std::vector<fs::path> list_requests(const fs::path& folder) {

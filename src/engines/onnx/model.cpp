@@ -3,6 +3,7 @@
 #include <fstream>
 #include <limits>
 #include <map>
+#include <set>
 
 #include "core/files.h"
 #include "core/text.h"
@@ -78,6 +79,18 @@ bool belongs_in_proto(const TensorProto& tensor) {
   return raw_size_of(tensor) < (may_list_sizes ? kLongestListOfSizes : kSmallestExternalTensor);
 }
 
+bool should_leave_proto(const TensorProto& tensor) {
+  return !belongs_in_proto(tensor) && inline_bytes(tensor).size() == raw_size_of(tensor);
+}
+
+TensorProto without_data(const TensorProto& tensor) {
+  TensorProto empty;
+  empty.set_name(tensor.name());
+  empty.set_data_type(tensor.data_type());
+  *empty.mutable_dims() = tensor.dims();
+  return empty;
+}
+
 // Appends tensors to one file, and points them at it.
 class WeightWriter {
  public:
@@ -93,10 +106,7 @@ class WeightWriter {
     } else {
       out_.write(inline_bytes(tensor));
     }
-    TensorProto emptied;  // clearing a field would keep its memory
-    emptied.set_name(tensor.name());
-    emptied.set_data_type(tensor.data_type());
-    *emptied.mutable_dims() = tensor.dims();
+    TensorProto emptied = without_data(tensor);  // clearing a field would keep its memory
     point_at(emptied, range);
     tensor.Swap(&emptied);
   }
@@ -214,11 +224,7 @@ OnnxModel load_onnx_model(const fs::path& file, const fs::path& params) {
       }
     });
   });
-  with_context(file.string(), [&] {
-    move_to_storage(model, [](const TensorProto& tensor) {
-      return !belongs_in_proto(tensor) && inline_bytes(tensor).size() == raw_size_of(tensor);
-    });
-  });
+  with_context(file.string(), [&] { move_to_storage(model, should_leave_proto); });
   return model;
 }
 
@@ -227,6 +233,24 @@ void align_weights(OnnxModel& model) {
     const auto range = external_range(tensor);
     return range && range->offset % kVectorAlignment != 0;
   });
+}
+
+void replace_weights(OnnxModel& model, const std::vector<NamedTensor>& weights) {
+  for (TensorProto& tensor : *model.proto.mutable_graph()->mutable_initializer()) {
+    const auto index = index_of(weights, tensor.name());
+    if (!index) continue;
+    TensorProto replacement = without_data(tensor);
+    replacement.set_raw_data(as_text(weights[*index].tensor.bytes()));
+    tensor.Swap(&replacement);
+  }
+  move_to_storage(model, should_leave_proto);
+
+  // Or a model whose weights are replaced again and again would fill the disk.
+  std::set<fs::path> folders_in_use;
+  for_each_tensor(model.proto, [&](const TensorProto& tensor, bool /*movable*/) {
+    if (const auto range = external_range(tensor)) folders_in_use.insert(range->file.parent_path());
+  });
+  std::erase_if(model.storage, [&](const auto& folder) { return !folders_in_use.contains(folder->path()); });
 }
 
 void save_onnx_model(const OnnxModel& model, const fs::path& file, const fs::path& params) {

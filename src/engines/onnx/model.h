@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/scratch_dir.h"
+#include "core/tensor.h"
 
 namespace sluice {
 
@@ -35,6 +36,9 @@ OnnxModel load_onnx_model(const std::filesystem::path& file, const std::filesyst
 
 // Copies the tensors whose place in their file would misalign vector loads.
 void align_weights(OnnxModel& model);
+
+// Gives initializers of the main graph new values of the same type and shape.
+void replace_weights(OnnxModel& model, const std::vector<NamedTensor>& weights);
 
 // Writes the model, with all of its large tensors in `params`, which must be in the same folder.
 void save_onnx_model(const OnnxModel& model, const std::filesystem::path& file,

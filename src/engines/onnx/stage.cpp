@@ -56,6 +56,22 @@ Tensor OnnxStage::example_input(std::size_t index) const {
   return example_value(std::ranges::find(inputs, name, &onnx::ValueInfoProto::name)->type());
 }
 
+std::vector<TensorSpec> OnnxStage::weight_specs() const {
+  std::vector<TensorSpec> specs;
+  for (const onnx::TensorProto& weight : model_.proto.graph().initializer()) {
+    if (const DataType type = data_type_of(weight.data_type()); is_numeric(type)) {
+      specs.push_back(fixed_spec(weight.name(), type, {weight.dims().begin(), weight.dims().end()}));
+    }
+  }
+  return specs;
+}
+
+std::shared_ptr<const StageModel> OnnxStage::with_weights(const std::vector<NamedTensor>& weights) const {
+  OnnxModel model = model_;
+  replace_weights(model, weights);
+  return std::make_shared<OnnxStage>(std::move(model), optimized_);
+}
+
 std::vector<std::unique_ptr<Executor>> OnnxStage::make_executors(const ExecutorRequest& request) const {
   return make_onnx_executors(model_, optimized_, request);
 }

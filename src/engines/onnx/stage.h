@@ -17,6 +17,8 @@ class OnnxStage final : public StageModel {
   std::size_t node_count() const override { return model_.proto.graph().node_size(); }
   std::map<std::string, std::size_t> count_kernels() const override;
   Tensor example_input(std::size_t index) const override;
+  std::vector<TensorSpec> weight_specs() const override;
+  std::shared_ptr<const StageModel> with_weights(const std::vector<NamedTensor>& weights) const override;
   std::vector<std::unique_ptr<Executor>> make_executors(const ExecutorRequest& request) const override;
   StageFiles save(const std::filesystem::path& folder) const override;
 

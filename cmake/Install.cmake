@@ -1,0 +1,25 @@
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/Sluice)
+set(dependency_dir ${CMAKE_INSTALL_LIBDIR}/sluice)
+
+install(TARGETS sluice RUNTIME_DEPENDENCY_SET dependencies)
+install(TARGETS sluice_shared EXPORT SluiceTargets RUNTIME_DEPENDENCY_SET dependencies FILE_SET HEADERS)
+
+if(SLUICE_INSTALL_DEPENDENCIES)
+  # All but the system's C library, so that the installed tree can be moved and outlives the build's.
+  install(RUNTIME_DEPENDENCY_SET dependencies DESTINATION ${dependency_dir}
+          PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|dl|m|pthread|rt|util)\\.so")
+  set_target_properties(sluice PROPERTIES INSTALL_RPATH $ORIGIN/../${dependency_dir})
+  set_target_properties(sluice_shared PROPERTIES INSTALL_RPATH $ORIGIN/sluice)
+  # A program has one C++ runtime, and that of an older compiler would not do for these libraries.
+  target_link_libraries(sluice_shared INTERFACE
+    $<INSTALL_INTERFACE:$<INSTALL_PREFIX>/${dependency_dir}/libstdc++.so.6>
+    $<INSTALL_INTERFACE:$<INSTALL_PREFIX>/${dependency_dir}/libgcc_s.so.1>)
+endif()
+
+install(EXPORT SluiceTargets NAMESPACE Sluice:: FILE SluiceConfig.cmake DESTINATION ${package_dir})
+write_basic_package_version_file(SluiceConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/SluiceConfigVersion.cmake DESTINATION ${package_dir})
+install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/sluice)

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <future>
+#include <optional>
+
+#include "sluice/v1/tensor.h"
+
+#pragma GCC visibility push(default)
+namespace sluice::v1 {
+
+struct TensorInfo {
+  std::string name;
+  DataType type = DataType::kFloat32;
+  std::optional<Shape> shape;  // -1 for a dynamic dimension; absent for an unknown rank
+  bool optional = false;       // an input with a default
+};
+
+struct StageInfo {
+  std::string name;
+  std::vector<std::string> devices;
+  std::vector<TensorInfo> params;
+};
+
+// A stage, with the keys and meanings of a pipeline file.
+struct StageDescription {
+  std::string name;
+  std::filesystem::path model{};  // an ONNX file, or a TVM library, tar or folder
+  std::filesystem::path json{};   // for a TVM library that holds no graph
+  std::filesystem::path params{};
+  std::vector<std::string> devices{};           // a replica on each; none lets Sluice place it
+  std::map<std::string, std::string> inputs{};  // each bound to "STAGE.OUTPUT" or "input.NAME"
+};
+
+struct PipelineDescription {
+  std::vector<StageDescription> stages;
+  std::vector<std::pair<std::string, std::string>> outputs;  // each a name and its binding, in order
+};
+
+// As on the command line. Only a single model can be cut.
+struct Options {
+  std::vector<std::string> devices{};
+  std::optional<std::size_t> stages{};
+  std::vector<std::string> cuts{};
+  Tensors sample{};  // inputs to measure with; the others are generated
+  std::size_t max_in_flight = 256;
+};
+
+enum class Format : std::uint8_t { kBundle, kTvm };
+
+// A running pipeline. Any threads may call it at once. Destroying it waits for the requests in flight.
+class Pipeline {
+ public:
+  // Opens anything that the command line takes as SOURCE.
+  explicit Pipeline(const std::filesystem::path& source, const Options& options = {});
+  explicit Pipeline(const PipelineDescription& description, const Options& options = {});
+
+  Pipeline(Pipeline&& other) noexcept;  // `other` may then only be destroyed or assigned to
+  Pipeline& operator=(Pipeline&& other) noexcept;
+  ~Pipeline();
+
+  std::vector<TensorInfo> inputs() const;
+  std::vector<TensorInfo> outputs() const;
+  std::vector<StageInfo> stages() const;
+
+  // Waits only while `max_in_flight` requests are unanswered. Throws for inputs that do not fit; if a stage
+  // fails, the future throws.
+  std::future<Tensors> submit(const Tensors& inputs);
+  Tensors run(const Tensors& inputs) { return submit(inputs).get(); }
+
+  // Replaces some weights of a stage, named by its name or a param group. A request runs wholly on the old
+  // weights or wholly on the new, and on the new if it is submitted after this returns. On failure the old
+  // ones stay.
+  void set_params(const std::string& stage, const Tensors& params);
+
+  // Likewise with all of its weights, from whatever read_tensors reads. Names that it lacks are ignored.
+  void load_params(const std::string& stage, const std::filesystem::path& file);
+
+  // With the weights that it has now. The folder appears whole or not at all.
+  void export_to(const std::filesystem::path& folder, Format format = Format::kBundle) const;
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace sluice::v1
+#pragma GCC visibility pop

@@ -1,0 +1,123 @@
+#include "partitioner/tvm/cutter.h"
+
+#include <algorithm>
+#include <chrono>
+#include <future>
+
+#include "engines/tvm/executor.h"
+#include "partitioner/tvm/split.h"
+
+namespace sluice {
+namespace tvm {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr std::size_t kLeastRuns = 5;
+constexpr std::size_t kMostRuns = 100;
+constexpr std::chrono::seconds kMeasuringTime{2};
+
+// Within whole runs, so that each kernel finds the caches as it will. Noise only adds, hence a low quantile.
+std::vector<double> time_calls(const TvmStage& stage, const std::vector<Tensor>& inputs) {
+  GraphExecutor executor(stage);
+  std::vector<std::vector<double>> samples(stage.graph().nodes.size());
+  const Clock::time_point deadline = Clock::now() + kMeasuringTime;
+  for (std::size_t run = 0; run < kLeastRuns || (run < kMostRuns && Clock::now() < deadline); ++run) {
+    executor.observe(inputs, [&](std::size_t node, const std::function<void()>& call) {
+      const Clock::time_point began = Clock::now();
+      call();
+      samples[node].push_back(std::chrono::duration<double>(Clock::now() - began).count());
+    });
+  }
+  std::vector<double> seconds;
+  for (std::vector<double>& own : samples) {
+    std::ranges::sort(own);
+    seconds.push_back(own.empty() ? 0 : own[own.size() / 4]);
+  }
+  return seconds;
+}
+
+class TvmCutter final : public Cutter {
+ public:
+  TvmCutter(const TvmStage& whole, const std::vector<NamedTensor>& sample)
+      : whole_(whole),
+        graph_(whole.graph()),
+        sample_(arrange_inputs(whole.signature(), sample)),
+        calls_(calls_needed_for(graph_, graph_.heads)),
+        names_(name_entries(graph_)) {}
+
+  // The compiler has fused already, so any cut between nodes is as good as the whole.
+  CostGraph measure(std::size_t /*least_nodes*/) override {
+    const std::vector<double> seconds =  // the thread takes its workspace along
+        std::async(std::launch::async, time_calls, std::cref(whole_), std::cref(sample_)).get();
+    CostGraph costs;
+    std::map<std::size_t, CostGraph::Value> values;  // by entry
+    for (const std::size_t index : calls_) {
+      const Node& node = graph_.nodes[index];
+      for (const std::size_t entry : node.inputs) {
+        if (values.contains(entry)) values[entry].consumers.push_back(costs.nodes.size());
+      }
+      for (const std::size_t entry : node.outputs) {
+        values[entry] = {
+            .name = names_[entry], .producer = costs.nodes.size(), .bytes = graph_.entries[entry].bytes()};
+      }
+      costs.nodes.push_back({node.function, seconds[index]});
+    }
+    for (auto& [entry, value] : values) {
+      if (!value.consumers.empty()) costs.values.push_back(std::move(value));
+    }
+    return costs;
+  }
+
+  Pipeline cut(const Assignment& assignment) const override {
+    std::vector<std::vector<std::size_t>> nodes_of(std::ranges::max(assignment) + 1);
+    for (std::size_t i = 0; i < calls_.size(); ++i) nodes_of[assignment.at(i)].push_back(calls_[i]);
+    return split_graph(whole_, nodes_of);
+  }
+
+  Pipeline cut_after(const std::vector<std::string>& tensors) const override {
+    std::vector<std::size_t> entries;
+    for (const std::string& tensor : tensors) entries.push_back(entry_named(tensor));
+    std::ranges::sort(entries);
+    std::vector<std::vector<std::size_t>> nodes_of;
+    std::vector<std::size_t> rest = calls_;
+    for (const std::size_t entry : entries) {
+      const std::vector<std::size_t> needed = calls_needed_for(graph_, {entry});
+      std::ranges::set_intersection(rest, needed, std::back_inserter(nodes_of.emplace_back()));
+      std::erase_if(rest, [&](std::size_t node) { return std::ranges::binary_search(needed, node); });
+      require_nodes_on_both_sides(names_[entry], nodes_of.back().size(), rest.size());
+    }
+    nodes_of.push_back(std::move(rest));
+    return split_graph(whole_, nodes_of);
+  }
+
+  // Relay's generators take their key as a tensor.
+  std::set<std::string> random_outputs() const override { return {}; }
+
+ private:
+  std::size_t entry_named(const std::string& tensor) const {
+    std::vector<std::string> known;
+    for (const std::size_t node : calls_) {
+      for (const std::size_t entry : graph_.nodes[node].outputs) {
+        if (known.emplace_back(names_[entry]) == tensor) return entry;
+      }
+    }
+    refuse_unknown_cut(tensor, known);
+  }
+
+  const TvmStage& whole_;
+  const Graph& graph_;
+  std::vector<Tensor> sample_;
+  std::vector<std::size_t> calls_;  // the graph's node for each node of the cost graph
+  std::vector<std::string> names_;
+};
+
+}  // namespace
+}  // namespace tvm
+
+std::unique_ptr<Cutter> make_tvm_cutter(const StageModel& model, const std::vector<NamedTensor>& sample) {
+  const auto* stage = dynamic_cast<const tvm::TvmStage*>(&model);
+  return stage != nullptr ? std::make_unique<tvm::TvmCutter>(*stage, sample) : nullptr;
+}
+
+}  // namespace sluice

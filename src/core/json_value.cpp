@@ -1,0 +1,81 @@
+#include "core/json_value.h"
+
+#include <nlohmann/json.hpp>
+
+#include "core/text.h"
+
+namespace sluice {
+namespace {
+
+constexpr std::size_t kMostJsonBytes = std::size_t{64} << 20U;
+constexpr int kMostJsonLevels = 32;
+
+// Before parsing, which would spend a hundred bytes on each level.
+void limit_nesting(std::string_view text) {
+  int level = 0;
+  bool in_string = false;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const char letter = text[i];
+    if (letter == '"') in_string = !in_string;
+    if (letter == '\\') ++i;
+    if (in_string) continue;
+    if (letter == ']' || letter == '}') --level;
+    if ((letter == '[' || letter == '{') && ++level > kMostJsonLevels) {
+      fail("it nests deeper than the limit of {} levels", kMostJsonLevels);
+    }
+  }
+}
+
+}  // namespace
+
+JsonValue JsonValue::parse(std::string_view text) {
+  if (text.size() > kMostJsonBytes) fail("it is larger than the limit of {}", format_bytes(kMostJsonBytes));
+  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) fail("it is UTF-16; save it as UTF-8");
+  limit_nesting(text);
+  try {
+    return {std::make_shared<const nlohmann::json>(nlohmann::json::parse(text)), ""};
+  } catch (const nlohmann::json::exception& error) {
+    const std::string_view message = error.what();
+    fail("it is not JSON, or is truncated: {}", printable(message.substr(message.find("] ") + 2, 200)));
+  }
+}
+
+bool JsonValue::is_list() const {
+  return value_->is_array();
+}
+
+const std::string& JsonValue::text() const {
+  if (!value_->is_string()) refuse("must be a string");
+  return value_->get_ref<const std::string&>();
+}
+
+std::size_t JsonValue::number() const {
+  if (!value_->is_number_unsigned() || value_->get<std::size_t>() > std::size_t{1} << 62U) {
+    refuse("must be a whole number, and not negative");
+  }
+  return value_->get<std::size_t>();
+}
+
+std::vector<JsonValue> JsonValue::items() const {
+  if (!is_list()) refuse("must be a list");
+  std::vector<JsonValue> items;
+  items.reserve(value_->size());
+  for (const nlohmann::json& item : *value_) {
+    items.push_back({{value_, &item}, fmt::format("{}[{}]", path_, items.size())});
+  }
+  return items;
+}
+
+std::optional<JsonValue> JsonValue::find(const std::string& key) const {
+  if (!value_->is_object()) refuse("must be an object");
+  const auto found = value_->find(key);
+  if (found == value_->end() || found->is_null()) return std::nullopt;
+  return JsonValue({value_, &*found}, path_.empty() ? key : path_ + "." + key);
+}
+
+JsonValue JsonValue::at(const std::string& key) const {
+  if (auto found = find(key)) return std::move(*found);
+  refuse("lacks the key `{}`", key);
+}
+
+}  // namespace sluice

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace sluice {
+
+struct ProgramResult {
+  bool succeeded = false;
+  std::string output;  // the start of stdout and stderr together
+};
+
+// Runs a program from PATH, without a shell, and waits for it. Gives nothing if there is no such program.
+std::optional<ProgramResult> run_program(std::vector<std::string> command);
+
+}  // namespace sluice

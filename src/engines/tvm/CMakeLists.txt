@@ -1,0 +1,11 @@
+# The readers run no library's code, so the fuzzers link them alone.
+sluice_library(tvm_format
+  SOURCES format/blob.cpp format/element_type.cpp format/elf_library.cpp format/graph.cpp format/params.cpp
+          format/storage_plan.cpp
+  PUBLIC sluice_core dlpack::dlpack)
+
+sluice_library(tvm
+  SOURCES engine.cpp executor.cpp library.cpp link.cpp module_files.cpp stage.cpp stage_builder.cpp trial.cpp
+          unpack.cpp weights.cpp host/services.cpp host/sorting.cpp host/thread_team.cpp host/workspace.cpp
+  PUBLIC sluice_tvm_format
+  PRIVATE LibArchive::LibArchive ${CMAKE_DL_LIBS})

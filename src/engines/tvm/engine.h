@@ -1,0 +1,13 @@
+#pragma once
+
+#include "core/stage_model.h"
+
+namespace sluice::tvm {
+
+// Whether it is a library or an archive, or a folder that holds one.
+bool is_tvm_module(const std::filesystem::path& path);
+
+// Reads a TVM stage, loads its code, and runs it once. `given.lib` may hold the graph and params as well.
+std::shared_ptr<const StageModel> load_tvm_stage(const StageFiles& given);
+
+}  // namespace sluice::tvm

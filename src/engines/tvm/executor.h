@@ -1,0 +1,68 @@
+#pragma once
+
+#include <functional>
+
+#include "core/executor.h"
+#include "engines/tvm/host/thread_team.h"
+#include "engines/tvm/stage.h"
+
+namespace sluice::tvm {
+
+// Runs a graph's kernels in order. They read inputs and weights where those lie, write outputs into fresh
+// tensors, and keep all else in one arena.
+class GraphExecutor final : public Executor {
+ public:
+  // `inputs` says which of the stage's inputs each tensor of a run is. The stage need not live on.
+  GraphExecutor(const TvmStage& stage, const std::vector<std::size_t>& inputs, ThreadTeam::Options threads);
+
+  // On the caller's thread alone, with the inputs in the signature's order.
+  explicit GraphExecutor(const TvmStage& stage);
+
+  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs) override;
+
+  // A run for its own sake, in which the observer makes each node's call.
+  using Observer = std::function<void(std::size_t node, const std::function<void()>& call)>;
+  void observe(std::span<const Tensor> inputs, const Observer& observer);
+
+ private:
+  struct Step {
+    std::size_t node = 0;
+    std::string name;
+    Kernel kernel = nullptr;  // null for a copy
+    std::size_t copied_bytes = 0;
+    std::vector<Shape> shapes;
+    std::vector<DLTensor> tensors;  // inputs, then outputs
+    std::vector<Value> values;
+    std::vector<int> codes;
+  };
+
+  struct Buffer {
+    std::size_t bytes = 0;
+    std::shared_ptr<void> memory;
+    std::vector<DLTensor*> views;
+
+    void hold(std::shared_ptr<void> held);
+  };
+
+  // An input or an output.
+  struct Port {
+    TensorSpec spec;
+    Shape shape;
+    std::size_t buffer = 0;
+  };
+
+  void add_step(const TvmStage& stage, std::size_t node, const std::vector<std::size_t>& buffer_of);
+  void bind(std::span<const Tensor> inputs);
+  void release();
+  static void call(Step& step);
+
+  std::shared_ptr<void> code_;
+  std::vector<Step> steps_;
+  std::vector<Buffer> buffers_;
+  std::vector<Port> inputs_;
+  std::vector<Port> outputs_;
+  std::vector<std::size_t> output_buffers_;  // those that each run writes afresh
+  ThreadTeam team_;
+};
+
+}  // namespace sluice::tvm

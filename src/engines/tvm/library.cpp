@@ -1,0 +1,126 @@
+#include "engines/tvm/library.h"
+
+#include <dlfcn.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <mutex>
+
+#include "core/files.h"
+#include "core/text.h"
+#include "engines/tvm/format/byte_reader.h"
+#include "engines/tvm/format/elf_library.h"
+#include "engines/tvm/host/services.h"
+
+namespace sluice::tvm {
+namespace {
+
+constexpr std::string_view kLinkedParamLookup = "_lookup_linked_param";
+
+// System libraries and C output import TVM's runtime by name. Exporting those names would clash with a real
+// TVM in the same program, so this copy's imports become absolute addresses instead.
+std::string with_services_bound(std::string file, const ElfLibrary& elf) {
+  for (ElfLibrary::Symbol symbol : elf.symbols()) {
+    void* const service = symbol.imported() ? find_service(symbol.name) : nullptr;
+    if (service == nullptr) continue;
+    symbol.record.st_info = ELF64_ST_INFO(STB_LOCAL, STT_FUNC);
+    symbol.record.st_shndx = SHN_ABS;
+    symbol.record.st_value = reinterpret_cast<std::uintptr_t>(service);
+    file.replace(symbol.position, sizeof symbol.record, bytes_of(symbol.record));
+  }
+  return file;
+}
+
+// The dynamic loader knows a library by its path, so the descriptor must stay taken while it is loaded.
+class MemoryImage {
+ public:
+  MemoryImage() : descriptor_(memfd_create("tvm-library", MFD_CLOEXEC)) {
+    if (descriptor_ < 0) fail("cannot copy it to memory: {}", std::generic_category().message(errno));
+  }
+
+  ~MemoryImage() {
+    if (handle_ != nullptr) dlclose(handle_);
+    if (dlopen(path().c_str(), RTLD_NOW | RTLD_NOLOAD) == nullptr) close(descriptor_);
+  }
+
+  MemoryImage(const MemoryImage&) = delete;
+  MemoryImage& operator=(const MemoryImage&) = delete;
+
+  // Binds every symbol now, or a missing one would end the process in a request.
+  void* open(std::string_view file) {
+    write_file(path(), file);
+    handle_ = dlopen(path().c_str(), RTLD_NOW | RTLD_LOCAL);
+    if (handle_ != nullptr) return handle_;
+    std::string_view cause = dlerror();  // NOLINT(concurrency-mt-unsafe): it is per thread
+    if (cause.starts_with(path() + ": ")) cause.remove_prefix(path().size() + 2);
+    fail("it cannot be loaded: {}; link what it needs into it, or compile without that", printable(cause));
+  }
+
+ private:
+  std::string path() const { return fmt::format("/proc/self/fd/{}", descriptor_); }
+
+  int descriptor_;
+  void* handle_ = nullptr;
+};
+
+}  // namespace
+
+std::shared_ptr<const Library> Library::load(std::string file) {
+  static std::mutex mutex;
+  static std::vector<std::weak_ptr<const Library>> loaded;
+  const std::scoped_lock lock(mutex);
+  std::erase_if(loaded, [](const auto& known) { return known.expired(); });
+  for (const auto& known : loaded) {
+    if (auto library = known.lock(); library && library->file_ == file) return library;
+  }
+  auto library = std::make_shared<const Library>(std::move(file));
+  loaded.push_back(library);
+  return library;
+}
+
+Library::Library(std::string file) : file_(std::move(file)) {
+  const ElfLibrary elf(file_);
+  const auto image = std::make_shared<MemoryImage>();
+  void* const handle = image->open(with_services_bound(file_, elf));
+  code_ = image;
+  for (const ElfLibrary::Symbol& symbol : elf.symbols()) {
+    uses_barriers_ |= symbol.name.ends_with("TVMBackendParallelBarrier");
+    const std::string name(symbol.name);
+    void* const address = symbol.imported() ? nullptr : dlsym(handle, name.c_str());
+    if (address == nullptr) continue;
+    if (symbol.is_function()) {
+      functions_[name] = reinterpret_cast<Kernel>(address);
+    } else if (name.starts_with("__TVM")) {  // a variable for the address of a service
+      *static_cast<void**>(address) = find_service(symbol.name.substr(2));
+    }
+  }
+}
+
+Kernel Library::find(std::string_view name) const {
+  const auto found = functions_.find(name);
+  return found != functions_.end() ? found->second : nullptr;
+}
+
+const void* Library::linked_param(std::size_t storage_id) const {
+  const Kernel look_up = find(kLinkedParamLookup);
+  Value id{.integer = static_cast<std::int64_t>(storage_id)};
+  Value result{};
+  int code = kIntegerCode;
+  int result_code = kNullCode;
+  if (look_up == nullptr || look_up(&id, &code, 1, &result, &result_code, nullptr) != 0) return nullptr;
+  return result_code == kPointerCode ? result.pointer : nullptr;
+}
+
+void Library::save(const std::filesystem::path& path) const {
+  std::string file = file_;
+  const ElfLibrary elf(file_);
+  if (const auto index = index_of(elf.symbols(), kLinkedParamLookup)) {
+    ElfLibrary::Symbol symbol = elf.symbols()[*index];
+    symbol.record.st_name = 0;  // or it would answer the new ids with other ids' weights
+    file.replace(symbol.position, sizeof symbol.record, bytes_of(symbol.record));
+  }
+  write_file(path, file);
+}
+
+}  // namespace sluice::tvm

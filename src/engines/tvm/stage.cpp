@@ -1,0 +1,109 @@
+#include "engines/tvm/stage.h"
+
+#include <algorithm>
+
+#include "core/files.h"
+#include "core/pages.h"
+#include "core/text.h"
+#include "engines/tvm/executor.h"
+
+namespace sluice::tvm {
+namespace {
+
+TensorSpec spec_of(std::string name, const Entry& entry) {
+  return fixed_spec(std::move(name), data_type_of(entry.type), entry.shape);
+}
+
+}  // namespace
+
+TvmStage::TvmStage(std::shared_ptr<const Library> library, Graph graph, Weights weights)
+    : library_(std::move(library)), graph_(std::move(graph)), weights_(std::move(weights)) {
+  for (const Node& node : graph_.nodes) {
+    if (node.is_kernel() && library_->find(node.function) == nullptr) {
+      fail("the library has no function {}, which the graph calls; give the two files of one build",
+           quote(node.function));
+    }
+    if (node.is_argument() && weight_of(node) == nullptr) {
+      input_entries_.push_back(node.outputs[0]);
+      signature_.inputs.push_back(spec_of(node.name, graph_.entries[node.outputs[0]]));
+    }
+  }
+  for (const std::size_t head : graph_.heads) {
+    signature_.outputs.push_back(spec_of(output_name(signature_.outputs.size()), graph_.entries[head]));
+  }
+}
+
+const Tensor* TvmStage::weight_of(const Node& node) const {
+  const auto found = node.is_argument() ? weights_.find(node.name) : weights_.end();
+  return found != weights_.end() ? &found->second : nullptr;
+}
+
+std::vector<Param> TvmStage::params() const {
+  std::vector<Param> params;
+  for (const Node& node : graph_.nodes) {
+    if (const Tensor* weight = weight_of(node)) {
+      params.push_back(
+          {node.name, graph_.entries[node.outputs[0]].type, weight->shape(), as_text(weight->bytes())});
+    }
+  }
+  return params;
+}
+
+std::uint64_t TvmStage::weight_bytes() const {
+  std::uint64_t bytes = 0;
+  for (const auto& [name, weight] : weights_) bytes += weight.bytes().size();
+  return bytes;
+}
+
+std::size_t TvmStage::node_count() const {
+  return graph_.nodes.size() - std::ranges::count_if(graph_.nodes, &Node::is_argument);
+}
+
+std::map<std::string, std::size_t> TvmStage::count_kernels() const {
+  std::map<std::string, std::size_t> counts;
+  for (const Node& node : graph_.nodes) {
+    if (node.is_kernel() || node.is_copy()) ++counts[node.function];
+  }
+  return counts;
+}
+
+Tensor TvmStage::example_input(std::size_t index) const {
+  const Entry& entry = graph_.entries[input_entries_.at(index)];
+  return {data_type_of(entry.type), entry.shape, allocate_pages(entry.bytes())};
+}
+
+std::vector<TensorSpec> TvmStage::weight_specs() const {
+  std::vector<TensorSpec> specs;
+  for (const auto& [name, weight] : weights_)
+    specs.push_back(fixed_spec(name, weight.type(), weight.shape()));
+  return specs;
+}
+
+std::shared_ptr<const StageModel> TvmStage::with_weights(const std::vector<NamedTensor>& weights) const {
+  Weights replaced = copy_weights(params_of(weights));
+  replaced.insert(weights_.begin(), weights_.end());  // keeps the new ones
+  return std::make_shared<TvmStage>(library_, graph_, std::move(replaced));
+}
+
+std::vector<std::unique_ptr<Executor>> TvmStage::make_executors(const ExecutorRequest& request) const {
+  std::vector<std::unique_ptr<Executor>> executors;
+  for (const Device& device : request.devices) {
+    executors.push_back(std::make_unique<GraphExecutor>(
+        *this, request.inputs, ThreadTeam::Options{.cpus = device.cpus(), .spin = !request.cores_shared}));
+  }
+  return executors;
+}
+
+void TvmStage::write(const StageFiles& files) const {
+  library_->save(files.lib);
+  write_file(files.json, format_graph(graph_));
+  write_params_file(files.params, params());
+}
+
+StageFiles TvmStage::save(const std::filesystem::path& folder) const {
+  StageFiles files{.lib = "lib.so", .json = "graph.json", .params = "params"};
+  write({folder / files.lib, folder / files.json, folder / files.params});
+  return files;
+}
+
+}  // namespace sluice::tvm

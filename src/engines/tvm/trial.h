@@ -1,0 +1,11 @@
+#pragma once
+
+#include "engines/tvm/stage.h"
+
+namespace sluice::tvm {
+
+// Runs every kernel once, on zeros. That is the only way to learn that a kernel does not fit its node, calls
+// a function that Sluice lacks, or needs instructions that this CPU lacks. Throws if so.
+void run_trial(const TvmStage& stage);
+
+}  // namespace sluice::tvm

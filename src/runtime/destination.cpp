@@ -1,0 +1,22 @@
+#include "runtime/destination.h"
+
+#include "pipeline/bundle.h"
+#include "runtime/tvm_pipeline.h"
+
+namespace sluice {
+
+void Destination::require_room_for(const Pipeline& pipeline) const {
+  switch (layout) {
+    case Layout::kBundle: require_bundle_destination(folder); break;
+    case Layout::kTvm: require_tvm_destination(pipeline, folder); break;
+  }
+}
+
+void Destination::write(const Pipeline& pipeline) const {
+  switch (layout) {
+    case Layout::kBundle: write_bundle(pipeline, folder); break;
+    case Layout::kTvm: write_tvm_pipeline(pipeline, folder); break;
+  }
+}
+
+}  // namespace sluice

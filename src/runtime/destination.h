@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+
+#include "pipeline/pipeline.h"
+
+namespace sluice {
+
+enum class Layout : std::uint8_t { kBundle, kTvm };
+
+// Where a pipeline is to be exported.
+struct Destination {
+  std::filesystem::path folder;
+  Layout layout = Layout::kBundle;
+
+  // Throws if `write` would refuse this pipeline, or the stages that it is cut into.
+  void require_room_for(const Pipeline& pipeline) const;
+
+  void write(const Pipeline& pipeline) const;
+};
+
+}  // namespace sluice

@@ -1,0 +1,7 @@
+add_custom_target(fuzzers)
+foreach(name blob graph library params)
+  add_executable(fuzz-${name} ${name}.cpp)
+  target_link_libraries(fuzz-${name} PRIVATE sluice_tvm_format)
+  target_link_options(fuzz-${name} PRIVATE -fsanitize=fuzzer)
+  add_dependencies(fuzzers fuzz-${name})
+endforeach()

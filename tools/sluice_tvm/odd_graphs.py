@@ -1,0 +1,102 @@
+"""Tiny graphs that each try a corner of the graph executor."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+
+import tvm
+from sluice_tvm.executors import load_files, run
+from sluice_tvm.model import HOST, Model, save_answers, seeded
+from tvm import relay, te
+
+
+def odd_outputs() -> Model:
+    """Outputs that are inputs, weights, repeats or bare reshapes; an unread input; scalars and booleans."""
+    x, y = relay.var("x", shape=(4, 6)), relay.var("y", shape=(4, 6))
+    flags, scale = relay.var("flags", shape=(4, 2), dtype="bool"), relay.var("scale", shape=())
+    left, middle, right = relay.split(relay.annotation.stop_fusion(x * scale), 3, axis=1)
+    chosen = relay.where(flags, left, right)
+    flat = relay.reshape(relay.annotation.stop_fusion(chosen), (8,))
+    gain = relay.var("gain", shape=(8,))
+    total = relay.sum(relay.annotation.stop_fusion(flat) * gain)
+    table = relay.var("table", shape=(2, 3))
+    outputs = [total, y, middle, flat, middle, relay.reshape(y, (24,)), table, relay.greater(chosen, total)]
+    outputs.append(relay.annotation.stop_fusion(total * gain) - gain)  # several nodes read one weight
+    model = seeded(relay.Tuple(outputs), "x", "y", "flags", "scale")
+    main = model.module["main"]
+    unread = relay.var("unread", shape=(2,))
+    model.module = relay.transform.InferType()(
+        tvm.IRModule.from_expr(relay.Function([unread, *main.params], main.body))
+    )
+    return model
+
+
+def sorting() -> Model:
+    """Integers below 100 in rows of 40 have ties, whose order must be TVM's."""
+    x = relay.var("x", shape=(3, 40, 2))
+    n = relay.var("n", shape=(3, 40, 2), dtype="int32")
+    outputs = [
+        relay.sort(x, axis=1),
+        relay.sort(relay.cast(x, "float16"), axis=0, is_ascend=False),
+        relay.argsort(n, axis=1),
+        relay.argsort(relay.cast(n, "int64"), axis=-2, is_ascend=False, dtype="float32"),
+        *relay.topk(n, k=9, axis=1, dtype="int64"),
+        relay.topk(relay.cast(x, "float64"), k=1, ret_type="values", is_ascend=True),
+        relay.topk(x, k=0, axis=1, ret_type="indices"),
+    ]
+    return seeded(relay.Tuple(outputs), "x", "n")
+
+
+def division() -> Model:
+    x, y = (relay.var(name, shape=(64, 64), dtype="int32") for name in ("x", "y"))
+    return seeded(x / (y + relay.const(1)), "x", "y")
+
+
+def narrowing() -> Model:
+    """Its kernel imports a helper that rounds doubles to halves."""
+    return seeded(relay.cast(relay.var("x", shape=(1000,), dtype="float64"), "float16"), "x")
+
+
+ODD_GRAPHS: dict[str, Callable[[], Model]] = {
+    "odd_outputs": odd_outputs,
+    "sorting": sorting,
+    "division": division,
+    "narrowing": narrowing,
+}
+
+
+def save_barrier(folder: Path, size: int = 4096) -> None:
+    """A kernel whose tasks meet at a barrier, and then read what the others wrote."""
+    x = te.placeholder((size,), name="x")
+    doubled = te.compute((size,), lambda i: x[i] * 2, name="doubled")
+    mirrored = te.compute((size,), lambda i: doubled[size - 1 - i] + 1, name="mirrored")
+    schedule = te.create_schedule(mirrored.op)
+    outer, inner = schedule[mirrored].split(mirrored.op.axis[0], nparts=1)
+    schedule[doubled].compute_at(schedule[mirrored], outer)
+    schedule[doubled].parallel(doubled.op.axis[0])
+    schedule[doubled].pragma(doubled.op.axis[0], "parallel_barrier_when_finish")
+    schedule[mirrored].parallel(inner)
+    schedule[mirrored].pragma(outer, "parallel_launch_point")
+
+    (folder / "model").mkdir()
+    tvm.build(schedule, [x, mirrored], HOST, name="mirror").export_library(str(folder / "model/lib.so"))
+    call = {"func_name": "mirror", "num_inputs": "1", "num_outputs": "1", "flatten_data": "0"}
+    graph = {
+        "nodes": [
+            {"op": "null", "name": "x", "inputs": []},
+            {"op": "tvm_op", "name": "mirror", "inputs": [[0, 0, 0]], "attrs": call},
+        ],
+        "arg_nodes": [0],
+        "heads": [[1, 0, 0]],
+        "node_row_ptr": [0, 1, 2],
+        "attrs": {
+            "dltype": ["list_str", ["float32"] * 2],
+            "shape": ["list_shape", [[size]] * 2],
+            "storage_id": ["list_int", [0, 1]],
+        },
+    }
+    (folder / "model/graph.json").write_text(json.dumps(graph))
+    (folder / "model/weights.params").write_bytes(tvm.runtime.save_param_dict({}))
+    executor = load_files(folder / "model")
+    requests = seeded(relay.var("x", shape=(size,)), "x")
+    save_answers(requests, lambda request: run(executor, request), folder)
