@@ -1,6 +1,10 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
+if(POLICY CMP0207)
+  cmake_policy(SET CMP0207 NEW)
+endif()
+
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/Sluice)
 set(dependency_dir ${CMAKE_INSTALL_LIBDIR}/sluice)
 

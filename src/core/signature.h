@@ -25,6 +25,7 @@ struct TensorSpec {
   std::optional<std::vector<Dim>> dims;  // absent for an unknown rank; empty for a scalar
   bool optional = false;                 // an input with a default
   std::size_t symbol_scope = 0;          // symbols of separate models are unrelated
+  bool trusted = false;  // kernels may index with its integers unchecked, so never make them up at random
 };
 
 // What a stage or a whole pipeline takes and gives. Tensors travel in this order.

@@ -37,7 +37,7 @@ class StageModel {
   // How many kernels of each kind it would run on this machine, after the engine's optimisations.
   virtual std::map<std::string, std::size_t> count_kernels() const = 0;
 
-  // A value to measure with, for an input whose spec does not say what it takes.
+  // A value to measure with, for an input that is opaque or trusted.
   virtual Tensor example_input(std::size_t index) const = 0;
 
   // The weights that can be replaced.

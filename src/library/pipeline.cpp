@@ -23,6 +23,7 @@ Source source_of(const PipelineDescription& description) {
   for (const StageDescription& described : description.stages) {
     PipelineDraft::Stage stage{.name = described.name, .where = {.file = "stage " + quote(described.name)}};
     with_context(stage.where.text(), [&] {
+      if (described.model.empty()) fail("it needs a model");
       stage.devices = parse_devices(described.devices);
       stage.model = load_stage({described.model, described.json, described.params});
     });

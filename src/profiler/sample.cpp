@@ -64,7 +64,7 @@ class SampleMaker {
       const TensorSpec& spec = pipeline_.signature.inputs[i];
       const auto hinted = hints_.shapes.find(spec.name);
       if (index_of(hints_.tensors, spec.name) || (spec.optional && hinted == hints_.shapes.end())) continue;
-      if (spec.type == DataType::kOpaque) {
+      if (spec.type == DataType::kOpaque || (spec.trusted && !is_floating(spec.type))) {
         tensors.push_back({spec.name, example_of(pipeline_, i)});
       } else {
         const Shape shape =

@@ -6,6 +6,8 @@
 #include "engines/tvm/engine.h"
 #include "engines/tvm/stage.h"
 #include "numpy/npz.h"
+#include "pipeline/bundle.h"
+#include "runtime/tvm_pipeline.h"
 
 namespace sluice {
 namespace {
@@ -58,6 +60,9 @@ void check_weights(const std::vector<TensorSpec>& specs, std::vector<NamedTensor
 
 std::vector<NamedTensor> read_weights(const fs::path& path) {
   if (extension_of(path) == ".npz") return read_npz(path);
+  if (fs::exists(path / kBundleManifest) || find_tvm_pipeline(path)) {
+    fail("{} is a pipeline; name one stage's params file", path.string());
+  }
   if (tvm::is_tvm_module(path)) {
     const auto stage = tvm::load_tvm_stage({.lib = path});
     return with_context(path.string(),

@@ -63,6 +63,13 @@ def test_other_libraries(source, message, model):
     assert message in refusal("check", model)
 
 
+def test_a_kernel_that_crashes(tmp_path):
+    model = copy_of("barrier/model", tmp_path)
+    command = [os.environ["CXX"], "-xc", "-shared", "-fPIC", "-", "-o", model / "lib.so"]
+    subprocess.run(command, input="int mirror() { return *(volatile int*)8; }", text=True, check=True)
+    assert "node 'mirror' crashes" in refusal("check", model)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -159,7 +166,7 @@ def test_graph_limits(model):
 def test_files_that_are_missing_or_too_many(model):
     assert "holds no graph" in refusal("check", model / "lib.so")
     shutil.copy(model / "graph.json", model / "other.json")
-    assert "several JSON files" in refusal("check", model)
+    assert "several graphs" in refusal("check", model)
     (model / "lib.so").unlink()
     assert "no TVM library" in refusal("check", model)
 

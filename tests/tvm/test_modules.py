@@ -12,7 +12,7 @@ import pytest
 from sluice_tools.client import assert_same, infer_all
 from sluice_tools.program import Daemon, sluice_json
 from sluice_tools.real_tvm import FIXTURES, read_folder, run_in_tvm
-from support import needs_two_cpus, refusal, sluice
+from support import CPUS, needs_two_cpus, refusal, sluice
 from tvm_support import FORMS, answers_of, assert_equals_tvm, assert_identical, copy_of, editing, tvm_answers
 
 parsers, threads = pytest.mark.parsers, pytest.mark.threads
@@ -71,7 +71,7 @@ def test_files_as_people_save_and_pack_them(tmp_path):
     (model / "Deploy.JSON").write_text("\ufeff" + text + "\r\n\r\n")
     (model / "lib.so").rename(model / "DEPLOY.SO")
     (model / "weights.params").rename(model / "gewichte-ü.bin")
-    for litter in ("._Deploy.JSON", "README.md", "main.cc"):
+    for litter in ("._Deploy.JSON", "README.md", "main.cc", "labels.json"):
         (model / litter).write_text("litter")
     assert_equals_tvm(model, "forms", tmp_path)
     with tarfile.open(tmp_path / "model.tar.gz", "w:gz") as archive:
@@ -90,8 +90,8 @@ def test_inspect_lists_inputs_apart_from_weights():
 def test_inputs_may_be_named_like_weights(tmp_path):
     model = copy_of("division/model", tmp_path)
     with editing(model / "graph.json") as graph:
-        graph["nodes"][0]["name"], graph["nodes"][1]["name"] = "p1", "p2"
-    assert [spec["name"] for spec in sluice_json("inspect", model)["inputs"]] == ["p1", "p2"]
+        graph["nodes"][1]["name"] = "p5"
+    assert [spec["name"] for spec in sluice_json("inspect", model)["inputs"]] == ["x", "p5"]
 
 
 @threads
@@ -108,6 +108,16 @@ def test_doubles_round_to_halves(tmp_path):
     requests = FIXTURES / "narrowing/requests"
     expected = [{"output_0": request["x"].astype(np.float16)} for request in read_folder(requests)]
     assert_identical(answers_of(FIXTURES / "narrowing/model", requests, tmp_path), expected)
+
+
+@pytest.mark.parametrize("stages", [1, 2, 4])
+def test_what_a_kernel_leaves_unwritten_shows_no_earlier_request(stages, tmp_path):
+    sluice("partition", FIXTURES / "partial/model", "--stages", stages, "-o", tmp_path / "cut")
+    (tmp_path / "requests").mkdir()
+    np.savez(tmp_path / "requests/0.npz", x=np.arange(1000, 1032, dtype=np.int32).reshape(8, 4))
+    np.savez(tmp_path / "requests/1.npz", x=np.full((8, 4), 5, np.int32))
+    answers = answers_of(tmp_path / "cut", tmp_path / "requests", tmp_path, "--device", f"cpu:{CPUS[0]}")
+    assert answers[1]["output_0"].tolist() == [6] + [1] * 31
 
 
 def test_copy_nodes_and_flattened_calls(tmp_path):

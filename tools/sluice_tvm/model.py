@@ -26,7 +26,7 @@ class Model:
     weights: Tensors = field(default_factory=dict)
 
     def request(self, seed: int) -> Tensors:
-        """Normal floats, and integers below 2 for masks and segments or below 100 otherwise."""
+        """Normal floats, and integers that are 0 or 1 for masks and segments, or else from 1 to 99."""
         random = np.random.default_rng(seed)
         request = {}
         for variable in self.module["main"].params:
@@ -37,7 +37,7 @@ class Model:
                 values = random.standard_normal(kind.concrete_shape)
             else:
                 binary = kind.dtype == "bool" or name in ("mask", "segments")
-                values = random.integers(0, 2 if binary else 100, kind.concrete_shape)
+                values = random.integers(*((0, 2) if binary else (1, 100)), kind.concrete_shape)
             request[name] = np.asarray(values, kind.dtype)
         return request
 

@@ -57,11 +57,19 @@ def narrowing() -> Model:
     return seeded(relay.cast(relay.var("x", shape=(1000,), dtype="float64"), "float16"), "x")
 
 
+def partial() -> Model:
+    """`unique` fills part of its output, and `gather` trusts indices that count from 1."""
+    x = relay.var("x", shape=(8, 4), dtype="int32")
+    rows = relay.gather(relay.var("table", shape=(4096, 4)), 0, x - relay.const(1))
+    return seeded(relay.Tuple([relay.unique(relay.reshape(x, (32,)))[0] + relay.const(1), rows]), "x")
+
+
 ODD_GRAPHS: dict[str, Callable[[], Model]] = {
     "odd_outputs": odd_outputs,
     "sorting": sorting,
     "division": division,
     "narrowing": narrowing,
+    "partial": partial,
 }
 
 

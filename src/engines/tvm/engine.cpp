@@ -76,7 +76,8 @@ std::shared_ptr<const StageModel> load_tvm_stage(const StageFiles& given) {
   const MappedFile library_file(files.library.path);
   const OpenedLibrary opened =
       with_context(files.library.label, [&] { return open_library(library_file.text()); });
-  if (!files.graph && !opened.blob.graph_json) files.graph = sibling_of(given.lib, ".json");
+  if (!files.graph && !opened.blob.graph_json)
+    files.graph = files.only_json ? files.only_json : sibling_of(given.lib, ".json");
   if (!files.params && opened.blob.params.empty()) files.params = sibling_of(given.lib, ".params");
 
   Graph graph = read_graph(files, opened.blob);

@@ -108,6 +108,8 @@ void GraphExecutor::add_step(const TvmStage& stage, std::size_t node,
                        .shape = shape.data()};
     step.values.push_back({.pointer = &step.tensors[i]});
     buffers_[buffer_of[entries[i]]].views.push_back(&step.tensors[i]);
+    if (i >= called.inputs.size() && called.outputs.size() > 1)
+      step.zeroed.emplace_back(&step.tensors[i], entry.bytes());
   }
 }
 
@@ -134,6 +136,7 @@ void GraphExecutor::call(Step& step) {
     std::memcpy(step.tensors.back().data, step.tensors.front().data, step.copied_bytes);
     return;
   }
+  for (const auto& [tensor, bytes] : step.zeroed) std::memset(tensor->data, 0, bytes);
   Value result{};
   int result_code = kNullCode;
   const auto count = static_cast<int>(step.values.size());
@@ -146,9 +149,6 @@ void GraphExecutor::call(Step& step) {
 void GraphExecutor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
   const boost::scope::scope_exit released([&] { release(); });
   bind(inputs);
-  // Kernels such as `unique` fill only part of an output, and the rest must not show another request's data.
-  for (const std::size_t index : output_buffers_)
-    std::memset(buffers_[index].memory.get(), 0, buffers_[index].bytes);
 
   const ThreadTeam::Scope scope(team_);
   const DivisionGuard guard(team_.trapped());

@@ -34,6 +34,10 @@ class GraphExecutor final : public Executor {
     std::vector<DLTensor> tensors;  // inputs, then outputs
     std::vector<Value> values;
     std::vector<int> codes;
+
+    // A kernel such as `unique` fills part of one output, and says in another how much. The rest must not
+    // show an earlier request's data.
+    std::vector<std::pair<const DLTensor*, std::size_t>> zeroed;
   };
 
   struct Buffer {

@@ -1,5 +1,7 @@
 #include "engines/tvm/link.h"
 
+#include <fmt/ranges.h>
+
 #include <cstdlib>
 
 #include "core/error.h"
@@ -59,8 +61,9 @@ void write_headers(const fs::path& folder) {
 
 fs::path link_library(const std::vector<fs::path>& parts, const fs::path& folder) {
   fs::path library = folder / "lib.so";
-  std::vector<std::string> arguments{"-shared", "-fPIC", "-O2",  "-fwrapv", "-fno-strict-aliasing",
-                                     "-w",      "-I",    folder, "-o",      library};
+  std::vector<std::string> arguments{"-shared",      "-fPIC", "-O2", "-fwrapv", "-fno-strict-aliasing",
+                                     "-fpermissive", "-w",    "-I",  folder,    "-o",
+                                     library};
   for (const fs::path& part : parts) {
     if (const std::string extension = extension_of(part); extension != ".c" && extension != ".cc") {
       with_context(printable(part.filename().string()), [&] { require_native_elf(MappedFile(part).text()); });
@@ -77,7 +80,8 @@ fs::path link_library(const std::vector<fs::path>& parts, const fs::path& folder
     }
     command.insert(command.end(), arguments.begin(), arguments.end());
     if (const auto result = run_program(std::move(command))) {
-      if (!result->succeeded) fail("{} cannot link it: {}", compiler, trim(result->output));
+      if (!result->succeeded)
+        fail("{} cannot link it: {}", compiler, fmt::join(split(trim(result->output), '\n'), " | "));
       return library;
     }
   }

@@ -29,6 +29,7 @@ struct Contents {
   std::vector<ModuleFile> archives;
   std::vector<ModuleFile> unlinked;
   std::vector<ModuleFile> graphs;
+  std::vector<ModuleFile> other_json;
   std::vector<ModuleFile> params;
 
   void add(const ModuleFile& file) {
@@ -42,7 +43,7 @@ struct Contents {
     } else if (is_tar_file(file.path)) {
       archives.push_back(file);
     } else if (extension == ".json") {
-      graphs.push_back(file);
+      (mapped.text().find("\"node_row_ptr\"") != std::string::npos ? graphs : other_json).push_back(file);
     } else if (is_params(mapped.text()) || lower_case(file.path.string()).ends_with("params")) {
       params.push_back(file);
     }
@@ -101,7 +102,8 @@ class Finder {
   }
 
   void choose(const Contents& contents, const ModuleFile& holder, int depth) {
-    if (!found_.graph) found_.graph = at_most_one(contents.graphs, "JSON files", holder);
+    if (!found_.graph) found_.graph = at_most_one(contents.graphs, "graphs", holder);
+    if (contents.other_json.size() == 1) found_.only_json = contents.other_json.front();
     if (!found_.params) found_.params = at_most_one(contents.params, "params files", holder);
     const auto& candidates = contents.libraries.empty() ? contents.archives : contents.libraries;
     if (const auto library = at_most_one(candidates, "libraries", holder)) {

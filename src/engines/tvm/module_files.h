@@ -18,6 +18,7 @@ struct ModuleFile {
 struct ModuleFiles {
   ModuleFile library;  // a shared one
   std::optional<ModuleFile> graph;
+  std::optional<ModuleFile> only_json;  // not a graph; if one is needed, its faults say why
   std::optional<ModuleFile> params;
   std::vector<std::unique_ptr<ScratchDir>> storage;  // keeps what was unpacked or linked
 };

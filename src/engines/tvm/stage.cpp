@@ -25,7 +25,7 @@ TvmStage::TvmStage(std::shared_ptr<const Library> library, Graph graph, Weights 
     }
     if (node.is_argument() && weight_of(node) == nullptr) {
       input_entries_.push_back(node.outputs[0]);
-      signature_.inputs.push_back(spec_of(node.name, graph_.entries[node.outputs[0]]));
+      signature_.inputs.emplace_back(spec_of(node.name, graph_.entries[node.outputs[0]])).trusted = true;
     }
   }
   for (const std::size_t head : graph_.heads) {
@@ -67,9 +67,14 @@ std::map<std::string, std::size_t> TvmStage::count_kernels() const {
   return counts;
 }
 
+// Integers are 1, which is a valid index whether the model counts from 0 or from 1.
 Tensor TvmStage::example_input(std::size_t index) const {
   const Entry& entry = graph_.entries[input_entries_.at(index)];
-  return {data_type_of(entry.type), entry.shape, allocate_pages(entry.bytes())};
+  Tensor example(data_type_of(entry.type), entry.shape, allocate_pages(entry.bytes()));
+  with_element_type(example.type(), [&]<typename Element>() {
+    if constexpr (std::is_integral_v<Element>) std::ranges::fill(example.elements<Element>(), 1);
+  });
+  return example;
 }
 
 std::vector<TensorSpec> TvmStage::weight_specs() const {

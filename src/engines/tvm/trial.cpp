@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <array>
 #include <boost/scope/scope_exit.hpp>
 #include <csetjmp>
 #include <csignal>
@@ -15,28 +16,43 @@
 namespace sluice::tvm {
 namespace {
 
-thread_local sigjmp_buf* way_out = nullptr;
-struct sigaction previous_action;
+constexpr std::array kFaults{SIGILL, SIGSEGV, SIGBUS};
 
-void on_illegal_instruction(int number) {
-  if (way_out != nullptr) siglongjmp(*way_out, 1);
-  sigaction(number, &previous_action, nullptr);  // not ours: the instruction runs again, and faults as before
+thread_local sigjmp_buf* way_out = nullptr;
+std::array<struct sigaction, NSIG> previous_actions;
+
+void on_fault(int number, siginfo_t* info, void* context) {
+  if (way_out != nullptr) siglongjmp(*way_out, number);
+  const struct sigaction& previous = previous_actions.at(number);
+  if ((previous.sa_flags & SA_SIGINFO) != 0) {
+    previous.sa_sigaction(number, info, context);
+  } else {
+    sigaction(number, &previous, nullptr);  // the instruction runs again, and faults as it would have
+  }
 }
 
-// Kernels are plain C on this thread alone, so the jump out of one skips no destructor.
-bool runs_on_this_cpu(const std::function<void()>& call) {
-  static std::once_flag installed;
-  std::call_once(installed, [] {
-    struct sigaction action{};
-    action.sa_handler = on_illegal_instruction;
-    sigaction(SIGILL, &action, &previous_action);
+// Returns the signal that the call raised, or 0. Kernels are plain C on this thread alone, so the jump out of
+// one skips no destructor.
+int fault_of(const std::function<void()>& call) {
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  struct sigaction action{};
+  action.sa_sigaction = on_fault;
+  action.sa_flags = SA_SIGINFO | SA_ONSTACK;
+  for (const int number : kFaults) sigaction(number, &action, &previous_actions.at(number));
+  const boost::scope::scope_exit disarmed([] {
+    way_out = nullptr;
+    for (const int number : kFaults) sigaction(number, &previous_actions.at(number), nullptr);
   });
-  const boost::scope::scope_exit disarmed([] { way_out = nullptr; });
   sigjmp_buf here;
-  if (sigsetjmp(here, 1) != 0) return false;
+  switch (sigsetjmp(here, 1)) {
+    case 0: break;
+    case SIGILL: return SIGILL;
+    default: return SIGSEGV;
+  }
   way_out = &here;
   call();
-  return true;
+  return 0;
 }
 
 void require_enough_memory(const Graph& graph) {
@@ -49,14 +65,22 @@ void require_enough_memory(const Graph& graph) {
 }
 
 void run_kernels(const TvmStage& stage) {
-  std::vector<Tensor> zeros;
-  for (std::size_t i = 0; i < stage.input_entries().size(); ++i) zeros.push_back(stage.example_input(i));
-  GraphExecutor(stage).observe(zeros, [&](std::size_t node, const std::function<void()>& call) {
-    if (runs_on_this_cpu(call)) return;
-    fail(
-        "it was compiled for another CPU: node {} has an instruction that this one lacks; compile it with "
-        "another -mcpu",
-        quote(stage.graph().nodes[node].name));
+  std::vector<Tensor> inputs;
+  for (std::size_t i = 0; i < stage.input_entries().size(); ++i) inputs.push_back(stage.example_input(i));
+  GraphExecutor(stage).observe(inputs, [&](std::size_t node, const std::function<void()>& call) {
+    const int fault = fault_of(call);
+    const std::string name = quote(stage.graph().nodes[node].name);
+    if (fault == SIGILL) {
+      fail(
+          "it was compiled for another CPU: node {} has an instruction that this one lacks; compile it with "
+          "another -mcpu",
+          name);
+    }
+    if (fault != 0) {
+      fail(
+          "node {} crashes on a trial input; give the graph of this build, and clip any indices in the model",
+          name);
+    }
   });
 }
 

@@ -4,7 +4,7 @@
 
 namespace sluice::tvm {
 
-// Runs every kernel once, on zeros. That is the only way to learn that a kernel does not fit its node, calls
+// Runs every kernel once. That is the only way to learn that a kernel does not fit its node, calls
 // a function that Sluice lacks, or needs instructions that this CPU lacks. Throws if so.
 void run_trial(const TvmStage& stage);
 

@@ -9,8 +9,8 @@ namespace sluice::tvm {
 namespace {
 
 // Only a params file tells weights from inputs, but the compiler names the weights that it binds p0, p1...
-bool is_named_like_a_weight(std::string_view name) {
-  return name.starts_with('p') && parse_number<unsigned>(name.substr(1)).has_value();
+std::optional<unsigned> weight_number_in(std::string_view name) {
+  return name.starts_with('p') ? parse_number<unsigned>(name.substr(1)) : std::nullopt;
 }
 
 void require_fit(const Param& param, const Entry& entry) {
@@ -28,8 +28,8 @@ std::vector<Param> match_params(const Graph& graph, const std::vector<Param>& of
   std::map<std::string_view, const Param*> by_name;
   for (const Param& param : offered) by_name[param.name] = &param;
 
-  // A graph begins with its inputs. If the first has such a name, that is how its author names them.
-  bool among_inputs = is_named_like_a_weight(graph.nodes.front().name);
+  // A graph begins with its inputs, which may have such names too, if they start no run of weights.
+  bool among_inputs = true;
   std::vector<Param> matched;
   std::vector<std::string_view> missing;
   for (const Node& node : graph.nodes) {
@@ -42,8 +42,10 @@ std::vector<Param> match_params(const Graph& graph, const std::vector<Param>& of
     } else if (const void* linked = library.linked_param(entry.stored_id)) {
       matched.push_back(
           {node.name, entry.type, entry.shape, {static_cast<const char*>(linked), entry.bytes()}});
-    } else if (is_named_like_a_weight(node.name) && !among_inputs) {
-      missing.push_back(node.name);
+    } else if (const auto number = weight_number_in(node.name)) {
+      if (*number == 0 ? entry.node > 0 : by_name.contains(fmt::format("p{}", *number + 1)))
+        among_inputs = false;
+      if (!among_inputs) missing.push_back(node.name);
     }
   }
   if (!missing.empty()) {
