@@ -37,6 +37,7 @@ add_subdirectory(src/daemon)
 add_subdirectory(tools/cli)
 
 include(cmake/Install.cmake)
+include(cmake/Package.cmake)
 
 if(SLUICE_BUILD_TESTS)
   enable_testing()

@@ -8,6 +8,7 @@ export PYTHONNOUSERSITE := 1
 SYSTEM_PYTHON := $(shell PATH='$(subst $(CURDIR)/$(ENV)/bin:,,$(PATH))' command -v $(PYTHON))
 PYTEST := $(ENV)/bin/python -m pytest
 CXX_FILES = $(shell find cmake examples include src scheduler partitioner tools tests -name '*.cpp' -o -name '*.h')
+QUICK_TESTS := --numprocesses=logical --maxprocesses=4 --dist=loadfile tests/service tests/e2e tests/tvm
 PREFIX ?= /usr/local
 FUZZ_SECONDS ?= 20
 
@@ -19,8 +20,8 @@ TVM_SMALL_NETWORKS := bert int8 yolo dcgan dqn lenet mlp nhwc graph_convolution 
 TVM_LARGE_NETWORKS := densenet inception_v3 resnet3d mobilenet resnet18 vgg squeezenet
 
 .NOTPARALLEL:
-.PHONY: all env tvm-env tvm-fixtures release asan tsan install demo test test-release test-asan test-tsan \
-        test-small-models test-minilm test-models fuzz bench lint format clean
+.PHONY: all env tvm-env tvm-fixtures release asan tsan install package demo test test-release test-asan test-tsan \
+        test-small-models test-minilm test-models test-system test-systemd fuzz soak bench lint format clean
 
 all: build/release/build.ninja
 	cmake --build --preset release --target sluice
@@ -41,9 +42,14 @@ build/%/build.ninja: CMakePresets.json | env
 release asan tsan: %: build/%/build.ninja
 	cmake --build --preset $@
 
-install: build/release/build.ninja
-	cmake --build --preset release --target sluice sluice_shared
+install: all
+	cmake --build --preset release --target sluice_shared
 	cmake --install build/release --prefix $(PREFIX)
+
+package: release
+	rm -rf build/packages
+	cpack --config build/release/CPackConfig.cmake -B build/packages
+	rm -rf build/packages/_CPack_Packages
 
 demo: all
 	$(ENV)/bin/python -m sluice_tools.demo
@@ -51,19 +57,20 @@ demo: all
 test: test-release test-asan test-tsan
 
 test-release: release tvm-fixtures
-	ctest --preset release
-	$(PYTEST) tests/e2e tests/tvm
+	ctest --parallel --preset release
+	$(PYTEST) $(QUICK_TESTS)
 
 # Everything that parses a file or a request.
 test-asan: export LSAN_OPTIONS := suppressions=$(CURDIR)/tests/leaks.supp:print_suppressions=0
 test-asan: asan tvm-fixtures
-	ctest --preset asan
-	SLUICE=build/asan/bin/sluice $(PYTEST) tests/e2e tests/tvm -m parsers
+	ctest --parallel --preset asan
+	SLUICE=build/asan/bin/sluice $(PYTEST) $(QUICK_TESTS) -m parsers
 
 # Everything that has threads.
+test-tsan: export TSAN_OPTIONS := suppressions=$(CURDIR)/tests/races.supp
 test-tsan: tsan tvm-fixtures
-	ctest --preset tsan
-	SLUICE=build/tsan/bin/sluice $(PYTEST) tests/e2e tests/tvm -m threads
+	ctest --parallel --preset tsan
+	SLUICE=build/tsan/bin/sluice $(PYTEST) $(QUICK_TESTS) -m threads
 
 test-minilm: all
 	$(PYTEST) tests/models -k minilm
@@ -78,10 +85,25 @@ test-models: all tvm-env
 	build/export-env/bin/python -m sluice_tools.export_pretrained build/models
 	$(PYTEST) tests/models
 
+# These also need Debian's libb64-0d and systemd.
+test-system: package
+	@$(SYSTEM_PYTHON) tools/bootstrap.py tools/perf-analyzer-environment.yml build/perf-analyzer
+	$(PYTEST) tests/system --ignore tests/system/test_under_systemd.py
+
+# This needs root, and Debian's debootstrap and systemd-container.
+test-systemd: package tvm-fixtures
+	test -e build/debian || { debootstrap --variant=minbase --include=systemd,dbus,curl bookworm build/debian.new \
+	  && mv build/debian.new build/debian; }
+	$(PYTEST) tests/system/test_under_systemd.py
+
+soak: all
+	$(ENV)/bin/python -m sluice_tools.soak
+
 fuzz: build/fuzz/build.ninja tvm-env
 	$(COMPILE_WITH_TVM) fuzz_seeds
+	$(ENV)/bin/python -m sluice_tools.request_seeds build/tvm/fuzz_seeds
 	cmake --build --preset fuzz
-	printf '%s\n' params graph blob library | xargs -P "$$(nproc)" -I NAME sh -c \
+	printf '%s\n' params graph blob library http grpc | xargs -P "$$(nproc)" -I NAME sh -c \
 	  'mkdir -p build/fuzz/corpus/NAME && build/fuzz/bin/fuzz-NAME -max_total_time=$(FUZZ_SECONDS) -timeout=10 \
 	   -verbosity=0 -print_final_stats=1 -artifact_prefix=build/fuzz/ build/fuzz/corpus/NAME build/tvm/fuzz_seeds/NAME'
 
@@ -91,6 +113,7 @@ bench: all tvm-env
 	$(ENV)/bin/python -m sluice_tools.bench $(BENCH_FLAGS)
 
 lint: build/lint/build.ninja
+	cmake --build build/lint --target generated-sources
 	clang-format --dry-run --Werror $(CXX_FILES)
 	ruff format --check .
 	ruff check .
@@ -103,4 +126,4 @@ format: env
 
 # Keeps the environments and the compiled models.
 clean:
-	rm -rf build/release build/asan build/tsan build/lint build/fuzz build/bin build/demo build/bench
+	rm -rf build/release build/asan build/tsan build/lint build/fuzz build/packages build/bin build/demo build/bench

@@ -14,6 +14,8 @@ dependencies:
   - libonnx=1.22.0
   - libprotobuf=7.35.1
   - libboost-devel=1.91
+  - libgrpc=1.83
+  - prometheus-cpp=1.3
   - openssl=3.6
   - zlib=1.3
   - yaml-cpp=0.8
@@ -34,8 +36,12 @@ dependencies:
   - onnxruntime=1.24.2=*_cpu
   - tritonclient=2.46.0
   - aiohttp=3.14
+  - grpcio=1.83
+  - prometheus_client=0.26
+  - jsonschema=4.26
   - huggingface_hub=1.32
   - pytest=9.1
+  - pytest-xdist=3.8
   - pyyaml=6.0
   - curl=8
   # Linters

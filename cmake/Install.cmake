@@ -26,4 +26,19 @@ endif()
 install(EXPORT SluiceTargets NAMESPACE Sluice:: FILE SluiceConfig.cmake DESTINATION ${package_dir})
 write_basic_package_version_file(SluiceConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/SluiceConfigVersion.cmake DESTINATION ${package_dir})
-install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/sluice)
+
+set(share ${CMAKE_INSTALL_DATADIR})
+install(FILES LICENSE README.md DESTINATION ${share}/doc/sluice)
+install(DIRECTORY docs DESTINATION ${share}/doc/sluice)
+install(DIRECTORY configs/ DESTINATION ${share}/sluice)
+install(FILES systemd/gpu.conf DESTINATION ${share}/sluice)
+install(FILES systemd/sluice.service systemd/sluice.socket systemd/sluice-grpc.socket DESTINATION lib/systemd/system)
+
+# The program describes itself.
+set(described ${PROJECT_BINARY_DIR}/described)
+install(CODE "
+  file(MAKE_DIRECTORY \"${described}\")
+  execute_process(COMMAND \"$<TARGET_FILE:sluice>\" --man-page OUTPUT_FILE \"${described}/sluice.1\" COMMAND_ERROR_IS_FATAL ANY)
+  execute_process(COMMAND \"$<TARGET_FILE:sluice>\" --bash-completion OUTPUT_FILE \"${described}/sluice\" COMMAND_ERROR_IS_FATAL ANY)")
+install(FILES ${described}/sluice.1 DESTINATION ${share}/man/man1)
+install(FILES ${described}/sluice DESTINATION ${share}/bash-completion/completions)

@@ -16,6 +16,12 @@ if(SLUICE_SANITIZERS)
   target_link_options(sluice_options INTERFACE -fsanitize=${SLUICE_SANITIZERS})
 endif()
 
+add_library(sluice_protobuf INTERFACE)
+target_link_libraries(sluice_protobuf INTERFACE protobuf::libprotobuf)
+if(SLUICE_SANITIZERS)
+  target_compile_options(sluice_protobuf INTERFACE -include ${PROJECT_SOURCE_DIR}/cmake/prebuilt_protobuf.h)
+endif()
+
 # sluice_library(NAME SOURCES file... [PUBLIC target...] [PRIVATE target...]) makes sluice_NAME.
 function(sluice_library name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;PUBLIC;PRIVATE")

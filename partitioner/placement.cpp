@@ -41,9 +41,9 @@ void place_all(Pipeline& pipeline, const std::vector<Device>& devices) {
   for (std::size_t i = 0; i < seats.size(); ++i) pipeline.stages[i].devices = seats[i].replicas;
 }
 
-void place_the_rest(Pipeline& pipeline) {
+void place_the_rest(Pipeline& pipeline, const std::vector<Device>& devices) {
   std::vector<Stage*> unplaced;
-  std::vector<Device> free = single_cores({});
+  std::vector<Device> free = single_cores(devices);
   for (Stage& stage : pipeline.stages) {
     if (stage.devices.empty()) {
       unplaced.push_back(&stage);
@@ -52,7 +52,7 @@ void place_the_rest(Pipeline& pipeline) {
     }
   }
   if (unplaced.empty()) return;
-  const std::vector<Seat> seats = deal_seats(free, unplaced.size());
+  const std::vector<Seat> seats = deal_seats(free.empty() ? single_cores(devices) : free, unplaced.size());
   for (std::size_t i = 0; i < seats.size(); ++i) unplaced[i]->devices = seats[i].replicas;
 }
 

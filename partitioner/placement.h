@@ -22,7 +22,8 @@ std::vector<Seat> deal_seats(const std::vector<Device>& devices, std::size_t sta
 // Seats every stage on `devices`, whatever it had.
 void place_all(Pipeline& pipeline, const std::vector<Device>& devices);
 
-// Seats the stages that have no device on the cores that no stage has, or on all if none is left.
-void place_the_rest(Pipeline& pipeline);
+// Seats the stages that have no device on those of these cores that no stage has, or on all of them if none
+// is left.
+void place_the_rest(Pipeline& pipeline, const std::vector<Device>& devices = {});
 
 }  // namespace sluice

@@ -32,6 +32,8 @@ class BoundedQueue {
     return item;
   }
 
+  std::size_t size() const { return size_.load(std::memory_order_relaxed); }
+
   // Takes no lock, so idle consumers may poll it. Sequentially consistent with push, as Parker needs.
   bool empty() const { return size_.load() == 0; }
 

@@ -14,13 +14,7 @@
 namespace sluice {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
 constexpr std::size_t kCacheLine = 64;
-
-Error shutting_down() {
-  return {ErrorCode::kUnavailable, "the model is shutting down"};
-}
 
 // One request for each replica to run and one to pick up next, and slack for uneven stages.
 std::size_t credits_for(const Flow& flow) {
@@ -29,12 +23,15 @@ std::size_t credits_for(const Flow& flow) {
   return (2 * replicas) + 2;
 }
 
-// For a counter that one thread writes.
-void add(std::atomic<std::int64_t>& counter, std::int64_t amount) {
-  counter.store(counter.load(std::memory_order_relaxed) + amount, std::memory_order_relaxed);
+}  // namespace
+
+Error shutting_down() {
+  return {ErrorCode::kUnavailable, "the model is shutting down"};
 }
 
-}  // namespace
+Error queue_is_full(std::size_t limit) {
+  return {ErrorCode::kOverloaded, fmt::format("the model's queue of {} is full; retry later", limit)};
+}
 
 // A credit, and the state of the request that holds it. Reused from request to request.
 struct alignas(kCacheLine) Scheduler::Job {
@@ -59,7 +56,9 @@ struct alignas(kCacheLine) Scheduler::Job {
   std::atomic<std::size_t> stages_left = 0;
   std::atomic<bool> failed = false;
   std::optional<Error> error;  // written by whoever set `failed`; read after the last stage
+  std::atomic<Clock::rep> busy = 0;
   Callback callback;
+  const Interest* interest = nullptr;
 };
 
 struct alignas(kCacheLine) Scheduler::Replica {
@@ -68,9 +67,7 @@ struct alignas(kCacheLine) Scheduler::Replica {
   Device device;
   std::vector<Tensor> inputs;  // its worker's argument lists
   std::vector<Tensor> outputs;
-  std::atomic<std::int64_t> runs = 0;
-  std::atomic<std::int64_t> busy_ns = 0;
-  std::atomic<std::int64_t> queued_ns = 0;
+  Meter meter;
 };
 
 struct alignas(kCacheLine) Scheduler::Worker {
@@ -108,6 +105,7 @@ struct alignas(kCacheLine) Scheduler::Stage {
   std::deque<Replica> replicas;
   std::vector<Worker*> workers;
   BoundedQueue<Entry> queue;
+  std::atomic<std::uint64_t> taken = 0;
 };
 
 Scheduler::Scheduler(Flow flow, std::size_t queue_limit) : queue_limit_(queue_limit) {
@@ -194,7 +192,7 @@ void Scheduler::start_workers() {
   }
 }
 
-void Scheduler::submit(std::vector<Tensor> inputs, Callback callback) {
+void Scheduler::submit(std::vector<Tensor> inputs, Callback callback, const Interest* interest) {
   if (inputs.size() != input_count_) {
     callback(
         {.error = Error(ErrorCode::kInvalid,
@@ -208,14 +206,14 @@ void Scheduler::submit(std::vector<Tensor> inputs, Callback callback) {
   } else if (!free_jobs_.empty()) {
     Job& job = *free_jobs_.back();
     free_jobs_.pop_back();
+    out_of_credits_.store(free_jobs_.empty(), std::memory_order_relaxed);
     lock.unlock();
-    start(job, {std::move(inputs), std::move(callback)});
+    start(job, {std::move(inputs), std::move(callback), interest});
   } else if (waiting_.size() < queue_limit_) {
-    waiting_.push_back({std::move(inputs), std::move(callback)});
+    waiting_.push_back({std::move(inputs), std::move(callback), interest});
   } else {
     lock.unlock();
-    callback({.error = Error(ErrorCode::kUnavailable,
-                             fmt::format("the model's queue of {} is full; retry later", queue_limit_))});
+    callback({.error = queue_is_full(queue_limit_)});
   }
 }
 
@@ -235,6 +233,9 @@ std::vector<Tensor> Scheduler::run(std::vector<Tensor> inputs) {
 void Scheduler::start(Job& job, Request request) {
   constexpr auto kRelaxed = std::memory_order_relaxed;  // the queues publish all of this
   job.callback = std::move(request.callback);
+  job.interest = request.interest;
+  job.busy.store(0, kRelaxed);
+  started_.fetch_add(1, kRelaxed);
   job.failed.store(false, kRelaxed);
   job.stages_left.store(stages_.size(), kRelaxed);
   for (std::size_t value = 0; value < reader_counts_.size(); ++value) {
@@ -272,10 +273,14 @@ bool Scheduler::run_next(Worker& worker) {
 
     Job& job = *entry->job;
     const Clock::time_point began = Clock::now();
-    execute(*replica, job);
-    add(replica->runs, 1);
-    add(replica->busy_ns, (Clock::now() - began).count());
-    add(replica->queued_ns, (began - entry->since).count());
+    constexpr auto kRelaxed = std::memory_order_relaxed;
+    stage.taken.fetch_add(1, kRelaxed);
+    replica->meter.begin_run(began, began - entry->since);
+    execute(*replica, job, began);
+    const Clock::time_point ended = Clock::now();
+    replica->meter.end_run(
+        ended, out_of_credits_.load(kRelaxed) && stage.taken.load(kRelaxed) == started_.load(kRelaxed));
+    job.busy.fetch_add((ended - began).count(), kRelaxed);
 
     for (Stage* consumer : stage.consumers) {
       if (job.producers_left[consumer->index].fetch_sub(1, std::memory_order_acq_rel) == 1) {
@@ -289,10 +294,12 @@ bool Scheduler::run_next(Worker& worker) {
 }
 
 // A failed request still visits its remaining stages, which only let go of their inputs.
-void Scheduler::execute(Replica& replica, Job& job) {
+void Scheduler::execute(Replica& replica, Job& job, Clock::time_point now) {
   const Stage& stage = *replica.stage;
   for (std::size_t i = 0; i < stage.inputs.size(); ++i) replica.inputs[i] = job.take(stage.inputs[i]);
   if (aborted_.load(std::memory_order_relaxed)) job.fail_with(shutting_down());
+  if (job.interest != nullptr && !job.interest->lasts(now))
+    job.fail_with({ErrorCode::kCancelled, "nobody waits for the answer"});
   if (!job.failed.load(std::memory_order_relaxed)) {
     try {
       replica.executor->run(replica.inputs, replica.outputs);
@@ -310,7 +317,8 @@ void Scheduler::execute(Replica& replica, Job& job) {
 }
 
 void Scheduler::finish(Job& job) {
-  Answer answer{.error = std::exchange(job.error, std::nullopt)};
+  Answer answer{.error = std::exchange(job.error, std::nullopt),
+                .busy = Clock::duration(job.busy.load(std::memory_order_relaxed))};
   answer.outputs.reserve(outputs_.size());
   for (const std::size_t value : outputs_) answer.outputs.push_back(job.take(value));
   if (answer.error) answer.outputs.clear();
@@ -320,6 +328,7 @@ void Scheduler::finish(Job& job) {
   std::unique_lock lock(admission_mutex_);
   if (waiting_.empty()) {
     free_jobs_.push_back(&job);
+    out_of_credits_.store(false, std::memory_order_relaxed);
     if (closed_) all_answered_.notify_all();
     lock.unlock();
   } else {
@@ -361,15 +370,20 @@ void Scheduler::abort() {
 std::vector<StageCounters> Scheduler::counters() const {
   std::vector<StageCounters> all;
   for (const auto& stage : stages_) {
-    StageCounters& totals = all.emplace_back(StageCounters{.name = stage->name});
-    for (const Replica& replica : stage->replicas) {
+    StageCounters& totals =
+        all.emplace_back(StageCounters{.name = stage->name, .queue_depth = stage->queue.size()});
+    for (Replica& replica : stage->replicas) {
       totals.devices.push_back(replica.device);
-      totals.runs += replica.runs.load(std::memory_order_relaxed);
-      totals.busy += std::chrono::nanoseconds(replica.busy_ns.load(std::memory_order_relaxed));
-      totals.queued += std::chrono::nanoseconds(replica.queued_ns.load(std::memory_order_relaxed));
+      replica.meter.add_to(totals);
     }
   }
   return all;
+}
+
+void Scheduler::reset_counters() {
+  for (const auto& stage : stages_) {
+    for (Replica& replica : stage->replicas) replica.meter.reset();
+  }
 }
 
 }  // namespace sluice

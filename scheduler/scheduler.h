@@ -12,22 +12,18 @@
 
 #include "core/error.h"
 #include "scheduler/flow.h"
+#include "scheduler/meter.h"
 
 namespace sluice {
 
 struct Answer {
   std::vector<Tensor> outputs;
   std::optional<Error> error;  // if set, there are no outputs
+  Clock::duration busy{};      // the sum of its stages' runs
 };
 
-// Totals since the start, over all of a stage's replicas.
-struct StageCounters {
-  std::string name;
-  std::vector<Device> devices;
-  std::uint64_t runs = 0;
-  std::chrono::nanoseconds busy{};
-  std::chrono::nanoseconds queued{};
-};
+Error shutting_down();
+Error queue_is_full(std::size_t limit);
 
 // Streams requests through a Flow on pinned threads.
 //
@@ -40,14 +36,21 @@ class Scheduler {
   // submit, but must not throw, block for long, or stop the scheduler.
   using Callback = std::function<void(Answer)>;
 
+  // Asked before each stage, on that stage's thread. Once it says no, the request fails.
+  class Interest {
+   public:
+    virtual ~Interest() = default;
+    virtual bool lasts(Clock::time_point now) const = 0;
+  };
+
   // Up to `queue_limit` requests may wait for a credit. More are refused.
   Scheduler(Flow flow, std::size_t queue_limit);
   ~Scheduler();  // drains
   Scheduler(const Scheduler&) = delete;
   Scheduler& operator=(const Scheduler&) = delete;
 
-  // Never blocks.
-  void submit(std::vector<Tensor> inputs, Callback callback);
+  // Never blocks. `interest` must live until the callback.
+  void submit(std::vector<Tensor> inputs, Callback callback, const Interest* interest = nullptr);
   std::future<Answer> submit(std::vector<Tensor> inputs);
 
   // Submits and waits. Throws the request's error. Not for use in a callback.
@@ -62,6 +65,7 @@ class Scheduler {
   std::size_t credits() const { return jobs_.size(); }
   std::size_t worker_count() const { return workers_.size(); }
   std::vector<StageCounters> counters() const;
+  void reset_counters();
 
  private:
   struct Job;
@@ -71,6 +75,7 @@ class Scheduler {
   struct Request {
     std::vector<Tensor> inputs;
     Callback callback;
+    const Interest* interest = nullptr;
   };
 
   void wire(Flow flow, std::size_t credits);
@@ -80,7 +85,7 @@ class Scheduler {
   void start(Job& job, Request request);
   void work(Worker& worker);
   bool run_next(Worker& worker);
-  void execute(Replica& replica, Job& job);
+  void execute(Replica& replica, Job& job, Clock::time_point now);
   void finish(Job& job);
 
   const std::size_t queue_limit_;
@@ -98,6 +103,10 @@ class Scheduler {
   std::deque<Request> waiting_;
   bool closed_ = false;
   std::condition_variable all_answered_;
+
+  // To tell a stage that is blocked from one that is starved.
+  std::atomic<bool> out_of_credits_ = false;
+  std::atomic<std::uint64_t> started_ = 0;
 
   std::atomic<bool> aborted_ = false;
   std::atomic<bool> stopping_ = false;

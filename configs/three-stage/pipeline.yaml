@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../pipeline.schema.json
 # Three stages on 3x3 float32, with a fan-out, a skip, a late input and an unused output.
 # tools/sluice_tools/three_stage.py writes the models. No stage names a device, so Sluice places them.
 stages:

@@ -4,14 +4,13 @@
 #include <chrono>
 #include <future>
 
+#include "core/clock.h"
 #include "engines/tvm/executor.h"
 #include "partitioner/tvm/split.h"
 
 namespace sluice {
 namespace tvm {
 namespace {
-
-using Clock = std::chrono::steady_clock;
 
 constexpr std::size_t kLeastRuns = 5;
 constexpr std::size_t kMostRuns = 100;
@@ -26,7 +25,7 @@ std::vector<double> time_calls(const TvmStage& stage, const std::vector<Tensor>&
     executor.observe(inputs, [&](std::size_t node, const std::function<void()>& call) {
       const Clock::time_point began = Clock::now();
       call();
-      samples[node].push_back(std::chrono::duration<double>(Clock::now() - began).count());
+      samples[node].push_back(seconds_of(Clock::now() - began));
     });
   }
   std::vector<double> seconds;

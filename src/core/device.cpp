@@ -1,6 +1,7 @@
 #include "core/device.h"
 
 #include <algorithm>
+#include <set>
 
 #include "core/error.h"
 #include "core/machine.h"
@@ -50,6 +51,12 @@ void Device::require_available() const {
   if (!available()) {
     fail("device {} is not available: this process may use cpu:{}", name(), format_cpu_list(allowed_cpus()));
   }
+}
+
+std::vector<int> cpus_of(const std::vector<Device>& devices) {
+  std::set<int> all;
+  for (const Device& device : devices) std::ranges::copy(device.cpus(), std::inserter(all, all.end()));
+  return {all.begin(), all.end()};
 }
 
 std::string format_cpu_list(const std::vector<int>& cpus) {

@@ -29,6 +29,9 @@ class Device {
   std::vector<int> cpus_;
 };
 
+// Of all of them, ascending.
+std::vector<int> cpus_of(const std::vector<Device>& devices);
+
 std::string format_cpu_list(const std::vector<int>& cpus);       // "0-3,8"
 std::string format_devices(const std::vector<Device>& devices);  // "cpu:0 cpu:1"
 

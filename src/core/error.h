@@ -10,7 +10,20 @@
 namespace sluice {
 
 // Decides the HTTP status or the exit code that an error gets.
-enum class ErrorCode : std::uint8_t { kInvalid, kUsage, kNotFound, kTooLarge, kUnavailable, kInternal };
+enum class ErrorCode : std::uint8_t {
+  kInvalid,
+  kUsage,
+  kNotFound,
+  kAlreadyExists,
+  kUnauthenticated,
+  kForbidden,
+  kTooLarge,
+  kOverloaded,   // there is no room just now
+  kUnavailable,  // what was asked for is stopping or unloaded
+  kDeadline,
+  kCancelled,
+  kInternal,
+};
 
 // A failure whose message is fit to show to a user as it is.
 class Error : public std::runtime_error {
@@ -35,6 +48,10 @@ template <typename... Args>
 inline ErrorCode code_of(const std::exception& exception) {
   const auto* error = dynamic_cast<const Error*>(&exception);
   return error != nullptr ? error->code() : ErrorCode::kInternal;
+}
+
+inline Error as_error(const std::exception& exception) {
+  return {code_of(exception), exception.what()};
 }
 
 // Calls `function`, and puts "context: " before the message of anything that it throws.

@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <system_error>
 
+#include "core/descriptor.h"
 #include "core/error.h"
 #include "core/scratch_dir.h"
 #include "core/text.h"
@@ -18,29 +19,30 @@ namespace {
 namespace fs = std::filesystem;
 
 [[noreturn]] void fail_to(std::string_view verb, const fs::path& path, int error = errno) {
-  fail("cannot {} {}: {}", verb, path.string(), std::generic_category().message(error));
+  fail("cannot {} {}: {}", verb, path.string(), system_error_text(error));
 }
 
-class OpenForReading {
- public:
-  explicit OpenForReading(const fs::path& path) : descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
-    if (descriptor_ < 0) fail_to("read", path);
-  }
-  ~OpenForReading() { close(descriptor_); }
-  OpenForReading(const OpenForReading&) = delete;
-  OpenForReading& operator=(const OpenForReading&) = delete;
+Descriptor open_for_reading(const fs::path& path) {
+  Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file) fail_to("read", path);
+  return file;
+}
 
-  int descriptor() const { return descriptor_; }
-
- private:
-  int descriptor_;
-};
+thread_local const FileObserver::Callback* file_callback = nullptr;
 
 }  // namespace
 
 void require_file(const fs::path& path) {
   if (access(path.c_str(), R_OK) != 0) fail_to("read", path);
   if (!fs::is_regular_file(path)) fail("cannot read {}: it is not a regular file", path.string());
+  if (file_callback != nullptr) (*file_callback)(path);
+}
+
+FileObserver::FileObserver(Callback callback)
+    : callback_(std::move(callback)), outer_(std::exchange(file_callback, &callback_)) {}
+
+FileObserver::~FileObserver() {
+  file_callback = outer_;
 }
 
 std::string extension_of(const fs::path& path) {
@@ -49,10 +51,10 @@ std::string extension_of(const fs::path& path) {
 
 MappedFile::MappedFile(const fs::path& path) {
   require_file(path);
-  const OpenForReading file(path);
+  const Descriptor file = open_for_reading(path);
   size_ = fs::file_size(path);
   if (size_ == 0) return;
-  address_ = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, file.descriptor(), 0);
+  address_ = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, file.get(), 0);
   if (address_ == MAP_FAILED) fail_to("map", path);
 }
 
@@ -66,11 +68,11 @@ void MappedFile::drop_pages() const {
 
 void read_in_pieces(const fs::path& path, std::uint64_t offset, std::uint64_t length,
                     const std::function<void(std::string_view)>& consume) {
-  const OpenForReading file(path);
+  const Descriptor file = open_for_reading(path);
   std::string piece(std::min<std::uint64_t>(length, 1U << 20U), '\0');
   while (length > 0) {
-    const ssize_t count = pread(file.descriptor(), piece.data(),
-                                std::min<std::uint64_t>(length, piece.size()), static_cast<off_t>(offset));
+    const ssize_t count = pread(file.get(), piece.data(), std::min<std::uint64_t>(length, piece.size()),
+                                static_cast<off_t>(offset));
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) fail_to("read", path);
     if (count == 0) fail("cannot read {}: it ends {} early", path.string(), format_bytes(length));
@@ -123,8 +125,8 @@ void write_whole_file(const fs::path& path, const std::function<void(const fs::p
 }
 
 void sync_to_disk(const fs::path& path) {
-  const OpenForReading file(path);
-  if (fsync(file.descriptor()) != 0 && errno != EINVAL) fail_to("write", path);
+  const Descriptor file = open_for_reading(path);
+  if (fsync(file.get()) != 0 && errno != EINVAL) fail_to("write", path);
 }
 
 }  // namespace sluice

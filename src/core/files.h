@@ -12,6 +12,21 @@ namespace sluice {
 // Throws a message that names the file and the cause unless it is a readable regular file.
 void require_file(const std::filesystem::path& path);
 
+// While one lives, it hears of each file that passes require_file on its thread, as all that are read do.
+class FileObserver {
+ public:
+  using Callback = std::function<void(const std::filesystem::path&)>;
+
+  explicit FileObserver(Callback callback);
+  ~FileObserver();
+  FileObserver(const FileObserver&) = delete;
+  FileObserver& operator=(const FileObserver&) = delete;
+
+ private:
+  Callback callback_;
+  const Callback* outer_;
+};
+
 // The extension in lower case, with its dot.
 std::string extension_of(const std::filesystem::path& path);
 

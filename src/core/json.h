@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "core/device.h"
 #include "core/signature.h"
 
 namespace sluice {
@@ -11,6 +12,12 @@ using Json = nlohmann::ordered_json;
 // Users' names may hold invalid UTF-8, which the default dump would throw on.
 inline std::string dump(const Json& json, int indent = -1) {
   return json.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
+
+inline Json devices_json(const std::vector<Device>& devices) {
+  Json names = Json::array();
+  for (const Device& device : devices) names.push_back(device.name());
+  return names;
 }
 
 // {name, datatype, shape}, with -1 for a dynamic dimension and a null shape for an unknown rank.

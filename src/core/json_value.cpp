@@ -56,6 +56,18 @@ std::size_t JsonValue::number() const {
   return value_->get<std::size_t>();
 }
 
+bool JsonValue::truth() const {
+  if (!value_->is_boolean()) refuse("must be true or false");
+  return value_->get<bool>();
+}
+
+std::vector<std::string> JsonValue::keys() const {
+  if (!value_->is_object()) refuse("must be an object");
+  std::vector<std::string> keys;
+  for (const auto& member : value_->items()) keys.push_back(member.key());
+  return keys;
+}
+
 std::vector<JsonValue> JsonValue::items() const {
   if (!is_list()) refuse("must be a list");
   std::vector<JsonValue> items;

@@ -20,7 +20,9 @@ class JsonValue {
   bool is_list() const;
   const std::string& text() const;
   std::size_t number() const;  // a whole one, from 0 to 2^62
+  bool truth() const;
   std::vector<JsonValue> items() const;
+  std::vector<std::string> keys() const;
 
   // `find` gives nothing for a key that is missing or null.
   std::optional<JsonValue> find(const std::string& key) const;

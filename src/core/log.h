@@ -14,6 +14,9 @@ enum class Level : std::uint8_t { kDebug, kInfo, kWarning, kError };
 void set_level(Level least);
 void write(Level level, std::string_view message);
 
+// A client learns of its own mistake, so only a fault of ours is worth a warning.
+void failed_request(const std::exception& error);
+
 template <typename... Args>
 void debug(fmt::format_string<Args...> format, Args&&... args) {
   write(Level::kDebug, fmt::format(format, std::forward<Args>(args)...));

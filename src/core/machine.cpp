@@ -23,6 +23,15 @@ std::uint64_t capacity_of(const hwloc_obj& object) {
   return hwloc_obj_type_is_cache(object.type) != 0 ? object.attr->cache.size : 0;
 }
 
+std::uint64_t bytes_in_status(std::string_view key) {
+  std::ifstream status("/proc/self/status");
+  std::uint64_t kibibytes = 0;
+  for (std::string word; status >> word;) {
+    if (word == key) status >> kibibytes;
+  }
+  return kibibytes * 1024;
+}
+
 }  // namespace
 
 const std::vector<int>& allowed_cpus() {
@@ -76,14 +85,13 @@ Topology read_topology() {
   return topology;
 }
 
+std::uint64_t resident_memory_bytes() {
+  return bytes_in_status("VmRSS:");
+}
+
+// getrusage would include the peak of the parent that forked us.
 std::uint64_t peak_memory_bytes() {
-  // getrusage would include the peak of the parent that forked us.
-  std::ifstream status("/proc/self/status");
-  std::uint64_t kibibytes = 0;
-  for (std::string word; status >> word;) {
-    if (word == "VmHWM:") status >> kibibytes;
-  }
-  return kibibytes * 1024;
+  return bytes_in_status("VmHWM:");
 }
 
 void release_free_memory() {

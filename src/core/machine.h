@@ -28,6 +28,8 @@ struct Topology {
 
 Topology read_topology();
 
+std::uint64_t resident_memory_bytes();
+
 // The most memory that the process has had resident.
 std::uint64_t peak_memory_bytes();
 

@@ -7,6 +7,7 @@
 
 #include <cerrno>
 #include <csignal>
+#include <cstdlib>
 
 #include "core/error.h"
 #include "core/files.h"
@@ -42,6 +43,11 @@ int spawn(pid_t& child, std::vector<std::string>& command, const std::filesystem
 }
 
 }  // namespace
+
+std::string_view environment_variable(const char* name) {
+  const char* value = secure_getenv(name);
+  return value != nullptr ? value : "";
+}
 
 std::optional<ProgramResult> run_program(std::vector<std::string> command) {
   const ScratchDir scratch;

@@ -6,6 +6,9 @@
 
 namespace sluice {
 
+// Empty if it is not set.
+std::string_view environment_variable(const char* name);
+
 struct ProgramResult {
   bool succeeded = false;
   std::string output;  // the start of stdout and stderr together

@@ -1,11 +1,13 @@
 #include "core/scratch_dir.h"
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 #include <mutex>
 #include <set>
 
 #include "core/error.h"
+#include "core/process.h"
 
 namespace sluice {
 namespace {
@@ -23,8 +25,8 @@ LiveFolders& live_folders() {
 }
 
 fs::path temporary_root() {
-  const char* named = secure_getenv("TMPDIR");
-  return named != nullptr && *named != '\0' ? named : "/tmp";
+  const std::string_view named = environment_variable("TMPDIR");
+  return named.empty() ? "/tmp" : named;
 }
 
 }  // namespace
@@ -46,6 +48,13 @@ ScratchDir::~ScratchDir() {
   std::error_code ignored;
   fs::remove_all(path_, ignored);
   live_folders().paths.erase(path_);
+}
+
+bool ScratchDir::holds(const fs::path& file) {
+  const std::scoped_lock lock(live_folders().mutex);
+  return std::ranges::any_of(live_folders().paths, [&](const fs::path& folder) {
+    return file.native().starts_with(folder.native());
+  });
 }
 
 void ScratchDir::remove_all_before_exit() {

@@ -16,6 +16,9 @@ class ScratchDir {
   // Absolute, and free of symbolic links.
   const std::filesystem::path& path() const { return path_; }
 
+  // Whether the file lies in any that exists.
+  static bool holds(const std::filesystem::path& file);
+
   // For a process about to die of a signal. Threads that then make or remove one block for good.
   static void remove_all_before_exit();
 

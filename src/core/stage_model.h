@@ -46,6 +46,10 @@ class StageModel {
   // The same stage with copies of these in place of some of its weights. Each must fit its spec.
   virtual std::shared_ptr<const StageModel> with_weights(const std::vector<NamedTensor>& weights) const = 0;
 
+  // A copy that reads none of the files that this came from, so that they may be overwritten. Null if this is
+  // one.
+  virtual std::shared_ptr<const StageModel> detached() const { return nullptr; }
+
   // The replicas share one copy of the weights, and may outlive this object.
   virtual std::vector<std::unique_ptr<Executor>> make_executors(const ExecutorRequest& request) const = 0;
 

@@ -7,6 +7,8 @@
 #include <numeric>
 #include <utility>
 
+#include "core/json.h"
+
 namespace sluice {
 namespace {
 
@@ -51,6 +53,16 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
   }
   parts.push_back(text);
   return parts;
+}
+
+bool take_prefix(std::string_view& path, std::string_view prefix) {
+  if (!path.starts_with(prefix)) return false;
+  path.remove_prefix(prefix.size());
+  return true;
+}
+
+std::string valid_utf8(std::string_view text) {
+  return Json::parse(dump(text));
 }
 
 std::string printable(std::string_view text) {

@@ -11,10 +11,14 @@ namespace sluice {
 
 std::string lower_case(std::string_view text);
 std::string_view trim(std::string_view text);
+bool take_prefix(std::string_view& text, std::string_view prefix);  // removes it, if it is there
 std::vector<std::string_view> split(std::string_view text, char separator);
 
 // `text` on one line, with control characters as escapes, so that it cannot forge a log line.
 std::string printable(std::string_view text);
+
+// With U+FFFD in place of bytes that are not UTF-8.
+std::string valid_utf8(std::string_view text);
 
 // A user's name or value for a message: printable, shortened if long, and in single quotes.
 std::string quote(std::string_view text);

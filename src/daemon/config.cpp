@@ -3,9 +3,13 @@
 #include <algorithm>
 
 #include "core/files.h"
-#include "core/log.h"
+#include "core/json.h"
+#include "core/process.h"
 #include "core/text.h"
+#include "daemon/quantities.h"
 #include "pipeline/yaml_value.h"
+#include "server/http/tls.h"
+#include "server/served_model.h"
 
 namespace sluice {
 namespace {
@@ -17,41 +21,81 @@ auto parsed(const YamlValue& value, const Parse& parse) {
   return with_context(value.where().text(), [&] { return parse(text); });
 }
 
-std::size_t parse_size(std::string_view text) {
-  const std::size_t digits = std::min(text.find_first_not_of("0123456789"), text.size());
-  const std::string unit = lower_case(trim(text.substr(digits)));
-  const std::size_t count = parse_number<std::uint32_t>(text.substr(0, digits)).value_or(0);
-  for (const auto& [name, factor] : {std::pair{"", 1},
-                                     {"b", 1},
-                                     {"kib", 1 << 10},
-                                     {"mib", 1 << 20},
-                                     {"gib", 1 << 30},
-                                     {"kb", 1'000},
-                                     {"mb", 1'000'000},
-                                     {"gb", 1'000'000'000}}) {
-    if (unit == name && count > 0) return count * factor;
-  }
-  fail("{} is not a size; write it like 64MiB", quote(text));
+// Sets `setting` if the section has the key.
+template <typename Setting, typename Parse>
+void read_key(const YamlValue& section, std::string_view key, Setting& setting, const Parse& parse) {
+  if (const YamlValue* value = section.find(key)) setting = parsed(*value, parse);
 }
 
-void warn_if_set(const YamlValue& section, std::string_view key, std::string_view why) {
-  if (const YamlValue* value = section.find(key)) {
-    log::warning("{}: {} has no effect: {}", value->where().text(), quote(key), why);
-  }
+// YAML 1.1 takes a bare `off` for false, and programs write it back so.
+bool says_off(std::string_view text) {
+  const std::string word = lower_case(trim(text));
+  return word == "off" || word == "false";
 }
 
-HttpOptions read_server(const YamlValue& server) {
-  server.expect_keys({"http", "grpc", "max_body"});
-  HttpOptions options;
-  if (const YamlValue* http = server.find("http")) options.address = parsed(*http, ListenAddress::parse);
-  if (const YamlValue* limit = server.find("max_body")) options.max_body = parsed(*limit, parse_size);
-  warn_if_set(server, "grpc", "this version serves HTTP only");
-  return options;
+Clock::duration parse_limit(std::string_view text) {
+  const Clock::duration limit = parse_duration(text);
+  if (limit <= Clock::duration()) fail("this time must be above 0");
+  return limit;
+}
+
+// Outside the service, as for `sluice check`, credentials are where systemd keeps those of sluice.service.
+std::filesystem::path secret_path(const YamlValue& value) {
+  std::string_view name = value.text();
+  if (!take_prefix(name, "credential:")) return value.path();
+  if (name.empty() || name.find('/') != std::string_view::npos)
+    fail_at(value.where(), "write credential:NAME, without slashes");
+  const std::string_view folder = environment_variable("CREDENTIALS_DIRECTORY");
+  return std::filesystem::path(folder.empty() ? "/run/credentials/sluice.service" : folder) / name;
+}
+
+TlsFiles read_tls(const YamlValue& tls) {
+  tls.expect_keys({"certificate", "key"});
+  TlsFiles files{secret_path(tls.at("certificate")), secret_path(tls.at("key"))};
+  with_context(tls.where().text(), [&] { make_tls_context(files); });
+  return files;
+}
+
+ServerLimits read_limits(const YamlValue& server) {
+  ServerLimits limits;
+  read_key(server, "max_body", limits.max_body, parse_size);
+  limits.max_bytes_in_flight = std::max(limits.max_bytes_in_flight, 4 * limits.max_body);
+  read_key(server, "max_bytes_in_flight", limits.max_bytes_in_flight, parse_size);
+  if (const YamlValue* count = server.find("max_connections")) limits.max_connections = count->count(1);
+  read_key(server, "client_timeout", limits.client_timeout, parse_limit);
+  return limits;
+}
+
+ServerConfig read_server(const YamlValue& server) {
+  server.expect_keys({"http", "grpc", "control", "tls", "tokens", "allow_remote", "max_body",
+                      "max_bytes_in_flight", "max_connections", "client_timeout", "drain_timeout", "cache"});
+  ServerConfig config{.grpc_was_chosen = server.find("grpc") != nullptr, .limits = read_limits(server)};
+  read_key(server, "http", config.http, parse_endpoint);
+  read_key(server, "grpc", config.grpc, parse_endpoint);
+  read_key(server, "drain_timeout", config.drain_timeout, parse_duration);
+  if (const YamlValue* control = server.find("control")) config.control = control->path();
+  if (const YamlValue* tls = server.find("tls")) config.tls = read_tls(*tls);
+  if (const YamlValue* cache = server.find("cache"))
+    config.cache = says_off(cache->text()) ? "" : cache->path();
+  return config;
+}
+
+Access read_access(const YamlValue& server) {
+  std::vector<std::string> tokens;
+  if (const YamlValue* value = server.find("tokens")) {
+    const std::filesystem::path file = secret_path(*value);
+    tokens = with_context(value->where().text(), [&] { return read_tokens(file); });
+  }
+  std::set<Privilege> privileges;
+  if (const YamlValue* allowed = server.find("allow_remote")) {
+    for (const YamlValue& name : allowed->items()) privileges.insert(parsed(name, parse_privilege));
+  }
+  return {tokens, std::move(privileges)};
 }
 
 ModelConfig read_model(const YamlValue& value) {
-  value.expect_keys(
-      {"source", "devices", "stages", "cuts", "shapes", "queue", "max_batch", "max_batch_delay"});
+  value.expect_keys({"source", "devices", "stages", "cuts", "shapes", "sample", "queue", "max_batch",
+                     "max_batch_delay", "timeout", "stuck_after"});
   with_context(value.where().text(), [&] { check_model_name(value.name()); });
   ModelConfig model{.name = value.name(), .source = value.at("source").path(), .where = value.where()};
   PartitionOptions& options = model.partition;
@@ -69,14 +113,42 @@ ModelConfig read_model(const YamlValue& value) {
       options.sample.shapes[shape.name()] = parsed(shape, parse_shape);
     }
   }
-  if (const YamlValue* queue = value.find("queue")) model.queue = queue->count(0);
-  for (const char* key : {"max_batch", "max_batch_delay"}) {
-    warn_if_set(value, key, "this version runs each request alone");
-  }
+  if (const YamlValue* sample = value.find("sample")) model.sample = sample->path();
+  constexpr std::size_t kAsGoodAsAny = std::size_t{1} << 30U;
+  if (const YamlValue* queue = value.find("queue")) model.queue = std::min(queue->count(0), kAsGoodAsAny);
+  if (const YamlValue* rows = value.find("max_batch"))
+    model.max_batch = std::clamp<std::size_t>(rows->count(0), 1, kAsGoodAsAny);
+  read_key(value, "max_batch_delay", model.max_batch_delay, parse_duration);
+  read_key(value, "timeout", model.timeout, parse_limit);
+  read_key(value, "stuck_after", model.stuck_after, parse_limit);
   return model;
 }
 
 }  // namespace
+
+std::string ModelConfig::planning_settings() const {
+  Json json{devices_json(partition.devices), partition.stages.value_or(0), partition.cuts};
+  for (const auto& [input, shape] : partition.sample.shapes) json.push_back(input + format_shape(shape));
+  return dump(json) + describe_shapes(partition.sample.tensors);
+}
+
+std::string ModelConfig::settings() const {
+  return dump({planning_settings(), source, sample, queue, max_batch, max_batch_delay.count(),
+               timeout.value_or(Clock::duration()).count(), stuck_after.count()});
+}
+
+std::filesystem::path ServerConfig::default_cache_folder() {
+  for (const auto& [variable, below] :
+       {std::pair{"CACHE_DIRECTORY", ""}, {"XDG_CACHE_HOME", "sluice"}, {"HOME", ".cache/sluice"}}) {
+    const std::string_view folder = environment_variable(variable);
+    if (!folder.empty()) return std::filesystem::path(split(folder, ':').front()) / below;
+  }
+  return {};
+}
+
+std::optional<ListenAddress> parse_endpoint(std::string_view text) {
+  return says_off(text) ? std::nullopt : std::optional(ListenAddress::parse(text));
+}
 
 bool is_daemon_file(const std::filesystem::path& file) {
   const std::string extension = extension_of(file);
@@ -92,7 +164,7 @@ DaemonConfig read_daemon_file(const std::filesystem::path& file) {
   }
   root.expect_keys({"server", "models"});
   DaemonConfig config;
-  if (const YamlValue* server = root.find("server")) config.http = read_server(*server);
+  if (const YamlValue* server = root.find("server")) config = {read_server(*server), read_access(*server)};
   for (const YamlValue& entry : root.at("models").entries()) {
     const YamlValue model = entry.about("model " + quote(entry.name()));
     if (index_of(config.models, model.name())) {

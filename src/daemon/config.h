@@ -2,7 +2,8 @@
 
 #include "partitioner/partition.h"
 #include "runtime/launch.h"
-#include "server/http/http_server.h"
+#include "server/listener.h"
+#include "server/options.h"
 
 namespace sluice {
 
@@ -10,19 +11,47 @@ struct ModelConfig {
   std::string name;
   std::filesystem::path source;
   PartitionOptions partition;
+  std::filesystem::path sample;  // a .npz with a real request
   std::size_t queue = kDefaultQueueLimit;
+  std::size_t max_batch = 1;
+  Clock::duration max_batch_delay{};
+  std::optional<Clock::duration> timeout;
+  Clock::duration stuck_after = std::chrono::minutes(5);
   std::optional<Location> where;  // absent if it came from the command line
+
+  // Texts that are equal if the settings are: those that decide its plan, and all of them.
+  std::string planning_settings() const;
+  std::string settings() const;
+};
+
+// What only a restart can change.
+struct ServerConfig {
+  std::optional<ListenAddress> http = ListenAddress{.port = 8000};  // absent for `off`
+  std::optional<ListenAddress> grpc = ListenAddress{.port = 8001};
+  bool grpc_was_chosen = false;
+  std::filesystem::path control;  // a Unix socket, if not empty
+  std::optional<TlsFiles> tls;
+  ServerLimits limits;
+  Clock::duration drain_timeout = std::chrono::seconds(30);
+  std::filesystem::path cache = default_cache_folder();  // empty for `off`
+
+  static std::filesystem::path default_cache_folder();
+  bool operator==(const ServerConfig&) const = default;
 };
 
 struct DaemonConfig {
-  HttpOptions http;
+  ServerConfig server;
+  Access access;
   std::vector<ModelConfig> models;
 };
+
+// Reads an address, or "off".
+std::optional<ListenAddress> parse_endpoint(std::string_view text);
 
 // Whether this is a YAML file with a daemon file's keys.
 bool is_daemon_file(const std::filesystem::path& file);
 
-// Checks the file itself, but does not open the models.
+// Checks the file itself and its keys and tokens, but does not open the models.
 DaemonConfig read_daemon_file(const std::filesystem::path& file);
 
 }  // namespace sluice

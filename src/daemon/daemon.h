@@ -1,23 +1,56 @@
 #pragma once
 
-#include "daemon/config.h"
+#include "core/text.h"
+#include "daemon/endpoints.h"
+#include "daemon/model_manager.h"
+#include "server/grpc/grpc_server.h"
+#include "server/http/http_server.h"
 
 namespace sluice {
 
-// The models and the server, from loading to the last answer.
-class Daemon {
+// The models and the servers, from loading to the last answer.
+class Daemon final : public Repository {
  public:
-  explicit Daemon(const DaemonConfig& config);  // takes the address and loads the models
-  ~Daemon();                                    // answers the requests in flight first
+  // Called at the start, and again for each reload or load.
+  using ConfigReader = std::function<DaemonConfig()>;
+
+  explicit Daemon(ConfigReader read_config);  // takes the addresses and loads the models
+  ~Daemon() override;                         // stops, if that was not done
   Daemon(const Daemon&) = delete;
   Daemon& operator=(const Daemon&) = delete;
 
-  void start() { server_.start(models_); }
-  std::string http_address() const { return server_.address(); }
+  void start();
+
+  // Answers the requests in flight. At the drain timeout it fails those that are left, and if even that does
+  // not end them, it ends the process.
+  void stop();
+
+  const Endpoints& endpoints() const { return endpoints_; }
+  std::vector<std::string> model_names() { return names_of(service_.models().entries()); }
+
+  void load(const std::string& model, ReplyHandler done) override;
+  void unload(const std::string& model, ReplyHandler done) override;
+  void reload(ReplyHandler done) override;
 
  private:
-  HttpServer server_;  // first, so that it outlives the workers that call back into it
-  ModelSet models_;
+  Daemon(DaemonConfig config, ConfigReader& read_config);
+
+  // Makes the changes one after another, on a thread of their own.
+  void change_later(std::function<std::string()> change, ReplyHandler done);
+  std::string reload_now();
+  void monitor(const std::stop_token& stop);
+  void drain();
+  std::string status_line();
+
+  const ConfigReader read_config_;
+  const ServerConfig config_;
+  Endpoints endpoints_;
+  Service service_;
+  ModelManager manager_;
+  HttpServer http_;
+  std::unique_ptr<GrpcServer> grpc_;
+  WorkQueue changes_{"reload"};
+  std::jthread monitor_;
 };
 
 // Loads each model in turn as the daemon would, without choosing among arrangements, and throws what it

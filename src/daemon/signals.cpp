@@ -1,9 +1,10 @@
 #include "daemon/signals.h"
 
-#include <atomic>
+#include <condition_variable>
 #include <csignal>
-#include <cstdint>
+#include <mutex>
 #include <thread>
+#include <utility>
 
 #include "core/scratch_dir.h"
 #include "core/thread.h"
@@ -11,19 +12,33 @@
 namespace sluice {
 namespace {
 
-enum class State : std::uint8_t { kFatal, kExpecting, kStopping };
+struct SignalState {
+  std::mutex mutex;
+  std::condition_variable changed;
+  bool expects_reloads = false;
+  bool expects_stop = false;
+  bool reload_asked = false;
+  bool stop_asked = false;
+};
 
-std::atomic<State>& state() {
-  static std::atomic<State> current = State::kFatal;
-  return current;
+SignalState& signal_state() {
+  static auto* state = new SignalState;  // never destroyed: a signal may come during exit
+  return *state;
 }
 
-void watch(sigset_t signals) {
+// Returns whether it was expected.
+bool note_signal(int number) {
+  SignalState& state = signal_state();
+  const std::scoped_lock lock(state.mutex);
+  const bool expected = number == SIGHUP ? state.expects_reloads : std::exchange(state.expects_stop, false);
+  if (expected) (number == SIGHUP ? state.reload_asked : state.stop_asked) = true;
+  state.changed.notify_all();
+  return expected;
+}
+
+void watch(sigset_t signals, bool ignores_hang_up) {
   for (int number = 0; sigwait(&signals, &number) == 0;) {
-    if (State expected = State::kExpecting; state().compare_exchange_strong(expected, State::kStopping)) {
-      state().notify_all();
-      continue;
-    }
+    if (note_signal(number) || (number == SIGHUP && ignores_hang_up)) continue;
     ScratchDir::remove_all_before_exit();
     std::signal(number, SIG_DFL);
     pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
@@ -36,26 +51,33 @@ void watch(sigset_t signals) {
 void handle_signals() {
   sigset_t signals;
   sigemptyset(&signals);
-  sigaddset(&signals, SIGINT);
-  sigaddset(&signals, SIGTERM);
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) sigaddset(&signals, number);
   struct sigaction hang_up{};
   sigaction(SIGHUP, nullptr, &hang_up);
-  if (hang_up.sa_handler != SIG_IGN) sigaddset(&signals, SIGHUP);  // respects nohup
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   std::signal(SIGPIPE, SIG_IGN);  // a closed log must not end the daemon
   std::signal(SIGXFSZ, SIG_IGN);  // a write past a size limit fails like any other
 
-  std::thread watcher(watch, signals);
+  std::thread watcher(watch, signals, hang_up.sa_handler == SIG_IGN);  // as under nohup
   name_thread(watcher.native_handle(), "signals");
   watcher.detach();
 }
 
-void expect_stop_signal() {
-  state().store(State::kExpecting);
+void expect_reload_signals() {
+  const std::scoped_lock lock(signal_state().mutex);
+  signal_state().expects_reloads = true;
 }
 
-void wait_for_stop() {
-  state().wait(State::kExpecting);
+void expect_stop_signal() {
+  const std::scoped_lock lock(signal_state().mutex);
+  signal_state().expects_stop = true;
+}
+
+SignalRequest wait_for_signal() {
+  SignalState& state = signal_state();
+  std::unique_lock lock(state.mutex);
+  state.changed.wait(lock, [&] { return state.stop_asked || std::exchange(state.reload_asked, false); });
+  return state.stop_asked ? SignalRequest::kStop : SignalRequest::kReload;
 }
 
 }  // namespace sluice

@@ -7,5 +7,6 @@ namespace sluice {
 
 // "sha256:" and the file's digest in hexadecimal.
 std::string checksum_of(const std::filesystem::path& file);
+std::string checksum_of_text(std::string_view text);
 
 }  // namespace sluice

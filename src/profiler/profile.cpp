@@ -8,7 +8,6 @@
 namespace sluice {
 namespace {
 
-using Clock = std::chrono::steady_clock;
 using Milliseconds = std::chrono::duration<double, std::milli>;
 
 constexpr std::size_t kMostKeptLatencies = std::size_t{1} << 20U;

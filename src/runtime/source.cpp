@@ -22,6 +22,10 @@ std::shared_ptr<const StageModel> load_stage(const StageFiles& files) {
   return load_onnx_stage(files);
 }
 
+std::string engine_versions() {
+  return onnx_engine_version();
+}
+
 Source open_source(const fs::path& path) {
   const bool is_folder = fs::is_directory(path);
   const fs::path manifest = is_folder && fs::exists(path / kBundleManifest) ? path / kBundleManifest : path;

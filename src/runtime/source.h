@@ -19,6 +19,9 @@ struct Source {
 // Chooses the engine.
 std::shared_ptr<const StageModel> load_stage(const StageFiles& files);
 
+// Of those that are not part of Sluice.
+std::string engine_versions();
+
 Source open_source(const std::filesystem::path& path);
 
 std::string_view name_of(Source::Kind kind);

@@ -38,12 +38,8 @@ bool is_tvm_pipeline_file(const fs::path& file) {
 
 // TVM has no replicas: a stage gets a thread on each of their CPUs.
 std::string affinity_of(const Stage& stage) {
-  std::set<int> cpus;
-  for (const Device& device : stage.devices) {
-    if (device == Device()) return "";
-    for (const int cpu : device.cpus()) cpus.insert(cpu);
-  }
-  return fmt::format("{}", fmt::join(cpus, ","));
+  if (std::ranges::count(stage.devices, Device()) > 0) return "";
+  return fmt::format("{}", fmt::join(cpus_of(stage.devices), ","));
 }
 
 // The pipeline, rewired so that TVM's executor runs it correctly:

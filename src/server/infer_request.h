@@ -1,23 +1,71 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "core/tensor.h"
+#include "core/signature.h"
 
+// An inference request, and the rules for it that do not depend on how it travels.
 namespace sluice {
+
+// Where a tensor's bytes lie in a client's shared memory.
+struct SharedRange {
+  std::optional<std::string> region;  // none if the tensor travels in the message
+  std::optional<std::uint64_t> size;
+  std::uint64_t offset = 0;
+};
+
+// An input whose bytes are elsewhere. Their size is known to suit its type and shape.
+struct BinaryInput {
+  std::size_t index = 0;  // in the signature
+  Shape shape;
+  std::size_t size = 0;
+  bool bare = false;  // the whole body, so a BYTES element has no length before it
+};
 
 struct RequestedOutput {
   std::size_t index = 0;        // in the model's signature
-  bool binary = false;          // as bytes after the JSON
+  bool binary = false;          // over HTTP, as bytes after the JSON
   std::size_t top_classes = 0;  // if not 0, the classification extension replaces the tensor
+  SharedRange shared;
 };
 
-// An inference request that has been checked against its model.
+// It has been checked against its model.
 struct InferRequest {
   std::string id;
-  std::vector<Tensor> inputs;  // in the signature's order
+  std::uint64_t timeout_microseconds = 0;  // 0 for none
+  std::vector<Tensor> inputs;              // in the signature's order, without those in shared memory
+  std::vector<std::pair<BinaryInput, SharedRange>> shared_inputs;
   std::vector<RequestedOutput> outputs;
 };
+
+// One of a reply's outputs.
+struct ReplyOutput {
+  const RequestedOutput* requested = nullptr;
+  std::string_view name;
+  Tensor tensor;
+};
+
+// Each of these throws an error that names the tensor.
+
+void check_declared_input(const TensorSpec& spec, std::string_view datatype, const Shape& shape);
+
+void check_binary_size(const TensorSpec& spec, const BinaryInput& input, std::string_view parameter);
+
+// Turns a binary input's bytes into its tensor. Numbers stay in the buffer, which the tensor then owns.
+Tensor adopt_binary_input(const BinaryInput& input, const TensorSpec& spec, std::shared_ptr<void> buffer);
+
+void add_shared_input(InferRequest& request, const Signature& signature, std::size_t index,
+                      const Shape& shape, SharedRange range);
+
+void add_requested_output(InferRequest& request, const Signature& signature, std::string_view name,
+                          RequestedOutput output);
+
+// What a request that names no output gets.
+std::vector<RequestedOutput> all_outputs(const Signature& signature, bool binary);
+
+// A numeric tensor as it is; for BYTES, one that holds each element's length and bytes.
+Tensor as_binary(const Tensor& tensor);
 
 }  // namespace sluice

@@ -24,10 +24,48 @@ Json as_metadata(const TensorSpec& spec) {
   return to_json(spec);
 }
 
-Json as_config(const TensorSpec& spec) {
+Json as_config(TensorSpec spec, bool batched) {
   const std::string_view type = spec.type == DataType::kBytes ? "STRING" : name_of(spec.type);
+  if (batched && spec.dims) spec.dims->erase(spec.dims->begin());
   return {
       {"name", spec.name}, {"data_type", fmt::format("TYPE_{}", type)}, {"dims", to_json(spec).at("shape")}};
+}
+
+Json duration_json(std::uint64_t count, Clock::duration time = {}) {
+  return {{"count", count}, {"ns", time / std::chrono::nanoseconds(1)}};
+}
+
+// Tensors are not copied on their way in or out. Clients still expect those counts to advance with the
+// others.
+Json compute_json(std::uint64_t count, Clock::duration time) {
+  return {{"compute_input", duration_json(count)},
+          {"compute_infer", duration_json(count, time)},
+          {"compute_output", duration_json(count)}};
+}
+
+Json statistics_json(const ModelSet::Entry& entry) {
+  const ModelCounters counters = entry.statistics->read();
+  const Tally& succeeded = counters.with(Outcome::kOk);
+  Tally failed;
+  for (const Tally& tally : std::span(counters.requests).subspan(1))
+    failed = {failed.count + tally.count, failed.time + tally.time};
+  Json requests{{"success", duration_json(succeeded.count, succeeded.time)},
+                {"fail", duration_json(failed.count, failed.time)},
+                {"queue", duration_json(succeeded.count, counters.queued)},
+                {"cache_hit", duration_json(0)},
+                {"cache_miss", duration_json(0)}};
+  requests.update(compute_json(succeeded.count, counters.computed));
+  Json batches = Json::array();
+  for (const auto& [rows, tally] : counters.batches) {
+    batches.emplace_back(Json{{"batch_size", rows}}).update(compute_json(tally.count, tally.time));
+  }
+  return {{"name", entry.name},
+          {"version", kModelVersion},
+          {"last_inference", counters.last_success.time_since_epoch() / std::chrono::milliseconds(1)},
+          {"inference_count", counters.rows},
+          {"execution_count", counters.batch_rows.count()},
+          {"inference_stats", requests},
+          {"batch_stats", batches}};
 }
 
 }  // namespace
@@ -35,7 +73,9 @@ Json as_config(const TensorSpec& spec) {
 std::string server_metadata() {
   return dump({{"name", "sluice"},
                {"version", SLUICE_VERSION},
-               {"extensions", {"binary_tensor_data", "classification", "model_configuration"}}});
+               {"extensions",
+                {"binary_tensor_data", "classification", "model_configuration", "statistics",
+                 "model_repository", "system_shared_memory"}}});
 }
 
 std::string model_metadata(const ServedModel& model) {
@@ -47,12 +87,48 @@ std::string model_metadata(const ServedModel& model) {
 }
 
 std::string model_config(const ServedModel& model) {
-  return dump({{"name", model.name},
-               {"platform", kPlatform},
-               {"backend", kPlatform},
-               {"max_batch_size", 0},
-               {"input", list(model.signature.inputs, true, as_config)},
-               {"output", list(model.signature.outputs, false, as_config)}});
+  const auto describe = [&](const TensorSpec& spec) { return as_config(spec, model.max_batch() > 0); };
+  Json config{{"name", model.name},
+              {"platform", kPlatform},
+              {"backend", kPlatform},
+              {"max_batch_size", model.max_batch()},
+              {"input", list(model.signature.inputs, true, describe)},
+              {"output", list(model.signature.outputs, false, describe)}};
+  if (model.max_batch() > 0) {
+    config["dynamic_batching"]["max_queue_delay_microseconds"] =
+        model.entrance->options().max_batch_delay / std::chrono::microseconds(1);
+  }
+  return dump(config);
+}
+
+std::string model_statistics(const std::vector<ModelSet::Entry>& entries) {
+  Json models = Json::array();
+  for (const ModelSet::Entry& entry : entries) models.push_back(statistics_json(entry));
+  return dump({{"model_stats", models}});
+}
+
+std::string repository_index(const std::vector<ModelSet::Entry>& entries, bool only_ready) {
+  Json index = Json::array();
+  for (const ModelSet::Entry& entry : entries) {
+    const std::optional<std::string> trouble = entry.trouble();
+    if (trouble && only_ready) continue;
+    index.push_back({{"name", entry.name},
+                     {"version", kModelVersion},
+                     {"state", trouble ? "UNAVAILABLE" : "READY"},
+                     {"reason", trouble.value_or("")}});
+  }
+  return dump(index);
+}
+
+std::string region_status(const std::vector<SharedMemory::Region>& regions) {
+  Json listed = Json::array();
+  for (const auto& region : regions) {
+    listed.push_back({{"name", region->name},
+                      {"key", region->key},
+                      {"offset", region->offset},
+                      {"byte_size", region->size}});
+  }
+  return dump(listed);
 }
 
 }  // namespace sluice

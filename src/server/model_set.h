@@ -1,37 +1,66 @@
 #pragma once
 
-#include <deque>
+#include <set>
 
-#include "core/signature.h"
-#include "scheduler/scheduler.h"
+#include "core/work_queue.h"
+#include "server/served_model.h"
+#include "server/statistics.h"
 
 namespace sluice {
 
-// The protocol has versions, and each of our models is this one.
-inline constexpr std::string_view kModelVersion = "1";
-
-struct ServedModel {
-  std::string name;
-  Signature signature;
-  std::unique_ptr<Scheduler> scheduler;
-};
-
-// Throws unless every client can put the name in a URL as it is.
-void check_model_name(std::string_view name);
-
-// Throws if the protocol cannot carry the model's inputs, or any of its outputs.
-void check_servable(const Signature& signature);
-
-// The models of one server. It is filled before serving starts; then any thread may read it.
+// The models of one server, by name. Thread-safe.
 class ModelSet {
  public:
-  void add(ServedModel model);
+  struct Entry {
+    std::string name;
+    std::shared_ptr<const ServedModel> model;  // null while it is unloaded
+    std::shared_ptr<ModelStatistics> statistics;
+    std::uint64_t loads = 0;
+
+    // Why it takes no requests, or may never answer them.
+    std::optional<std::string> trouble() const;
+
+    const ServedModel& loaded() const;  // throws kUnavailable
+  };
+
+  struct Changes {
+    std::vector<ServedModel> loaded;
+    std::vector<std::string> unloaded;
+    std::vector<std::string> removed;
+  };
+
+  ModelSet() = default;
+  ~ModelSet() { close(); }
+  ModelSet(const ModelSet&) = delete;
+  ModelSet& operator=(const ModelSet&) = delete;
+
+  // All at once. A model that goes answers the requests that hold it, and is then destroyed on another
+  // thread.
+  void apply(Changes changes);
 
   // An empty version means any. Throws kNotFound.
-  const ServedModel& find(std::string_view name, std::string_view version) const;
+  Entry find(std::string_view name, std::string_view version) const;
+
+  std::vector<Entry> entries() const;
+
+  // Aborts the entrance of every model, also of those that are on their way out.
+  void abort();
+
+  // Removes every model, and waits until they have answered their requests and are gone.
+  void close();
 
  private:
-  std::deque<ServedModel> models_;
+  std::shared_ptr<const ServedModel> adopt(ServedModel model);
+  void destroy(const ServedModel* model);
+
+  mutable std::mutex mutex_;
+  std::vector<Entry> entries_;
+
+  std::mutex alive_mutex_;
+  std::condition_variable all_gone_;
+  std::set<const ServedModel*> alive_;
+
+  WorkQueue janitor_{"unload"};  // the last holder may be one of the model's own threads
 };
 
 }  // namespace sluice

@@ -246,7 +246,7 @@ def changed(**members):
         (changed(data=None), "input 'b': it needs either data or binary_data_size"),
         (changed(data=None, parameters={"binary_data_size": 31}), "input 'b': its binary_data_size is 31, but FP32 [2, 4] takes 32"),
         (changed(data=None, shape=[2**40, 4], parameters={"binary_data_size": 2**44}), "input 'b': its binary_data_size is 17592186044416, but the body has only 0"),
-        (changed(parameters={"shared_memory_region": "r"}), "does not support shared memory"),
+        (changed(parameters={"shared_memory_region": "r"}), "it is in shared memory, so it takes no data"),
         (json_request({"a": floats(2, 4)}), "input 'b' is missing"),
         (changed() | {"outputs": [{"name": "summ"}]}, "no output 'summ'; did you mean 'sum'?"),
         (changed() | {"id": 7}, "'id' must be a string"),

@@ -1,7 +1,14 @@
 add_custom_target(fuzzers)
-foreach(name blob graph library params)
+
+function(add_fuzzer name)
   add_executable(fuzz-${name} ${name}.cpp)
-  target_link_libraries(fuzz-${name} PRIVATE sluice_tvm_format)
+  target_link_libraries(fuzz-${name} PRIVATE ${ARGN})
   target_link_options(fuzz-${name} PRIVATE -fsanitize=fuzzer)
   add_dependencies(fuzzers fuzz-${name})
+endfunction()
+
+foreach(name blob graph library params)
+  add_fuzzer(${name} sluice_tvm_format)
 endforeach()
+add_fuzzer(http sluice_http_codec)
+add_fuzzer(grpc sluice_grpc_codec absl::log_globals)

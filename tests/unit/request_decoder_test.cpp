@@ -49,9 +49,9 @@ TEST(JsonElements, FloatsSurviveAClientThatReadsDoubles) {
     const auto value = std::bit_cast<float>(static_cast<std::uint32_t>(random()));
     if (std::isfinite(value)) values.push_back(value);
   }
-  const ServedModel model{.name = "m", .signature = {.outputs = {{"y"}}}};
-  const Json reply =
-      Json::parse(encode_response(model, {.outputs = {{}}}, {tensor_of(DataType::kFloat32, values)}).json);
+  const RequestedOutput as_json;
+  const ReplyOutput output{&as_json, "y", tensor_of(DataType::kFloat32, values)};
+  const Json reply = Json::parse(encode_response("m", "", {&output, 1}).text);
   const Json& data = reply.at("outputs").at(0).at("data");
   for (std::size_t i = 0; i < values.size(); ++i) {
     const auto read = static_cast<float>(data.at(i).get<double>());

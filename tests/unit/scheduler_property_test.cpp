@@ -160,7 +160,8 @@ class Experiment {
       ++successes;
       EXPECT_THAT(expected.errors, testing::IsEmpty());
       EXPECT_EQ(outcome.outputs, expected.outputs);
-    } else if (outcome.error->code() == ErrorCode::kUnavailable) {
+    } else if (outcome.error->code() == ErrorCode::kUnavailable ||
+               outcome.error->code() == ErrorCode::kOverloaded) {
       ++refusals;
       EXPECT_TRUE(outcome.refused_at_once || aborted) << "an accepted request was dropped";
     } else {

@@ -30,8 +30,14 @@ struct Arguments {
   std::string config;
   std::string http;
   std::string grpc;
+  std::string control;
   std::string name;
   std::optional<std::size_t> queue;
+
+  std::string url = "http://127.0.0.1:8000";
+  std::string token_file;
+  std::string ca_file;
+  bool watch = false;
 };
 
 // Calls `parse`, and makes what it throws a usage error about `flag`.

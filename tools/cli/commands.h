@@ -14,5 +14,7 @@ void profile_command(const Arguments& arguments);
 void params_command(const Arguments& arguments);
 void check_command(const Arguments& arguments);
 void serve_command(const Arguments& arguments);
+void status_command(const Arguments& arguments);
+void reload_command(const Arguments& arguments);
 
 }  // namespace sluice::cli

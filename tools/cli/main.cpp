@@ -6,6 +6,7 @@
 #include "core/text.h"
 #include "daemon/signals.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/self_description.h"
 
 namespace sluice::cli {
 namespace {
@@ -23,6 +24,8 @@ class CommandLine {
         "params), a pipeline file, a bundle, or a TVM pipeline's export folder.\n"
         "Results go to stdout and progress to stderr. Exit codes: 0 done, 1 failure, 2 wrong usage.\n"
         "`sluice COMMAND --help` describes a command.");
+    app_.add_flag("--man-page", wants_manual_, "Print the manual page");
+    app_.add_flag("--bash-completion", wants_completion_, "Print the completion script for bash");
     app_.require_subcommand(0, 1);
     add("devices", "List the cores, caches, NUMA nodes and limits of this process", devices_command,
         "devices --json");
@@ -35,6 +38,11 @@ class CommandLine {
     add_run();
     add_profile();
     add_serve();
+    add_daemon_client(
+        add("status", "Show a running daemon's models, stages and rates", status_command, "status --watch"))
+        .add_flag("--watch", arguments_.watch, "Show them again each second");
+    add_daemon_client(add("reload", "Make a running daemon read its file again, and report the outcome",
+                          reload_command, "reload unix:/run/sluice/control"));
     add_params();
     add("check", "Validate a daemon or pipeline file, and load all that it names", check_command,
         "check sluice.yaml")
@@ -52,6 +60,10 @@ class CommandLine {
       app_.parse(argc, argv);
     } catch (const CLI::ParseError& error) {
       return app_.exit(error) == 0 ? 0 : kWrongUsage;
+    }
+    if (wants_manual_ || wants_completion_) {
+      fmt::print("{}", wants_manual_ ? manual_page(app_) : bash_completion(app_));
+      return 0;
     }
     if (app_.get_subcommands().empty()) {
       fmt::print(stderr, "{}", app_.help());
@@ -148,6 +160,17 @@ class CommandLine {
         ->option_text("N");
   }
 
+  CLI::App& add_daemon_client(CLI::App& app) {
+    app.add_option("URL", arguments_.url,
+                   "http://HOST:PORT, https://HOST:PORT or unix:PATH (default: http://127.0.0.1:8000)");
+    app.add_option("--token-file", arguments_.token_file,
+                   "A file with the bearer token (default: $SLUICE_TOKEN)")
+        ->option_text("FILE");
+    app.add_option("--ca-file", arguments_.ca_file, "The certificates to trust (default: the system's)")
+        ->option_text("FILE");
+    return app;
+  }
+
   void add_params() {
     CLI::App& app = add("params", "List TVM params, or convert them to or from .npz", params_command,
                         "params model.params -o weights.npz");
@@ -161,10 +184,13 @@ class CommandLine {
                         serve_command, "serve model.onnx --stages 2 --name resnet");
     add_source(app)->required(false);
     app.add_option("--http", arguments_.http,
-                   "Where to listen (default: 127.0.0.1:8000); port 0 takes a free one")
+                   "Where to listen (default: 127.0.0.1:8000), or off; port 0 takes a free one")
         ->option_text("ADDR");
-    app.add_option("--grpc", arguments_.grpc, "Has no effect: this version serves HTTP only")
+    app.add_option("--grpc", arguments_.grpc, "Likewise for gRPC (default: 127.0.0.1:8001)")
         ->option_text("ADDR");
+    app.add_option("--control", arguments_.control,
+                   "A Unix socket for status and reload, for this user alone")
+        ->option_text("PATH");
     app.add_option("--name", arguments_.name, "The model's name (default: the source's file name)")
         ->option_text("NAME");
     app.add_option("--queue", arguments_.queue, "Requests that may wait; more get a 503 (default: 64)")
@@ -180,6 +206,8 @@ class CommandLine {
       "sluice"};
   std::map<std::string, Command> commands_;
   Arguments arguments_;
+  bool wants_manual_ = false;
+  bool wants_completion_ = false;
   bool quiet_ = false;
   bool verbose_ = false;
 };

@@ -58,12 +58,6 @@ void print_tensors(const std::string& key, const std::vector<NamedTensor>& tenso
   }
 }
 
-Json devices_json(const std::vector<Device>& devices) {
-  Json names = Json::array();
-  for (const Device& device : devices) names.push_back(device.name());
-  return names;
-}
-
 Json pipeline_json(const Pipeline& pipeline) {
   Json json = to_json(pipeline.signature);
   for (std::size_t i = 0; i < pipeline.outputs.size(); ++i) {

@@ -19,8 +19,6 @@ void print_json(const Json& json);
 // Each with its type, shape and first values. As JSON, they are a list under `key`, without values.
 void print_tensors(const std::string& key, const std::vector<NamedTensor>& tensors, bool json);
 
-Json devices_json(const std::vector<Device>& devices);
-
 // The signature, and each stage with its devices, weights and bindings.
 Json pipeline_json(const Pipeline& pipeline);
 

@@ -33,26 +33,42 @@ DaemonConfig config_from_flags(const Arguments& arguments) {
   return {.models = {std::move(model)}};
 }
 
+// Flags come before the file.
+DaemonConfig read_config(const Arguments& arguments) {
+  DaemonConfig config =
+      arguments.config.empty() ? config_from_flags(arguments) : read_daemon_file(arguments.config);
+  ServerConfig& server = config.server;
+  if (!arguments.http.empty())
+    server.http = parse_flag("--http", [&] { return parse_endpoint(arguments.http); });
+  if (!arguments.grpc.empty()) {
+    server.grpc = parse_flag("--grpc", [&] { return parse_endpoint(arguments.grpc); });
+    server.grpc_was_chosen = true;
+  }
+  if (!arguments.control.empty()) server.control = arguments.control;
+  return config;
+}
+
+Json address_json(const std::list<Listener>& listeners) {
+  return listeners.empty() ? Json() : Json(listeners.front().address());
+}
+
 }  // namespace
 
 void serve_command(const Arguments& arguments) {
-  DaemonConfig config =
-      arguments.config.empty() ? config_from_flags(arguments) : read_daemon_file(arguments.config);
-  if (!arguments.http.empty()) {
-    config.http.address = parse_flag("--http", [&] { return ListenAddress::parse(arguments.http); });
-  }
-  if (!arguments.grpc.empty()) log::warning("--grpc has no effect: this version serves HTTP only");
-
-  Daemon daemon(config);
+  expect_reload_signals();
+  Daemon daemon([&] { return read_config(arguments); });
   expect_stop_signal();
   daemon.start();
-  log::info("serving on http://{}", daemon.http_address());
   if (arguments.json) {
-    fmt::println("{}", dump({{"http", daemon.http_address()}, {"models", names_of(config.models)}}));
+    const Endpoints& endpoints = daemon.endpoints();
+    fmt::println("{}", dump({{"http", address_json(endpoints.http)},
+                             {"grpc", address_json(endpoints.grpc)},
+                             {"models", daemon.model_names()}}));
     std::fflush(stdout);
   }
-  wait_for_stop();
+  while (wait_for_signal() == SignalRequest::kReload) daemon.reload([](const Reply& /*which is logged*/) {});
   log::info("stopping when the requests in flight are answered");
+  daemon.stop();
 }
 
 }  // namespace sluice::cli

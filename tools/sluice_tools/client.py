@@ -15,11 +15,11 @@ Array = npt.NDArray[Any]
 Tensors = dict[str, Array]
 
 
-def triton_inputs(tensors: Tensors, *, binary: bool = True) -> list[Any]:
+def triton_inputs(tensors: Tensors, *, binary: bool = True, protocol: Any = triton) -> list[Any]:
     inputs = []
     for name, array in tensors.items():
-        inputs.append(triton.InferInput(name, list(array.shape), np_to_triton_dtype(array.dtype)))
-        inputs[-1].set_data_from_numpy(array, binary_data=binary)
+        inputs.append(protocol.InferInput(name, list(array.shape), np_to_triton_dtype(array.dtype)))
+        inputs[-1].set_data_from_numpy(array, **({} if binary else {"binary_data": False}))
     return inputs
 
 

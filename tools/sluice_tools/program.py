@@ -18,10 +18,18 @@ def sluice_json(*arguments: object) -> Any:
 
 
 class Daemon:
-    """`sluice serve` on a free loopback port. Leaving the `with` block stops it, and it must exit cleanly."""
+    """`sluice serve` on free loopback ports. Leaving the `with` block stops it, and checks its exit code."""
 
-    def __init__(self, *arguments: object, log: IO[str] | None = None) -> None:
-        command = [str(SLUICE), "serve", *map(str, arguments), "--http", "127.0.0.1:0", "--json", "--quiet"]
+    def __init__(
+        self,
+        *arguments: object,
+        log: IO[str] | None = None,
+        grpc: str | None = "127.0.0.1:0",
+        exit_code: int = 0,
+    ) -> None:
+        self.exit_code = exit_code
+        addresses = ["--http", "127.0.0.1:0", *(["--grpc", grpc] if grpc else [])]
+        command = [str(SLUICE), "serve", *map(str, arguments), *addresses, "--json", "--quiet"]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log)
         assert self.process.stdout is not None
         with self.process.stdout:
@@ -29,6 +37,7 @@ class Daemon:
         if not announcement:
             raise subprocess.CalledProcessError(self.process.wait(), command)
         self.address: str = json.loads(announcement)["http"]
+        self.grpc_address: str = json.loads(announcement)["grpc"]
 
     def __enter__(self) -> Self:
         return self
@@ -36,7 +45,7 @@ class Daemon:
     def __exit__(self, *_: object) -> None:
         self.process.send_signal(signal.SIGTERM)
         try:
-            if code := self.process.wait(timeout=60):
+            if (code := self.process.wait(timeout=60)) != self.exit_code:
                 raise subprocess.CalledProcessError(code, self.process.args)
         finally:
             self.process.kill()
@@ -47,6 +56,12 @@ class Daemon:
     def cpu_seconds(self) -> float:
         return sum(int((thread / "schedstat").read_text().split()[0]) for thread in self.threads()) / 1e9
 
-    def peak_memory_bytes(self) -> int:
+    def descriptors(self) -> list[Path]:
+        return list(Path(f"/proc/{self.process.pid}/fd").iterdir())
+
+    def memory_bytes(self, key: str = "VmRSS:") -> int:
         words = Path(f"/proc/{self.process.pid}/status").read_text().split()
-        return int(words[words.index("VmHWM:") + 1]) * 1024
+        return int(words[words.index(key) + 1]) * 1024
+
+    def peak_memory_bytes(self) -> int:
+        return self.memory_bytes("VmHWM:")

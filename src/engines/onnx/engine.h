@@ -4,6 +4,8 @@
 
 namespace sluice {
 
+std::string onnx_engine_version();
+
 // Reads an ONNX stage. Its `json`, if any, only describes the model, and is not read.
 std::shared_ptr<const StageModel> load_onnx_stage(const StageFiles& files);
 

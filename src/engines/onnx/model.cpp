@@ -235,6 +235,13 @@ void align_weights(OnnxModel& model) {
   });
 }
 
+void copy_outside_weights(OnnxModel& model) {
+  move_to_storage(model, [](const TensorProto& tensor) {
+    const auto range = external_range(tensor);
+    return range && !ScratchDir::holds(range->file);
+  });
+}
+
 void replace_weights(OnnxModel& model, const std::vector<NamedTensor>& weights) {
   for (TensorProto& tensor : *model.proto.mutable_graph()->mutable_initializer()) {
     const auto index = index_of(weights, tensor.name());

@@ -37,6 +37,9 @@ OnnxModel load_onnx_model(const std::filesystem::path& file, const std::filesyst
 // Copies the tensors whose place in their file would misalign vector loads.
 void align_weights(OnnxModel& model);
 
+// Copies the tensors that lie in the user's files.
+void copy_outside_weights(OnnxModel& model);
+
 // Gives initializers of the main graph new values of the same type and shape.
 void replace_weights(OnnxModel& model, const std::vector<NamedTensor>& weights);
 

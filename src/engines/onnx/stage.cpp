@@ -72,6 +72,12 @@ std::shared_ptr<const StageModel> OnnxStage::with_weights(const std::vector<Name
   return std::make_shared<OnnxStage>(std::move(model), optimized_);
 }
 
+std::shared_ptr<const StageModel> OnnxStage::detached() const {
+  OnnxModel model = model_;
+  copy_outside_weights(model);
+  return std::make_shared<OnnxStage>(std::move(model), optimized_);
+}
+
 std::vector<std::unique_ptr<Executor>> OnnxStage::make_executors(const ExecutorRequest& request) const {
   return make_onnx_executors(model_, optimized_, request);
 }
@@ -82,6 +88,10 @@ StageFiles OnnxStage::save(const std::filesystem::path& folder) const {
   save_onnx_model(model_, folder / files.lib, folder / files.params);
   write_file(folder / files.json, dump(to_json(signature_), 2) + "\n");
   return files;
+}
+
+std::string onnx_engine_version() {
+  return "ONNX Runtime " + Ort::GetVersionString();
 }
 
 std::shared_ptr<const StageModel> load_onnx_stage(const StageFiles& files) {

@@ -19,6 +19,7 @@ class OnnxStage final : public StageModel {
   Tensor example_input(std::size_t index) const override;
   std::vector<TensorSpec> weight_specs() const override;
   std::shared_ptr<const StageModel> with_weights(const std::vector<NamedTensor>& weights) const override;
+  std::shared_ptr<const StageModel> detached() const override;
   std::vector<std::unique_ptr<Executor>> make_executors(const ExecutorRequest& request) const override;
   StageFiles save(const std::filesystem::path& folder) const override;
 

@@ -9,6 +9,7 @@
 #include "core/pages.h"
 #include "core/text.h"
 #include "engines/tvm/format/storage_plan.h"
+#include "engines/tvm/host/fresh_page.h"
 #include "engines/tvm/host/last_error.h"
 #include "engines/tvm/host/workspace.h"
 
@@ -140,7 +141,10 @@ void GraphExecutor::call(Step& step) {
   Value result{};
   int result_code = kNullCode;
   const auto count = static_cast<int>(step.values.size());
-  if (step.kernel(step.values.data(), step.codes.data(), count, &result, &result_code, nullptr) == 0) return;
+  const auto kernel = [&] {
+    return step.kernel(step.values.data(), step.codes.data(), count, &result, &result_code, nullptr);
+  };
+  if (on_fresh_stack_page(kernel) == 0) return;
   Workspace::of_this_thread().free_all();
   const std::string cause = std::exchange(last_error(), {});
   fail("node {}: {}", quote(step.name), cause.empty() ? "its kernel failed" : printable(trim(cause)));

@@ -2,8 +2,6 @@
 
 #include <fmt/ranges.h>
 
-#include <cstdlib>
-
 #include "core/error.h"
 #include "core/files.h"
 #include "core/process.h"
@@ -46,7 +44,7 @@ __attribute__((weak)) void* __tvm_module_ctx;
 
 std::vector<std::string> compilers() {
   for (const char* variable : {"CXX", "CC"}) {
-    if (const char* named = secure_getenv(variable); named != nullptr && !trim(named).empty()) return {named};
+    if (const auto named = trim(environment_variable(variable)); !named.empty()) return {std::string(named)};
   }
   return {"c++", "g++", "clang++", "cc", "gcc", "clang"};
 }

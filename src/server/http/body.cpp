@@ -14,9 +14,11 @@ namespace http = boost::beast::http;
 using boost::beast::iequals;
 
 constexpr std::uint32_t kHeaderLimit = 32U << 10U;
+constexpr std::uint64_t kUnknownLength = std::numeric_limits<std::uint64_t>::max();  // too long to skip
 
 [[noreturn]] void refuse_size(std::size_t limit) {
-  fail(ErrorCode::kTooLarge, "the body is over the limit of {}; the daemon's max_body raises it",
+  fail(ErrorCode::kTooLarge,
+       "the body is over the limit of {}; for inference, the daemon's max_body raises it",
        format_bytes(limit));
 }
 
@@ -47,8 +49,9 @@ Body::Body(Channel& channel, RequestParser& parser, std::size_t limit)
       on_socket_(parser.content_length().value_or(0)),
       client_waits_(!parser.is_done() && iequals(parser.get()[http::field::expect], "100-continue")) {}
 
-Task<> Body::open() {
-  if (on_socket_ > limit_) refuse_size(limit_);
+Task<> Body::open(ByteBudget::Lease& lease, std::size_t limit) {
+  if (on_socket_ > limit) refuse_size(limit);
+  lease.resize(on_socket_);
   const std::string encoding = lower_case(parser_.get()[http::field::content_encoding]);
   const bool packed = encoding == "gzip" || encoding == "deflate";
   if (!packed && !encoding.empty() && encoding != "identity") {
@@ -58,13 +61,17 @@ Task<> Body::open() {
     std::array parts{boost::asio::buffer(std::string_view("HTTP/1.1 100 Continue\r\n\r\n"))};
     co_await channel_.write(parts);
   }
-  if (packed || parser_.chunked()) unpacked_ = co_await read_whole();
-  if (packed) unpacked_ = inflate_body(unpacked_.value(), limit_);
+  if (packed || parser_.chunked()) unpacked_ = co_await read_whole(lease, limit);
+  if (packed) unpacked_ = inflate_body(unpacked_.value(), limit, lease);
 }
 
-Task<std::string> Body::read_whole() {
-  parser_.body_limit(limit_);
-  while (!parser_.is_done()) co_await feed(channel_, parser_, limit_);
+Task<std::string> Body::read_whole(ByteBudget::Lease& lease, std::size_t limit) {
+  parser_.body_limit(limit);
+  on_socket_ = kUnknownLength;
+  while (!parser_.is_done()) {
+    co_await feed(channel_, parser_, limit);
+    lease.resize(std::max<std::size_t>(parser_.content_length().value_or(0), parser_.get().body().size()));
+  }
   on_socket_ = 0;
   co_return std::move(parser_.get().body());
 }

@@ -3,6 +3,7 @@
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/string_body.hpp>
 
+#include "server/byte_budget.h"
 #include "server/http/channel.h"
 
 namespace sluice {
@@ -18,8 +19,8 @@ class Body {
  public:
   Body(Channel& channel, RequestParser& parser, std::size_t limit);
 
-  // Call first. Throws kTooLarge, without reading, for a declared length over the limit.
-  Task<> open();
+  // Call first. The lease covers the body, and a declared length over it or the limit is refused unread.
+  Task<> open(ByteBudget::Lease& lease, std::size_t limit);
 
   std::uint64_t remaining() const { return unpacked_ ? unpacked_->size() - position_ : on_socket_; }
 
@@ -31,11 +32,11 @@ class Body {
   Task<> skip_rest() { return channel_.discard(on_socket_); }
 
  private:
-  Task<std::string> read_whole();
+  Task<std::string> read_whole(ByteBudget::Lease& lease, std::size_t limit);
 
   Channel& channel_;
   RequestParser& parser_;
-  std::size_t limit_;
+  std::size_t limit_;  // of what is worth skipping
   std::uint64_t on_socket_;
   bool client_waits_;  // for "100 Continue"
   std::optional<std::string> unpacked_;

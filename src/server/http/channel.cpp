@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <boost/asio/as_tuple.hpp>
 #include <boost/asio/deferred.hpp>
+#include <boost/asio/ssl/stream.hpp>
 
 namespace sluice {
 namespace {
@@ -10,37 +11,84 @@ namespace {
 namespace asio = boost::asio;
 
 constexpr std::size_t kReadAhead = std::size_t{16} << 10U;
-constexpr std::chrono::seconds kStallLimit{60};
+constexpr std::chrono::microseconds kLongestTimeForAByte{250};  // 4 kB/s
 constexpr std::chrono::seconds kTransferLimitWhileDraining{10};
 constexpr std::chrono::seconds kCloseLimit{2};
 
 }  // namespace
 
-Channel::Channel(Socket socket) : socket_(std::move(socket)) {
-  boost::system::error_code ignored;  // a socket that is already dead fails its first read too
-  socket_.set_option(asio::ip::tcp::no_delay(true), ignored);
-  socket_.set_option(asio::socket_base::keep_alive(true), ignored);  // finds idle clients that have vanished
-}
+struct Channel::Tls {
+  Tls(Socket& socket, TlsContext shared) : context(std::move(shared)), stream(socket, *context) {}
 
+  TlsContext context;
+  asio::ssl::stream<Socket&> stream;
+};
+
+Channel::Channel(Socket socket, Caller::Origin origin, TlsContext tls, Clock::duration timeout)
+    : socket_(std::move(socket)),
+      origin_(origin),
+      tls_(tls ? std::make_unique<Tls>(socket_, std::move(tls)) : nullptr),
+      timeout_(timeout) {}
+
+Channel::~Channel() = default;
+
+// A transfer may stall for the timeout, and may fall that far behind the least rate.
 void Channel::note_progress() {
   const Clock::time_point now = Clock::now();
-  deadline_ = draining_since_ ? std::min(deadline_, now + kTransferLimitWhileDraining) : now + kStallLimit;
+  if (deadline_ == kNever) {
+    transfer_began_ = now;
+    transferred_ = 0;
+  }
+  const Clock::time_point earned =
+      transfer_began_ + (kLongestTimeForAByte * static_cast<std::int64_t>(transferred_));
+  deadline_ = draining_since_ ? std::min(deadline_, now + kTransferLimitWhileDraining)
+                              : std::min(now, earned) + timeout_;
+}
+
+template <typename Buffer>
+Task<std::size_t> Channel::read_some(Buffer buffer) {
+  note_progress();
+  std::size_t count = 0;
+  if (tls_) {
+    count = co_await tls_->stream.async_read_some(buffer);
+  } else {
+    count = co_await socket_.async_read_some(buffer);
+  }
+  transferred_ += count;
+  co_return count;
+}
+
+Task<> Channel::shake_hands() {
+  if (!tls_) co_return;
+  note_progress();
+  co_await tls_->stream.async_handshake(asio::ssl::stream_base::server);
+}
+
+bool Channel::has_input() const {
+  return buffer_.size() > 0 || socket_.available() > 0 ||
+         (tls_ && SSL_has_pending(tls_->stream.native_handle()) == 1);
 }
 
 bool Channel::takes_another_request() const {
   if (!draining_since_) return true;
-  const bool begun = buffer_.size() > 0 || socket_.available() > 0;
-  return begun &&
+  return has_input() &&
          Clock::now() < *draining_since_ + kTransferLimitWhileDraining;  // or a client could never stop
 }
 
 Task<bool> Channel::await_request() {
-  suspend_deadline();
+  deadline_ = kNever;
   while (buffer_.size() == 0) {
-    if (draining_since_ && socket_.available() == 0) co_return false;
+    if (draining_since_ && !has_input()) co_return false;
+    if (draining_since_) note_progress();
     idle_ = true;
-    const auto [error, count] = co_await socket_.async_read_some(buffer_.prepare(kReadAhead), asio::as_tuple);
+    std::tuple<boost::system::error_code, std::size_t> result;
+    if (tls_) {
+      result = co_await tls_->stream.async_read_some(buffer_.prepare(kReadAhead), asio::as_tuple);
+    } else {
+      result = co_await socket_.async_read_some(buffer_.prepare(kReadAhead), asio::as_tuple);
+    }
     idle_ = false;
+    const auto& [error, count] = result;
     buffer_.commit(count);
     if (error && error != asio::error::operation_aborted) co_return false;
   }
@@ -48,18 +96,14 @@ Task<bool> Channel::await_request() {
 }
 
 Task<> Channel::read_more() {
-  note_progress();
-  buffer_.commit(co_await socket_.async_read_some(buffer_.prepare(kReadAhead)));
+  buffer_.commit(co_await read_some(buffer_.prepare(kReadAhead)));
 }
 
 Task<> Channel::read(std::span<std::byte> destination) {
   asio::mutable_buffer rest(destination.data(), destination.size());
   const std::size_t buffered = asio::buffer_copy(rest, buffer_.data());
   buffer_.consume(buffered);
-  for (rest += buffered; rest.size() > 0;) {
-    note_progress();
-    rest += co_await socket_.async_read_some(rest);
-  }
+  for (rest += buffered; rest.size() > 0;) rest += co_await read_some(rest);
 }
 
 Task<> Channel::discard(std::uint64_t count) {
@@ -72,22 +116,52 @@ Task<> Channel::discard(std::uint64_t count) {
 }
 
 Task<> Channel::write(std::span<asio::const_buffer> parts) {
-  while (!parts.empty()) {
-    note_progress();
-    std::size_t sent = co_await socket_.async_write_some(parts);
+  for (std::size_t sent = std::exchange(sent_early_, 0);; transferred_ += sent) {
     for (; !parts.empty() && sent >= parts.front().size(); parts = parts.subspan(1)) {
       sent -= parts.front().size();
     }
-    if (!parts.empty()) parts.front() += sent;
+    if (parts.empty()) break;
+    parts.front() += sent;
+    note_progress();
+    if (tls_) {
+      sent = co_await tls_->stream.async_write_some(parts);
+    } else {
+      sent = co_await socket_.async_write_some(parts);
+    }
   }
 }
 
 Task<> Channel::close_gently() {
-  socket_.shutdown(asio::socket_base::shutdown_send);
   deadline_ = Clock::now() + kCloseLimit;
+  if (tls_) co_await tls_->stream.async_shutdown(asio::as_tuple);
+  socket_.shutdown(asio::socket_base::shutdown_send);
   buffer_.clear();
   for (boost::system::error_code error; !error;) {
     error = std::get<0>(co_await socket_.async_read_some(buffer_.prepare(kReadAhead), asio::as_tuple));
+  }
+}
+
+void Channel::begin_waiting(std::function<void()> on_gone) {
+  deadline_ = kNever;
+  on_gone_ = std::move(on_gone);
+  look_for_client();
+}
+
+void Channel::note_hang_up(bool for_good) {
+  sends_no_more_ = true;
+  gone_ = gone_ || for_good || tls_ != nullptr;
+  look_for_client();
+}
+
+// A client that closed its socket looks like one that only closed its sending side and still wants its
+// answer, until it is sent something. So it gets the first byte, which all responses share, and resets if it
+// is gone.
+void Channel::look_for_client() {
+  if (!on_gone_) return;
+  if (gone_) {
+    std::exchange(on_gone_, nullptr)();
+  } else if (sends_no_more_ && sent_early_ == 0 && send(socket_.native_handle(), "H", 1, MSG_NOSIGNAL) == 1) {
+    sent_early_ = 1;
   }
 }
 
@@ -95,11 +169,15 @@ void Channel::begin_draining() {
   if (!draining_since_) draining_since_ = Clock::now();
   // Cancelling, unlike closing, spares a request whose first bytes have just arrived.
   if (idle_ && socket_.is_open()) socket_.cancel();
-  if (deadline_ != Clock::time_point::max()) note_progress();
+  if (deadline_ != kNever) note_progress();
 }
 
+// Shutting down wakes what waits on the socket, and unlike closing, leaves its descriptor ours.
 void Channel::close_if_overdue(Clock::time_point now) {
-  if (now >= deadline_) socket_.close();
+  if (now < deadline_) return;
+  boost::system::error_code ignored;
+  socket_.shutdown(asio::socket_base::shutdown_both, ignored);
+  socket_.cancel(ignored);
 }
 
 }  // namespace sluice

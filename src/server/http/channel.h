@@ -1,18 +1,22 @@
 #pragma once
 
 #include <boost/asio/awaitable.hpp>
+#include <boost/asio/generic/stream_protocol.hpp>
 #include <boost/asio/io_context.hpp>
-#include <boost/asio/ip/tcp.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
-#include <chrono>
+#include <functional>
 #include <optional>
 #include <span>
+
+#include "core/clock.h"
+#include "server/access.h"
+#include "server/http/tls.h"
 
 namespace sluice {
 
 // Naming the executor's type saves an allocation and an indirect call on each operation.
 using IoExecutor = boost::asio::io_context::executor_type;
-using Socket = boost::asio::basic_stream_socket<boost::asio::ip::tcp, IoExecutor>;
+using Socket = boost::asio::basic_stream_socket<boost::asio::generic::stream_protocol, IoExecutor>;
 template <typename Result = void>
 using Task = boost::asio::awaitable<Result, IoExecutor>;
 
@@ -20,12 +24,17 @@ using Task = boost::asio::awaitable<Result, IoExecutor>;
 // The operations throw boost::system::system_error when the client is gone or too slow.
 class Channel {
  public:
-  using Clock = std::chrono::steady_clock;
-
-  explicit Channel(Socket socket);
+  Channel(Socket socket, Caller::Origin origin, TlsContext tls, Clock::duration timeout);
+  ~Channel();
+  Channel(const Channel&) = delete;
+  Channel& operator=(const Channel&) = delete;
 
   IoExecutor executor() { return socket_.get_executor(); }
+  Caller::Origin origin() const { return origin_; }
   boost::beast::flat_buffer& buffer() { return buffer_; }
+
+  // Call first.
+  Task<> shake_hands();
 
   // False once the server is stopping, unless the client has already begun its next request.
   bool takes_another_request() const;
@@ -39,24 +48,49 @@ class Channel {
   // Takes what the buffer has, and reads the rest straight into `destination`.
   Task<> read(std::span<std::byte> destination);
   Task<> discard(std::uint64_t count);
+
+  // The parts must be the whole of a response.
   Task<> write(std::span<boost::asio::const_buffer> parts);
 
   // Closing with unread input would reset the connection, and could destroy the last response on its way.
   Task<> close_gently();
 
+  // Between these, the client waits for the server and has no deadline. `on_gone` is called if it hangs up.
+  void begin_waiting(std::function<void()> on_gone);
+  void end_waiting() { on_gone_ = nullptr; }
+
+  // From the loop. Without `for_good`, the client may only have closed its sending side.
+  void note_hang_up(bool for_good);
+
   // The server is stopping: an idle channel ends now, and a transfer no longer earns time by progress.
   void begin_draining();
   void close_if_overdue(Clock::time_point now);
-  void suspend_deadline() { deadline_ = Clock::time_point::max(); }
 
  private:
+  struct Tls;
+
+  template <typename Buffer>
+  Task<std::size_t> read_some(Buffer buffer);
+  bool has_input() const;
   void note_progress();
+  void look_for_client();
 
   Socket socket_;
+  const Caller::Origin origin_;
+  std::unique_ptr<Tls> tls_;
   boost::beast::flat_buffer buffer_;
-  Clock::time_point deadline_ = Clock::time_point::max();
+
+  const Clock::duration timeout_;
+  Clock::time_point deadline_ = kNever;
+  Clock::time_point transfer_began_;
+  std::uint64_t transferred_ = 0;
   bool idle_ = false;
   std::optional<Clock::time_point> draining_since_;
+
+  std::function<void()> on_gone_;
+  bool sends_no_more_ = false;
+  bool gone_ = false;
+  std::size_t sent_early_ = 0;  // of the next response
 };
 
 }  // namespace sluice

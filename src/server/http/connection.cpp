@@ -2,6 +2,7 @@
 
 #include <boost/asio/append.hpp>
 #include <boost/asio/deferred.hpp>
+#include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/post.hpp>
 
 #include "core/log.h"
@@ -10,7 +11,7 @@
 #include "server/http/request_decoder.h"
 #include "server/http/response_encoder.h"
 #include "server/http/route.h"
-#include "server/metadata.h"
+#include "server/inference.h"
 
 namespace sluice {
 namespace {
@@ -23,41 +24,51 @@ constexpr std::string_view kJsonLengthHeader = "Inference-Header-Content-Length"
 struct Response {
   http::status status = http::status::ok;
   ResponseBody body;
-  std::string_view allowed_methods;  // for a 405
+  std::string_view extra_header;  // a whole line
+  std::string_view type = "application/json";
 };
 
-Response failure(const std::exception& error) {
-  http::status status = http::status::bad_request;
-  switch (code_of(error)) {
+http::status status_of(ErrorCode code) {
+  switch (code) {
     case ErrorCode::kInvalid:
-    case ErrorCode::kUsage: break;
-    case ErrorCode::kNotFound: status = http::status::not_found; break;
-    case ErrorCode::kTooLarge: status = http::status::payload_too_large; break;
-    case ErrorCode::kUnavailable: status = http::status::service_unavailable; break;
-    case ErrorCode::kInternal: status = http::status::internal_server_error; break;
+    case ErrorCode::kUsage:
+    case ErrorCode::kAlreadyExists:
+    case ErrorCode::kCancelled: return http::status::bad_request;
+    case ErrorCode::kUnauthenticated: return http::status::unauthorized;
+    case ErrorCode::kForbidden: return http::status::forbidden;
+    case ErrorCode::kNotFound: return http::status::not_found;
+    case ErrorCode::kTooLarge: return http::status::payload_too_large;
+    case ErrorCode::kOverloaded:
+    case ErrorCode::kUnavailable: return http::status::service_unavailable;
+    case ErrorCode::kDeadline: return http::status::gateway_timeout;
+    case ErrorCode::kInternal: break;
   }
-  log::write(code_of(error) == ErrorCode::kInternal ? log::Level::kWarning : log::Level::kDebug,
-             error.what());
-  return {status, encode_error(error.what())};
+  return http::status::internal_server_error;
 }
 
-// Resumes on the connection's own thread.
-template <typename Token = asio::deferred_t>
-auto async_run(Scheduler& scheduler, std::vector<Tensor>& inputs, IoExecutor executor, Token token = {}) {
-  const auto start = [&scheduler, &inputs, executor]<typename Handler>(Handler handler) {
-    scheduler.submit(std::move(inputs),
-                     [executor, shared = std::make_shared<Handler>(std::move(handler))](Answer answer) {
-                       asio::post(executor, asio::append(std::move(*shared), std::move(answer)));
-                     });
+Response failure(const std::exception& error) {
+  log::failed_request(error);
+  return {status_of(code_of(error)), encode_error(error.what()),
+          code_of(error) == ErrorCode::kUnauthenticated ? "WWW-Authenticate: Bearer\r\n" : ""};
+}
+
+// Calls `start` with a callback for any thread. Its call resumes the coroutine on the connection's own
+// thread.
+template <typename... Result, typename Start>
+auto await_callback(IoExecutor executor, const Start& start) {
+  const auto initiate = [executor, &start]<typename Handler>(Handler handler) {
+    start([work = asio::make_work_guard(executor),
+           shared = std::make_shared<Handler>(std::move(handler))](Result... result) {
+      asio::post(work.get_executor(), asio::append(std::move(*shared), std::move(result)...));
+    });
   };
-  return asio::async_initiate<Token, void(Answer)>(start, token);
+  return asio::async_initiate<const asio::deferred_t&, void(Result...)>(initiate, asio::deferred);
 }
 
 // One request and its response.
 class Exchange {
  public:
-  Exchange(Channel& channel, const ModelSet& models, std::size_t max_body)
-      : channel_(channel), models_(models), max_body_(max_body) {}
+  Exchange(Channel& channel, Service& service) : channel_(channel), service_(service) {}
 
   // Returns whether the connection can carry another request.
   Task<bool> run() {
@@ -65,11 +76,12 @@ class Exchange {
     Response response;
     try {
       co_await parse_header(channel_, parser_);
-      response = co_await respond(body.emplace(channel_, parser_, max_body_));
+      response = co_await respond(body.emplace(channel_, parser_, service_.limits().max_body));
     } catch (const boost::system::system_error&) {
       throw;  // nobody is left to answer
     } catch (const std::exception& error) {
       response = failure(error);
+      if (inference_) std::exchange(inference_, nullptr)->settle(code_of(error));
     }
     const bool keep_alive =
         body && parser_.keep_alive() && body->can_skip_rest() && channel_.takes_another_request();
@@ -79,47 +91,66 @@ class Exchange {
   }
 
  private:
+  Caller caller() const {
+    const auto& header = parser_.get();
+    const bool forwarded =
+        channel_.origin() == Caller::Origin::kLocal &&
+        std::ranges::any_of(kForwardingHeaders, [&](const char* name) { return header.contains(name); });
+    return {forwarded ? Caller::Origin::kRemote : channel_.origin(), header[http::field::authorization]};
+  }
+
   Task<Response> respond(Body& body) {
-    const Route route = parse_route(parser_.get().target());
+    Route route = parse_route(parser_.get().target());
     const http::verb method = parser_.get().method();
-    const bool infers = route.kind == Route::Kind::kInfer;
-    if (infers ? method != http::verb::post : method != http::verb::get && method != http::verb::head) {
+    if (route.posts ? method != http::verb::post : method != http::verb::get && method != http::verb::head) {
       co_return Response{http::status::method_not_allowed,
-                         encode_error(infers ? "use POST here" : "use GET here"),
-                         infers ? "POST" : "GET, HEAD"};
+                         encode_error(route.posts ? "use POST here" : "use GET here"),
+                         route.posts ? "Allow: POST\r\n" : "Allow: GET, HEAD\r\n"};
     }
-    Response response;
-    if (infers) {
-      response.body = co_await infer(models_.find(route.model, route.version), body);
-    } else {
-      response.body.json = describe(route);
-    }
+    Operation& operation = route.operation;
+    const Caller who = caller();
+    service_.authorize(operation.kind, who);
+    if (operation.kind == Operation::Kind::kInfer) co_return co_await infer(operation, who.origin, body);
+    if (route.posts) operation.arguments = co_await read_arguments(body);
+
+    channel_.begin_waiting(nullptr);
+    const auto perform = [&](ReplyHandler done) { service_.perform(operation, std::move(done)); };
+    Reply reply = co_await await_callback<Reply>(channel_.executor(), perform);
+    if (reply.error) throw Error(*reply.error);
+    Response response{reply.denies ? http::status::bad_request : http::status::ok, {std::move(reply.body)}};
+    if (operation.kind == Operation::Kind::kMetrics)
+      response.type = "text/plain; version=0.0.4; charset=utf-8";
     co_return response;
   }
 
-  std::string describe(const Route& route) const {
-    switch (route.kind) {
-      case Route::Kind::kLive: return R"({"live":true})";
-      case Route::Kind::kReady: return R"({"ready":true})";
-      case Route::Kind::kServerMetadata: return server_metadata();
-      case Route::Kind::kModelMetadata: return model_metadata(models_.find(route.model, route.version));
-      case Route::Kind::kModelConfig: return model_config(models_.find(route.model, route.version));
-      default:
-        return fmt::format(R"({{"name":"{}","ready":true}})", models_.find(route.model, route.version).name);
-    }
+  // They are small, and an overloaded daemon must still take commands, so they have a budget of their own.
+  static Task<std::string> read_arguments(Body& body) {
+    ByteBudget budget(kLargestOperation);
+    ByteBudget::Lease lease(budget);
+    co_await body.open(lease, kLargestOperation);
+    const std::size_t size = body.remaining();
+    const std::shared_ptr<void> text = co_await body.read(size);
+    co_return std::string(static_cast<const char*>(text.get()), size);
   }
 
-  Task<ResponseBody> infer(const ServedModel& model, Body& body) {
-    co_await body.open();
-    InferRequest request = co_await read_request(model.signature, body);
-    const std::optional<std::string> conflict = find_size_conflict(model.signature, request.inputs);
-    channel_.suspend_deadline();
-    const Answer answer = co_await async_run(*model.scheduler, request.inputs, channel_.executor());
-    if (answer.error && conflict && answer.error->code() != ErrorCode::kUnavailable) {
-      fail("{}; {}", *conflict, answer.error->what());
-    }
-    if (answer.error) throw Error(*answer.error);
-    co_return encode_response(model, request, answer.outputs);
+  Task<Response> infer(const Operation& operation, Caller::Origin origin, Body& body) {
+    inference_ = std::make_shared<Inference>(service_, operation.name, operation.version);
+    Inference& inference = *inference_;
+    inference.require_room();
+    co_await body.open(inference.lease(), service_.limits().max_body);
+    InferRequest request = co_await read_request(inference.model().signature, body);
+    inference.prepare(std::move(request), origin);
+
+    channel_.begin_waiting([&inference] { inference.cancel(); });
+    const auto start = [&](std::function<void()> answered) { inference.start(std::move(answered)); };
+    co_await await_callback<>(channel_.executor(), start);
+    channel_.end_waiting();
+
+    Response response{
+        .body = encode_response(inference.model().name, inference.request().id, inference.outputs())};
+    inference.lease().add(response.body.text.size());
+    inference.settle();
+    co_return response;
   }
 
   std::optional<std::size_t> declared_json_size(const Body& body) const {
@@ -153,34 +184,35 @@ class Exchange {
 
   Task<> send(const Response& response, bool keep_alive) {
     const ResponseBody& body = response.body;
-    boost::container::small_vector<asio::const_buffer, 8> parts{{}, asio::buffer(body.json)};
+    boost::container::small_vector<asio::const_buffer, 8> parts{{}, asio::buffer(body.text)};
     for (const Tensor& tensor : body.binary) parts.emplace_back(tensor.bytes().data(), tensor.bytes().size());
 
     fmt::basic_memory_buffer<char, 256> header;
     const auto out = std::back_inserter(header);
-    fmt::format_to(out, "HTTP/1.1 {} {}\r\nContent-Length: {}\r\nContent-Type: application/{}\r\n",
+    fmt::format_to(out, "HTTP/1.1 {} {}\r\nContent-Length: {}\r\nContent-Type: {}\r\n",
                    static_cast<int>(response.status),
                    std::string_view(http::obsolete_reason(response.status)), asio::buffer_size(parts),
-                   body.binary.empty() ? "json" : "octet-stream");
-    if (!body.binary.empty()) fmt::format_to(out, "{}: {}\r\n", kJsonLengthHeader, body.json.size());
-    if (!response.allowed_methods.empty()) fmt::format_to(out, "Allow: {}\r\n", response.allowed_methods);
-    fmt::format_to(out, "Connection: {}\r\n\r\n", keep_alive ? "keep-alive" : "close");
+                   body.binary.empty() ? response.type : "application/octet-stream");
+    if (!body.binary.empty()) fmt::format_to(out, "{}: {}\r\n", kJsonLengthHeader, body.text.size());
+    fmt::format_to(out, "{}Connection: {}\r\n\r\n", response.extra_header,
+                   keep_alive ? "keep-alive" : "close");
     parts.front() = {header.data(), header.size()};
     if (parser_.get().method() == http::verb::head) parts.resize(1);
     co_await channel_.write({parts.data(), parts.size()});
   }
 
   Channel& channel_;
-  const ModelSet& models_;
-  std::size_t max_body_;
+  Service& service_;
   RequestParser parser_;
+  std::shared_ptr<Inference> inference_;  // holds the reply's share of the budget until it is sent
 };
 
 }  // namespace
 
-Task<> serve_connection(Channel& channel, const ModelSet& models, std::size_t max_body) {
+Task<> serve_connection(Channel& channel, Service& service) {
+  co_await channel.shake_hands();
   while (co_await channel.await_request()) {
-    Exchange exchange(channel, models, max_body);
+    Exchange exchange(channel, service);
     if (!co_await exchange.run()) {
       co_await channel.close_gently();
       break;

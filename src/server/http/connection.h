@@ -1,11 +1,11 @@
 #pragma once
 
 #include "server/http/channel.h"
-#include "server/model_set.h"
+#include "server/service.h"
 
 namespace sluice {
 
 // Answers a client's requests in order, until it leaves or the channel is drained.
-Task<> serve_connection(Channel& channel, const ModelSet& models, std::size_t max_body);
+Task<> serve_connection(Channel& channel, Service& service);
 
 }  // namespace sluice

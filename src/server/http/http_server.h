@@ -1,46 +1,44 @@
 #pragma once
 
-#include <cstdint>
 #include <memory>
-#include <string>
 
-#include "server/model_set.h"
+#include "server/http/tls.h"
+#include "server/listener.h"
+#include "server/service.h"
 
 namespace sluice {
 
-struct ListenAddress {
-  std::string host = "127.0.0.1";
-  std::uint16_t port = 8000;
+class Loop;
 
-  // Reads "HOST:PORT", "[IPV6]:PORT", or a port alone, which means loopback. Port 0 takes a free one.
-  static ListenAddress parse(std::string_view text);
-};
-
-struct HttpOptions {
-  ListenAddress address;
-  std::size_t max_body = std::size_t{256} << 20U;
-};
-
-// The Open Inference Protocol over HTTP/1.1. One thread calls these methods.
+// The Open Inference Protocol over HTTP/1.1, for the clients of any listeners. Those must stop before it
+// does.
 class HttpServer {
  public:
-  // Binds at once, so that a bad address shows before the models load. Clients are refused until start.
-  explicit HttpServer(const HttpOptions& options);
+  explicit HttpServer(Service& service);
   ~HttpServer();
   HttpServer(const HttpServer&) = delete;
   HttpServer& operator=(const HttpServer&) = delete;
 
-  std::string address() const;  // with the real port
+  void serve(Listener& listener);
 
-  // The models must live until stop returns, and their schedulers must be gone before this object is.
-  void start(const ModelSet& models);
+  // For new connections, other than those of a control socket. Any thread may call it.
+  void set_tls(TlsContext tls);
 
-  // Stops accepting, and returns when every request that has begun to arrive is answered.
+  // Closes idle connections, and the others once their requests are answered.
+  void begin_stopping();
+
+  // Returns when they are all closed.
   void stop();
 
  private:
-  class Implementation;
-  std::unique_ptr<Implementation> implementation_;
+  TlsContext tls() const;
+  void turn_away(const Descriptor& socket);
+
+  Service& service_;
+  std::vector<std::unique_ptr<Loop>> loops_;
+  std::atomic<std::size_t> accepted_ = 0;
+  mutable std::mutex tls_mutex_;
+  TlsContext tls_;
 };
 
 }  // namespace sluice

@@ -11,7 +11,7 @@
 
 namespace sluice {
 
-std::string inflate_body(std::string_view packed, std::size_t limit) {
+std::string inflate_body(std::string_view packed, std::size_t limit, ByteBudget::Lease& lease) {
   constexpr int kEitherHeader = 32;
   constexpr std::size_t kStep = std::size_t{1} << 16U;
   z_stream stream{};
@@ -32,6 +32,7 @@ std::string inflate_body(std::string_view packed, std::size_t limit) {
     if (stream.total_out > limit) {
       fail(ErrorCode::kTooLarge, "the body unpacks to more than the limit of {}", format_bytes(limit));
     }
+    lease.resize(std::max<std::size_t>(packed.size(), stream.total_out));
   }
   unpacked.resize(stream.total_out);
   return unpacked;

@@ -3,7 +3,6 @@
 #include <simdjson.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "core/text.h"
 #include "server/http/json_elements.h"
@@ -15,7 +14,6 @@ namespace ondemand = simdjson::ondemand;
 
 static_assert(kJsonPadding >= simdjson::SIMDJSON_PADDING);
 
-constexpr std::size_t kLengthPrefix = sizeof(std::uint32_t);  // of each BYTES element
 constexpr std::size_t kLargestReusedParser = std::size_t{16} << 20U;
 
 // One entry of `inputs`, as the client wrote it.
@@ -24,6 +22,7 @@ struct InputEntry {
   std::optional<std::string_view> datatype;
   std::optional<Shape> shape;
   std::optional<std::uint64_t> binary_size;
+  SharedRange shared;
   bool has_data = false;
   std::string problem;  // kept until the name is known, as keys come in any order
 };
@@ -62,13 +61,21 @@ void for_each_member(ondemand::object object, const Visit& visit) {
 
 template <typename Visit>
 void for_each_parameter(ondemand::value& parameters, const Visit& visit) {
-  for_each_member(expect(parameters.get_object(), "parameters", "an object"),
-                  [&](std::string_view key, ondemand::value& value) {
-                    if (key == "shared_memory_region") {
-                      fail("this server does not support shared memory; send tensors in the body");
-                    }
-                    visit(key, value);
-                  });
+  for_each_member(expect(parameters.get_object(), "parameters", "an object"), visit);
+}
+
+// Returns whether it is one of those that place a tensor in shared memory.
+bool read_shared_parameter(std::string_view key, ondemand::value& value, SharedRange& range) {
+  if (key == "shared_memory_region") {
+    range.region = expect(value.get_string(), key, "a string");
+  } else if (key == "shared_memory_byte_size") {
+    range.size = expect(value.get_uint64(), key, "a whole number");
+  } else if (key == "shared_memory_offset") {
+    range.offset = expect(value.get_uint64(), key, "a whole number");
+  } else {
+    return false;
+  }
+  return true;
 }
 
 void read_shape(ondemand::value& value, InputEntry& entry) {
@@ -102,6 +109,7 @@ InputEntry read_input_entry(ondemand::object object) {
       entry.has_data = true;
     } else if (key == "parameters") {
       for_each_parameter(value, [&](std::string_view parameter, ondemand::value& setting) {
+        if (read_shared_parameter(parameter, setting, entry.shared)) return;
         if (parameter != "binary_data_size") return check_ignored(setting);
         entry.binary_size = parse_number<std::uint64_t>(trim(setting.raw_json_token()));
         if (!entry.binary_size) entry.problem = "its binary_data_size must be a whole number from 0 up";
@@ -111,14 +119,6 @@ InputEntry read_input_entry(ondemand::object object) {
     }
   });
   return entry;
-}
-
-std::vector<RequestedOutput> all_outputs(const Signature& signature, bool binary) {
-  std::vector<RequestedOutput> outputs;
-  for (std::size_t i = 0; i < signature.outputs.size(); ++i) {
-    if (signature.outputs[i].type != DataType::kOpaque) outputs.push_back({i, binary});
-  }
-  return outputs;
 }
 
 // The first pass reads and checks all but the elements. The second reads those, whatever the order of keys.
@@ -137,7 +137,7 @@ class Decoder {
     choose_outputs();
 
     decoded_.request.inputs.resize(signature_.inputs.size());
-    if (decoded_.binary_inputs.size() < inputs_.size()) {
+    if (decoded_.binary_inputs.size() + decoded_.request.shared_inputs.size() < inputs_.size()) {
       document.rewind();
       for_each_member(document.get_object(), [&](std::string_view key, ondemand::value& value) {
         if (key == "inputs") read_elements(value);
@@ -150,11 +150,6 @@ class Decoder {
   struct Input {
     std::size_t index;
     Shape shape;
-  };
-  struct Output {
-    std::size_t index = 0;
-    std::optional<bool> binary;
-    std::size_t top_classes = 0;
   };
 
   void read_member(std::string_view key, ondemand::value& value) {
@@ -171,8 +166,14 @@ class Decoder {
       }
     } else if (key == "parameters") {
       for_each_parameter(value, [&](std::string_view parameter, ondemand::value& setting) {
-        if (parameter != "binary_data_output") return check_ignored(setting);
-        binary_by_default_ = expect(setting.get_bool(), parameter, "true or false");
+        if (parameter == "binary_data_output") {
+          binary_by_default_ = expect(setting.get_bool(), parameter, "true or false");
+        } else if (parameter == "timeout") {
+          decoded_.request.timeout_microseconds =
+              expect(setting.get_uint64(), parameter, "a whole number of microseconds");
+        } else {
+          check_ignored(setting);
+        }
       });
     } else {
       check_ignored(value);
@@ -189,43 +190,35 @@ class Decoder {
     if (!entry.shape || !entry.datatype) {
       fail("input {} needs a shape and a datatype; the model takes {}", quote(spec.name), describe(spec));
     }
-    const auto type = parse_data_type(*entry.datatype);
-    if (!type) {
-      fail("input {} has the unknown datatype {}; the model takes {}", quote(spec.name),
-           quote(*entry.datatype), describe(spec));
-    }
-    check_input(spec, *type, *entry.shape);
-    if (entry.has_data == entry.binary_size.has_value()) refuse("it needs either data or binary_data_size");
-    try {
-      if (entry.binary_size) {
-        claim_bytes({index, *entry.shape, *entry.binary_size}, *type);
-      } else {
-        claim_text(*entry.shape);
-      }
-    } catch (const Error& error) {
-      refuse(error.what());
+    check_declared_input(spec, *entry.datatype, *entry.shape);
+    if (entry.shared.region) {
+      if (entry.has_data || entry.binary_size) refuse("it is in shared memory, so it takes no data");
+      add_shared_input(decoded_.request, signature_, index, *entry.shape, std::move(entry.shared));
+    } else if (entry.has_data == entry.binary_size.has_value()) {
+      refuse("it needs either data or binary_data_size");
+    } else if (entry.binary_size) {
+      claim_bytes({index, *entry.shape, *entry.binary_size}, spec);
+    } else {
+      claim_text(*entry.shape, spec);
     }
     inputs_.push_back({index, std::move(*entry.shape)});
   }
 
   // An element takes a character and a comma at least, so a small request cannot cause a large allocation.
-  void claim_text(const Shape& shape) {
+  void claim_text(const Shape& shape, const TensorSpec& spec) {
     const std::size_t count = element_count(shape);
     if (2 * count > json_room_) {
-      fail("its shape {} needs {}, but its data has fewer", format_shape(shape), count_of(count, "element"));
+      fail("input {}: its shape {} needs {}, but its data has fewer", quote(spec.name), format_shape(shape),
+           count_of(count, "element"));
     }
     json_room_ -= 2 * count;
   }
 
-  void claim_bytes(BinaryInput input, DataType type) {
-    const std::size_t needed =
-        element_count(input.shape) * (is_numeric(type) ? size_of(type) : kLengthPrefix);
-    if (is_numeric(type) ? input.size != needed : input.size < needed) {
-      fail("its binary_data_size is {}, but {} {} takes {}{} bytes", input.size, name_of(type),
-           format_shape(input.shape), is_numeric(type) ? "" : "at least ", needed);
-    }
+  void claim_bytes(BinaryInput input, const TensorSpec& spec) {
+    check_binary_size(spec, input, "binary_data_size");
     if (input.size > binary_room_) {
-      fail("its binary_data_size is {}, but the body has only {} bytes left", input.size, binary_room_);
+      fail("input {}: its binary_data_size is {}, but the body has only {} bytes left", quote(spec.name),
+           input.size, binary_room_);
     }
     binary_room_ -= input.size;
     decoded_.binary_inputs.push_back(std::move(input));
@@ -243,54 +236,37 @@ class Decoder {
          quote(signature_.inputs[decoded_.binary_inputs.back().index].name));
   }
 
-  static void read_output_parameters(ondemand::value& parameters, Output& output) {
-    for_each_parameter(parameters, [&](std::string_view key, ondemand::value& setting) {
+  void add_output(ondemand::object object) {
+    RequestedOutput output;
+    std::string_view name;
+    std::optional<bool>& binary = binary_choices_.emplace_back();
+    const auto read_parameter = [&](std::string_view key, ondemand::value& setting) {
       if (key == "binary_data") {
-        output.binary = expect(setting.get_bool(), key, "true or false");
+        binary = expect(setting.get_bool(), key, "true or false");
       } else if (key == "classification") {
         output.top_classes = expect(setting.get_uint64(), key, "a whole number");
-      } else {
+      } else if (!read_shared_parameter(key, setting, output.shared)) {
         check_ignored(setting);
       }
-    });
-  }
-
-  void add_output(ondemand::object object) {
-    Output output;
-    std::string_view name;
+    };
     for_each_member(object, [&](std::string_view key, ondemand::value& value) {
       if (key == "name") {
         name = expect(value.get_string(), key, "a string");
       } else if (key == "parameters") {
-        read_output_parameters(value, output);
+        for_each_parameter(value, read_parameter);
       } else {
         check_ignored(value);
       }
     });
-    const auto index = index_of(signature_.outputs, name);
-    if (!index) {
-      fail("the model has no output {}; {}", quote(name), suggest(name, names_of(signature_.outputs)));
-    }
-    const DataType type = signature_.outputs[*index].type;
-    if (type == DataType::kOpaque) {
-      fail("output {} is not a plain tensor, so the protocol cannot carry it", quote(name));
-    }
-    if (output.top_classes > 0 && !is_numeric(type)) {
-      fail("output {} is not numeric, so it has no classes", quote(name));
-    }
-    if (std::ranges::count(outputs_, *index, &Output::index) > 0) {
-      fail("output {} is asked for twice", quote(name));
-    }
-    output.index = *index;
-    outputs_.push_back(output);
+    add_requested_output(decoded_.request, signature_, name, std::move(output));
   }
 
+  // The default may come after the outputs.
   void choose_outputs() {
     std::vector<RequestedOutput>& chosen = decoded_.request.outputs;
-    if (outputs_.empty()) chosen = all_outputs(signature_, binary_by_default_);
-    for (const Output& output : outputs_) {
-      chosen.push_back({output.index, output.binary.value_or(binary_by_default_), output.top_classes});
-    }
+    for (std::size_t i = 0; i < chosen.size(); ++i)
+      chosen[i].binary = binary_choices_[i].value_or(binary_by_default_);
+    if (chosen.empty()) chosen = all_outputs(signature_, binary_by_default_);
   }
 
   void read_elements(ondemand::value& entries) {
@@ -317,28 +293,9 @@ class Decoder {
   bool has_inputs_ = false;
   bool binary_by_default_ = false;
   boost::container::small_vector<Input, 4> inputs_;
-  boost::container::small_vector<Output, 4> outputs_;
+  boost::container::small_vector<std::optional<bool>, 4> binary_choices_;  // by requested output
   DecodedRequest decoded_;
 };
-
-Tensor split_strings(std::string_view bytes, const TensorSpec& spec, const BinaryInput& input) {
-  Tensor tensor = Tensor::allocate(DataType::kBytes, input.shape);
-  if (input.bare) {
-    tensor.elements<std::string>().front() = bytes;
-    return tensor;
-  }
-  for (std::string& text : tensor.elements<std::string>()) {
-    std::uint32_t length = 0;
-    if (bytes.size() >= kLengthPrefix) std::memcpy(&length, bytes.data(), kLengthPrefix);
-    if (bytes.size() < kLengthPrefix + length) {
-      fail("input {}: its bytes end inside an element", quote(spec.name));
-    }
-    text = bytes.substr(kLengthPrefix, length);
-    bytes.remove_prefix(kLengthPrefix + length);
-  }
-  if (!bytes.empty()) fail("input {}: {} bytes follow its last element", quote(spec.name), bytes.size());
-  return tensor;
-}
 
 }  // namespace
 
@@ -377,16 +334,6 @@ DecodedRequest decode_bare_request(std::size_t binary_size, const Signature& sig
                       .outputs = all_outputs(signature, true)},
           .binary_inputs = {
               {static_cast<std::size_t>(spec - signature.inputs.begin()), shape, binary_size, true}}};
-}
-
-Tensor adopt_binary_input(const BinaryInput& input, const TensorSpec& spec, std::shared_ptr<void> buffer) {
-  const std::string_view bytes(static_cast<const char*>(buffer.get()), input.size);
-  if (spec.type == DataType::kBytes) return split_strings(bytes, spec, input);
-  if (spec.type == DataType::kBool &&
-      std::ranges::any_of(bytes, [](unsigned char byte) { return byte > 1; })) {
-    fail("input {}: each byte of a BOOL tensor must be 0 or 1", quote(spec.name));
-  }
-  return {spec.type, input.shape, std::move(buffer)};
 }
 
 }  // namespace sluice

@@ -1,18 +1,20 @@
 #pragma once
 
+#include <span>
+
 #include "server/infer_request.h"
-#include "server/model_set.h"
 
 namespace sluice {
 
-// A response's body: the JSON, then each tensor's bytes, which are sent from where they lie.
+// A response's body: the text, which is JSON but for metrics, then each tensor's bytes, which are sent from
+// where they lie.
 struct ResponseBody {
-  std::string json;
+  std::string text;
   std::vector<Tensor> binary;  // numeric
 };
 
-ResponseBody encode_response(const ServedModel& model, const InferRequest& request,
-                             const std::vector<Tensor>& outputs);
+ResponseBody encode_response(std::string_view model, std::string_view id,
+                             std::span<const ReplyOutput> outputs);
 
 ResponseBody encode_error(std::string_view message);
 

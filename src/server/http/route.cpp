@@ -8,12 +8,6 @@
 namespace sluice {
 namespace {
 
-bool take_prefix(std::string_view& path, std::string_view prefix) {
-  if (!path.starts_with(prefix)) return false;
-  path.remove_prefix(prefix.size());
-  return true;
-}
-
 // Removes the text up to the next slash, and returns it with its percent escapes decoded.
 std::string take_segment(std::string_view& path) {
   std::string segment;
@@ -27,28 +21,50 @@ std::string take_segment(std::string_view& path) {
   return segment;
 }
 
+struct Pattern {
+  std::string_view prefix;  // if it ends in a slash, a name follows
+  std::string_view suffix;
+  Operation::Kind kind;
+  bool posts = false;
+};
+
+using enum Operation::Kind;
+constexpr std::array<Pattern, 20> kPatterns{{
+    {"/v2/models/", "/infer", kInfer, true},
+    {"/v2/models/stats", "", kStatistics},
+    {"/v2/models/", "", kModelMetadata},
+    {"/v2/models/", "/ready", kModelReady},
+    {"/v2/models/", "/config", kModelConfig},
+    {"/v2/models/", "/stats", kStatistics},
+    {"/v2", "", kServerMetadata},
+    {"/v2/health/live", "", kLive},
+    {"/v2/health/ready", "", kReady},
+    {"/v2/repository/index", "", kIndex, true},
+    {"/v2/repository/models/", "/load", kLoad, true},
+    {"/v2/repository/models/", "/unload", kUnload, true},
+    {"/v2/systemsharedmemory/status", "", kRegionStatus},
+    {"/v2/systemsharedmemory/unregister", "", kUnregisterRegion, true},
+    {"/v2/systemsharedmemory/region/", "/status", kRegionStatus},
+    {"/v2/systemsharedmemory/region/", "/register", kRegisterRegion, true},
+    {"/v2/systemsharedmemory/region/", "/unregister", kUnregisterRegion, true},
+    {"/metrics", "", kMetrics},
+    {"/sluice/status", "", kStatus},
+    {"/sluice/reload", "", kReload, true},
+}};
+
 }  // namespace
 
 Route parse_route(std::string_view target) {
-  using Kind = Route::Kind;
   std::string_view path = target.substr(0, target.find('?'));
   if (path.ends_with('/')) path.remove_suffix(1);
-  if (take_prefix(path, "/v2/models/")) {
-    Route route{.model = take_segment(path)};
-    if (take_prefix(path, "/versions/")) route.version = take_segment(path);
-    for (const auto& [suffix, kind] : {std::pair{"/infer", Kind::kInfer},
-                                       {"", Kind::kModelMetadata},
-                                       {"/ready", Kind::kModelReady},
-                                       {"/config", Kind::kModelConfig}}) {
-      route.kind = kind;
-      if (path == suffix) return route;
-    }
-  } else if (path == "/v2") {
-    return {Kind::kServerMetadata};
-  } else if (path == "/v2/health/live") {
-    return {Kind::kLive};
-  } else if (path == "/v2/health/ready") {
-    return {Kind::kReady};
+  for (const Pattern& pattern : kPatterns) {
+    std::string_view rest = path;
+    if (!take_prefix(rest, pattern.prefix)) continue;
+    Operation operation{pattern.kind};
+    if (pattern.prefix.ends_with('/') && (operation.name = take_segment(rest)).empty()) continue;
+    if (pattern.prefix == "/v2/models/" && take_prefix(rest, "/versions/"))
+      operation.version = take_segment(rest);
+    if (rest == pattern.suffix) return {std::move(operation), pattern.posts};
   }
   fail(ErrorCode::kNotFound, "no route {}; inference is at /v2/models/NAME/infer", quote(target));
 }

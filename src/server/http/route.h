@@ -1,25 +1,14 @@
 #pragma once
 
-#include <cstdint>
-#include <string>
 #include <string_view>
+
+#include "server/service.h"
 
 namespace sluice {
 
 struct Route {
-  enum class Kind : std::uint8_t {
-    kLive,
-    kReady,
-    kServerMetadata,
-    kModelMetadata,
-    kModelReady,
-    kModelConfig,
-    kInfer
-  };
-
-  Kind kind = Kind::kLive;
-  std::string model;
-  std::string version;  // empty if the path names none
+  Operation operation;
+  bool posts = false;  // or else it takes GET and HEAD
 };
 
 // Reads a request's target. Throws kNotFound.

@@ -5,6 +5,7 @@
 
 #include "core/division_guard.h"
 #include "core/thread.h"
+#include "engines/tvm/host/fresh_page.h"
 #include "engines/tvm/host/last_error.h"
 #include "engines/tvm/host/workspace.h"
 
@@ -67,7 +68,8 @@ ThreadTeam::Scope::~Scope() {
 int ThreadTeam::launch(Task task, void* closure) {
   ThreadTeam* const team = std::exchange(team_in_scope, nullptr);
   TaskGroup alone{nullptr, 1};
-  const int status = team != nullptr ? team->share_out(task, closure) : task(0, &alone, closure);
+  const int status = team != nullptr ? team->share_out(task, closure)
+                                     : on_fresh_stack_page([&] { return task(0, &alone, closure); });
   team_in_scope = team;
   return status;
 }
@@ -95,7 +97,8 @@ void ThreadTeam::take_tasks(std::size_t self) {
     while (taken.load(std::memory_order_relaxed) < tasks_each_) {
       const int index = taken.fetch_add(1, std::memory_order_acquire);
       if (index >= tasks_each_) break;
-      const int status = task_((static_cast<int>(owner) * tasks_each_) + index, &group_, closure_);
+      const int task = (static_cast<int>(owner) * tasks_each_) + index;
+      const int status = on_fresh_stack_page([&] { return task_(task, &group_, closure_); });
       if (status != 0 && !failed_.exchange(true)) error_ = last_error();
       ++finished;
     }

@@ -1,0 +1,16 @@
+set(CPACK_GENERATOR DEB TGZ)
+set(CPACK_PACKAGE_NAME sluice)
+set(CPACK_PACKAGE_CONTACT "The Sluice project")
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "pipeline-parallel inference daemon")
+set(CPACK_PACKAGE_DESCRIPTION "Serves ONNX and TVM models over the Open Inference Protocol.")
+set(CPACK_PACKAGE_FILE_NAME sluice-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION net)
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "libc6 (>= 2.34)")
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS "g++") # to link TVM's archives of object files
+set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
+file(GLOB CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${PROJECT_SOURCE_DIR}/packaging/debian/*)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  set(CPACK_DEBIAN_PACKAGE_ARCHITECTURE amd64) # so that dpkg need not be installed
+endif()
+include(CPack)

@@ -1,0 +1,32 @@
+# yaml-language-server: $schema=sluice.schema.json
+# Every key, for a daemon that other hosts reach. Limits and times are at their defaults.
+server:
+  http: 0.0.0.0:8000 # or `off`
+  grpc: 0.0.0.0:8001
+  control: /run/sluice/control # a Unix socket for `sluice status` and `sluice reload`
+  tls: # paths, or credentials that the unit loads
+    certificate: credential:tls.crt
+    key: credential:tls.key
+  tokens: credential:tokens # one on each line
+  allow_remote: [] # any of load, unload, reload and shared_memory
+  max_body: 256MiB
+  max_bytes_in_flight: 1GiB # of requests and replies, over all models
+  max_connections: 4096 # for each protocol
+  client_timeout: 60s
+  drain_timeout: 30s
+  cache: /var/cache/sluice # measured plans; or `off`
+models:
+  resnet:
+    source: /srv/models/resnet50.onnx
+    devices: [cpu:0, cpu:1] # without them, models share out the cores
+    stages: 2 # without it, the fastest arrangement is measured
+    shapes: {image: 1x3x224x224} # to measure and warm up with
+    max_batch: 8 # rows
+    max_batch_delay: 2ms
+    queue: 64
+    timeout: 5s # for requests that give no shorter one
+    stuck_after: 5min
+  speech:
+    source: /srv/models/voice.onnx
+    cuts: [/encoder/output] # in place of `stages`
+    sample: /srv/models/voice-request.npz # for a model that does not run on made-up data

@@ -1,0 +1,212 @@
+#include "scheduler/entrance.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/thread.h"
+
+namespace sluice {
+
+std::optional<Error> Ticket::reason_to_leave(Clock::time_point now) const {
+  if (now >= deadline) return Error(ErrorCode::kDeadline, "the request's deadline passed before its answer");
+  if (cancelled_.load()) return Error(ErrorCode::kCancelled, "the client gave up the request");
+  return std::nullopt;
+}
+
+// It goes on for as long as one member wants its answer.
+struct Entrance::Batch final : Scheduler::Interest {
+  Batch(const Entrance& owner, Tickets tickets) : entrance(owner), members(std::move(tickets)) {}
+
+  bool lasts(Clock::time_point now) const override {
+    return !entrance.aborted_.load(std::memory_order_relaxed) &&
+           std::ranges::any_of(members, [&](const auto& member) { return !member->reason_to_leave(now); });
+  }
+
+  const Entrance& entrance;
+  Tickets members;
+};
+
+Entrance::Entrance(std::unique_ptr<Scheduler> scheduler, const Options& options)
+    : options_(options), scheduler_(std::move(scheduler)), timer_([this] { keep_time(); }) {
+  name_thread(timer_.native_handle(), "entrance");
+}
+
+Entrance::~Entrance() {
+  std::unique_lock lock(mutex_);
+  closed_ = true;
+  wake_timer_by(Clock::now());
+  emptied_.wait(lock, [&] { return waiting_.empty() && running_ == 0; });
+  ended_ = true;
+  alarm_moved_.notify_one();
+  lock.unlock();
+  timer_.join();
+  scheduler_->drain();
+}
+
+// While a credit is free, those who wait are only gathering into a batch.
+std::optional<Error> Entrance::refusal_under_lock() const {
+  if (closed_) return shutting_down();
+  if (waiting_.size() < options_.queue + (running_ < scheduler_->credits() ? options_.max_batch : 0))
+    return std::nullopt;
+  return queue_is_full(options_.queue);
+}
+
+std::optional<Error> Entrance::refusal() const {
+  const std::scoped_lock lock(mutex_);
+  return refusal_under_lock();
+}
+
+std::size_t Entrance::waiting() const {
+  const std::scoped_lock lock(mutex_);
+  return waiting_.size();
+}
+
+void Entrance::submit(std::shared_ptr<Ticket> ticket) {
+  ticket->arrived_ = Clock::now();
+  ticket->rows_ = options_.max_batch > 1 ? rows_of(ticket->inputs) : 0;
+  std::unique_lock lock(mutex_);
+  std::optional<Error> error = ticket->reason_to_leave(ticket->arrived_);
+  if (!error) error = refusal_under_lock();
+  if (error) {
+    lock.unlock();
+    ticket->answer({.error = std::move(error)}, {});
+    return;
+  }
+  const Clock::time_point deadline = ticket->deadline;
+  waiting_.push_back(std::move(ticket));
+  start_batches(lock);
+  if (!waiting_.empty()) wake_timer_by(deadline);
+}
+
+void Entrance::cancel(Ticket& ticket) {
+  ticket.cancelled_.store(true);
+  std::unique_lock lock(mutex_);
+  const auto found = std::ranges::find(waiting_, &ticket, &std::shared_ptr<Ticket>::get);
+  if (found == waiting_.end()) return;
+  const std::shared_ptr<Ticket> leaving = std::move(*found);
+  waiting_.erase(found);
+  start_batches(lock);
+  lock.unlock();
+  leaving->answer({.error = leaving->reason_to_leave(Clock::now())}, {});
+}
+
+void Entrance::abort() {
+  std::unique_lock lock(mutex_);
+  closed_ = true;
+  aborted_.store(true);
+  const auto dropped = std::exchange(waiting_, {});
+  emptied_.notify_all();
+  lock.unlock();
+  for (const auto& ticket : dropped) ticket->answer({.error = shutting_down()}, {});
+}
+
+// The oldest request, and all that can join it. None while a batch that could still grow may wait.
+Entrance::Tickets Entrance::take_batch() {
+  const Ticket& oldest = *waiting_.front();
+  Tickets members{waiting_.front()};
+  std::size_t rows = oldest.rows_;
+  bool full = rows == 0 || rows >= options_.max_batch;
+  for (auto other = waiting_.begin() + 1; !full && other != waiting_.end(); ++other) {
+    if ((*other)->rows_ == 0 || !joinable(oldest.inputs, (*other)->inputs)) continue;
+    rows += (*other)->rows_;
+    if (rows <= options_.max_batch) members.push_back(*other);
+    full = rows >= options_.max_batch;
+  }
+  const Clock::time_point due = oldest.arrived_ + options_.max_batch_delay;
+  if (!full && !refusal_under_lock() && Clock::now() < due) {
+    wake_timer_by(due);
+    return {};
+  }
+  auto position = waiting_.begin();
+  for (const auto& member : members) position = waiting_.erase(std::find(position, waiting_.end(), member));
+  return members;
+}
+
+void Entrance::start_batches(std::unique_lock<std::mutex>& lock) {
+  while (!waiting_.empty() && running_ < scheduler_->credits()) {
+    Tickets members = take_batch();
+    if (members.empty()) break;
+    ++running_;
+    lock.unlock();
+    start(std::move(members));
+    lock.lock();
+  }
+  if (closed_) emptied_.notify_all();
+}
+
+void Entrance::start(Tickets members) {
+  const auto batch = std::make_shared<Batch>(*this, std::move(members));
+  TensorList inputs;
+  try {
+    boost::container::small_vector<const TensorList*, 16> parts;
+    for (const auto& member : batch->members) parts.push_back(&member->inputs);
+    inputs = parts.size() == 1 ? *parts.front() : join_rows({parts.data(), parts.size()});
+  } catch (const std::exception& error) {
+    finish(*batch, {.error = as_error(error)});
+    return;
+  }
+  scheduler_->submit(
+      std::move(inputs), [this, batch](Answer answer) { finish(*batch, std::move(answer)); }, batch.get());
+}
+
+// Members of a batch that fails run again alone, so that only the one at fault gets an error.
+void Entrance::finish(Batch& batch, Answer answer) {
+  const Tickets members = std::move(batch.members);
+  boost::container::small_vector<std::size_t, 16> rows;
+  for (const auto& member : members) rows.push_back(member->rows_);
+  std::optional<std::vector<TensorList>> parts;
+  if (members.size() > 1 && !answer.error) parts = split_rows(answer.outputs, {rows.data(), rows.size()});
+  const bool again = members.size() > 1 && !parts;
+
+  std::unique_lock lock(mutex_);
+  --running_;
+  for (std::size_t i = members.size(); again && i-- > 0;) {
+    members[i]->rows_ = 0;
+    waiting_.push_front(members[i]);
+    wake_timer_by(members[i]->deadline);
+  }
+  start_batches(lock);
+  lock.unlock();
+  if (again) return;
+
+  const Clock::time_point now = Clock::now();
+  const std::size_t total = std::max<std::size_t>(1, std::reduce(rows.begin(), rows.end()));
+  for (std::size_t i = 0; i < members.size(); ++i) {
+    Answer own{.error = members[i]->reason_to_leave(now), .busy = answer.busy};
+    if (!own.error && answer.error) own.error = aborted_.load() ? shutting_down() : *answer.error;
+    if (!own.error) own.outputs = std::move(parts ? (*parts)[i] : answer.outputs);
+    members[i]->answer(std::move(own), i == 0 && !answer.error ? Ticket::BatchRows(total) : std::nullopt);
+  }
+}
+
+void Entrance::wake_timer_by(Clock::time_point time) {
+  if (time >= next_alarm_) return;
+  next_alarm_ = time;
+  alarm_moved_.notify_one();
+}
+
+// Ends the wait of batches that are due, and of requests that have expired.
+void Entrance::keep_time() {
+  std::unique_lock lock(mutex_);
+  while (!ended_) {
+    const Clock::time_point now = Clock::now();
+    if (now < next_alarm_) {
+      alarm_moved_.wait_for(
+          lock, std::min<Clock::duration>(next_alarm_ - now, std::chrono::hours(1)));  // kNever overflows
+      continue;
+    }
+    next_alarm_ = kNever;
+    const auto late =
+        std::ranges::stable_partition(waiting_, [&](const auto& ticket) { return ticket->deadline > now; });
+    Tickets expired(late.begin(), late.end());
+    waiting_.erase(late.begin(), late.end());
+    for (const auto& ticket : waiting_) next_alarm_ = std::min(next_alarm_, ticket->deadline);
+    start_batches(lock);
+    lock.unlock();
+    for (const auto& ticket : expired) ticket->answer({.error = ticket->reason_to_leave(now)}, {});
+    expired.clear();
+    lock.lock();
+  }
+}
+
+}  // namespace sluice

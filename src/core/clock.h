@@ -1,0 +1,15 @@
+#pragma once
+
+#include <chrono>
+
+namespace sluice {
+
+using Clock = std::chrono::steady_clock;
+
+inline constexpr Clock::time_point kNever = Clock::time_point::max();
+
+inline double seconds_of(Clock::duration duration) {
+  return std::chrono::duration<double>(duration).count();
+}
+
+}  // namespace sluice

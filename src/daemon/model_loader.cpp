@@ -1,0 +1,135 @@
+#include "daemon/model_loader.h"
+
+#include <algorithm>
+
+#include "core/files.h"
+#include "core/log.h"
+#include "core/scratch_dir.h"
+#include "core/text.h"
+#include "daemon/batch_probe.h"
+#include "numpy/npz.h"
+#include "partitioner/placement.h"
+#include "pipeline/checksum.h"
+
+namespace sluice {
+namespace {
+
+// The engine plans its memory on each replica's first runs. Nothing if no request that we can make up runs.
+std::optional<TensorList> warm_up(const ModelConfig& config, const Pipeline& pipeline, Scheduler& running) {
+  try {
+    const TensorList inputs =
+        arrange_inputs(pipeline.signature, find_sample(pipeline, config.partition.sample, running).inputs);
+    std::vector<std::future<Answer>> answers;
+    while (answers.size() < running.credits()) answers.push_back(running.submit(inputs));
+    for (const auto& answer : answers) answer.wait();
+    return inputs;
+  } catch (const Error& error) {
+    if (!config.sample.empty()) throw;
+    log::warning("model {} is not warmed up; give it a `sample`: {}", config.name, error.what());
+    return std::nullopt;
+  }
+}
+
+// Gives the reason if it cannot be batched.
+std::optional<std::string> obstacle_to_batching(const Signature& signature,
+                                                const std::optional<TensorList>& sample, Scheduler& running) {
+  if (!sample) return "it runs on no sample";
+  try {
+    require_independent_rows(signature, *sample, running);
+    return std::nullopt;
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+ServedModel serve_plan(const ModelConfig& config, Plan plan) {
+  log::info("model {}: {}", config.name, plan.reason);
+  for (Stage& stage : plan.pipeline.stages) {
+    log::info("model {}: {} on {}", config.name, stage.name, format_devices(stage.devices));
+    if (auto detached = stage.model->detached()) stage.model = std::move(detached);
+  }
+  std::unique_ptr<Scheduler> scheduler = launch(plan.pipeline, 0);
+  const std::optional<TensorList> sample = warm_up(config, plan.pipeline, *scheduler);
+
+  Entrance::Options entrance{config.queue, config.max_batch, config.max_batch_delay};
+  if (const auto obstacle = config.max_batch > 1
+                                ? obstacle_to_batching(plan.pipeline.signature, sample, *scheduler)
+                                : std::nullopt) {
+    log::warning("{}: 'max_batch' has no effect: {}", config.where.value_or(Location{config.name}).text(),
+                 *obstacle);
+    plan.reason += "; not batched: " + *obstacle;
+    entrance.max_batch = 1;
+  }
+  scheduler->reset_counters();
+  return {.name = config.name,
+          .signature = plan.pipeline.signature,
+          .entrance = std::make_unique<Entrance>(std::move(scheduler), entrance),
+          .timeout = config.timeout,
+          .stuck_after = config.stuck_after,
+          .plan = plan.reason};
+}
+
+}  // namespace
+
+bool unchanged(const FileChecksums& files) {
+  try {
+    return std::ranges::all_of(files,
+                               [](const auto& file) { return checksum_of(file.first) == file.second; });
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+template <typename Step>
+auto ModelLoader::located(const Step& step) const {
+  return config_.where ? with_context(config_.where->text(), step) : step();
+}
+
+// Each file is summed before it is read, so one that changes meanwhile counts as changed at the next reload.
+ModelLoader::ModelLoader(ModelConfig config) : config_(std::move(config)) {
+  const FileObserver observer([&](const std::filesystem::path& file) {
+    if (!ScratchDir::holds(file) && files_.try_emplace(file).second) files_[file] = checksum_of(file);
+  });
+  located([&] {
+    source_ = open_source(config_.source);
+    with_context(config_.source.string(), [&] { check_servable(source_.pipeline.signature); });
+    if (!config_.sample.empty()) config_.partition.sample.tensors = read_npz(config_.sample);
+  });
+}
+
+CpuList ModelLoader::chosen_cores() const {
+  std::vector<Device> devices = config_.partition.devices;
+  if (devices.empty() && source_.kind == Source::Kind::kPipelineFile) {
+    for (const Stage& stage : source_.pipeline.stages)
+      devices.insert(devices.end(), stage.devices.begin(), stage.devices.end());
+  }
+  return cpus_of(devices);
+}
+
+bool ModelLoader::needs_cores() const {
+  const auto unplaced = [](const Stage& stage) { return stage.devices.empty(); };
+  return config_.partition.devices.empty() && (source_.kind != Source::Kind::kPipelineFile ||
+                                               std::ranges::any_of(source_.pipeline.stages, unplaced));
+}
+
+void ModelLoader::give_cores(const CpuList& cpus) {
+  PartitionOptions& options = config_.partition;
+  const std::vector<Device> together{Device(cpus)};
+  if (source_.kind == Source::Kind::kPipelineFile) {
+    place_the_rest(source_.pipeline, together);
+  } else {
+    const bool free_choice = source_.kind == Source::Kind::kModel && !options.stages && options.cuts.empty();
+    options.devices = free_choice ? together : single_cores(together);
+  }
+}
+
+ServedModel ModelLoader::start(const PlanCache* cache) const {
+  std::string identity = config_.planning_settings();
+  for (const auto& [file, checksum] : files_) identity += checksum;
+  return located([&] {
+    return serve_plan(config_, cache != nullptr ? cache->plan(source_, config_.partition, identity)
+                                                : arrange(source_, config_.partition));
+  });
+}
+
+}  // namespace sluice

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "daemon/model_loader.h"
+#include "server/model_set.h"
+
+namespace sluice {
+
+// Keeps a ModelSet as the daemon file says. A change is made whole or not at all. One thread at a time calls
+// it.
+class ModelManager {
+ public:
+  // Names of models.
+  struct Report {
+    std::vector<std::string> loaded;
+    std::vector<std::string> removed;
+    std::vector<std::string> unchanged;
+  };
+
+  ModelManager(ModelSet& models, PlanCache cache) : models_(models), cache_(std::move(cache)) {}
+
+  // Loads those whose settings or files are new, and removes those that are not listed.
+  Report apply(const std::vector<ModelConfig>& configs);
+
+  // Loads this one, changed or not, and leaves the others.
+  void load(const std::vector<ModelConfig>& configs, const std::string& name);
+
+  // It stays so until it is loaded, or its settings or files change.
+  void unload(const std::string& name);
+
+ private:
+  struct Record {
+    std::string settings;
+    FileChecksums files;
+    CpuList cpus;
+    bool placed_by_hand = false;
+  };
+  using Records = std::map<std::string, Record>;
+
+  void load_beside(Records kept, const std::vector<ModelConfig>& configs, std::vector<std::string> removed);
+  static void warn_of_shared_cores(const std::string& name, const Record& record, const Records& others);
+
+  ModelSet& models_;
+  const PlanCache cache_;
+  Records records_;
+};
+
+}  // namespace sluice

@@ -1,0 +1,92 @@
+#include "daemon/plan_cache.h"
+
+#include <algorithm>
+
+#include "core/files.h"
+#include "core/json.h"
+#include "core/json_value.h"
+#include "core/log.h"
+#include "core/machine.h"
+#include "partitioner/placement.h"
+#include "pipeline/bundle.h"
+#include "pipeline/checksum.h"
+#include "pipeline/folder.h"
+
+namespace sluice {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t kMostCachedPlans = 16;
+constexpr std::string_view kEntryPrefix = "plan-";
+
+std::string entry_name(const PartitionOptions& options, const std::string& identity) {
+  const std::string checksum = checksum_of_text(
+      fmt::format("{}\n{}\n{}\n{}\n{}", SLUICE_VERSION, engine_versions(), read_topology().cpu_model,
+                  format_devices(single_cores(options.devices)), identity));
+  return std::string(kEntryPrefix) + checksum.substr(checksum.find(':') + 1);
+}
+
+// A cut model is kept as a bundle. A whole one needs only its devices.
+Plan read_entry(const fs::path& entry, const Source& source) {
+  const JsonValue json = JsonValue::parse(MappedFile(entry / "plan.json").text());
+  const std::vector<JsonValue> stages = json.at("devices").items();
+  Plan plan{stages.size() == 1 ? source.pipeline : open_source(entry / "bundle").pipeline,
+            json.at("reason").text() + " (cached)"};
+  if (stages.size() != plan.pipeline.stages.size()) fail("it lists the wrong number of stages");
+  for (std::size_t i = 0; i < stages.size(); ++i) {
+    std::vector<Device>& devices = plan.pipeline.stages[i].devices = {};
+    for (const JsonValue& name : stages[i].items())
+      devices.emplace_back(Device::parse(name.text())).require_available();
+    if (devices.empty()) fail("it leaves a stage without a device");
+  }
+  std::error_code read_only;
+  fs::last_write_time(entry, fs::file_time_type::clock::now(), read_only);
+  return plan;
+}
+
+void remove_least_used(const fs::path& folder) {
+  std::vector<std::pair<fs::file_time_type, fs::path>> entries;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    if (entry.path().filename().string().starts_with(kEntryPrefix) &&
+        fs::exists(entry.path() / "plan.json")) {
+      entries.emplace_back(entry.last_write_time(), entry.path());
+    }
+  }
+  std::ranges::sort(entries, std::greater());
+  for (std::size_t i = kMostCachedPlans; i < entries.size(); ++i) fs::remove_all(entries[i].second);
+}
+
+}  // namespace
+
+Plan PlanCache::plan(const Source& source, const PartitionOptions& options,
+                     const std::string& identity) const {
+  if (folder_.empty() || source.kind != Source::Kind::kModel) return plan_for_serving(source, options);
+  const fs::path entry = folder_ / entry_name(options, identity);
+  try {
+    if (fs::exists(entry)) return read_entry(entry, source);
+  } catch (const std::exception& error) {
+    log::warning("not using the cached plan {}: {}", entry.string(), error.what());
+  }
+  Plan plan = plan_for_serving(source, options);
+  try {
+    if (plan.check) store(plan, entry);
+  } catch (const std::exception& error) {
+    log::warning("cannot cache the plan: {}; set `cache` to another folder, or to off", error.what());
+  }
+  return plan;
+}
+
+void PlanCache::store(const Plan& plan, const fs::path& entry) const {
+  if (fs::create_directories(folder_))
+    fs::permissions(folder_, fs::perms::owner_all);  // it holds weights and code
+  write_whole_folder(entry, [&](const fs::path& staged) {
+    Json json{{"reason", plan.reason}};
+    for (const Stage& stage : plan.pipeline.stages) json["devices"].push_back(devices_json(stage.devices));
+    write_file(staged / "plan.json", dump(json, 2) + "\n");
+    if (plan.pipeline.stages.size() > 1) write_bundle(plan.pipeline, staged / "bundle");
+  });
+  remove_least_used(folder_);
+}
+
+}  // namespace sluice

@@ -1,0 +1,257 @@
+#include "server/grpc/call.h"
+
+#include <grpcpp/support/proto_buffer_reader.h>
+
+#include "core/log.h"
+#include "core/text.h"
+#include "server/grpc/codec.h"
+
+namespace sluice {
+namespace {
+
+constexpr std::size_t kMostUnansweredOnAStream = 1024;  // beyond that, flow control holds the client back
+
+grpc::Status status_for(const Error& error) {
+  const auto code = [&] {
+    switch (error.code()) {
+      case ErrorCode::kInvalid:
+      case ErrorCode::kUsage: return grpc::INVALID_ARGUMENT;
+      case ErrorCode::kNotFound: return grpc::NOT_FOUND;
+      case ErrorCode::kAlreadyExists: return grpc::ALREADY_EXISTS;
+      case ErrorCode::kUnauthenticated: return grpc::UNAUTHENTICATED;
+      case ErrorCode::kForbidden: return grpc::PERMISSION_DENIED;
+      case ErrorCode::kTooLarge:
+      case ErrorCode::kOverloaded: return grpc::RESOURCE_EXHAUSTED;
+      case ErrorCode::kUnavailable: return grpc::UNAVAILABLE;
+      case ErrorCode::kDeadline: return grpc::DEADLINE_EXCEEDED;
+      case ErrorCode::kCancelled: return grpc::CANCELLED;
+      case ErrorCode::kInternal: break;
+    }
+    return grpc::INTERNAL;
+  }();
+  constexpr std::size_t kLongestMessage = 2000;  // it travels escaped, in a header of 8 KiB at most
+  return {code, valid_utf8(std::string_view(error.what()).substr(0, kLongestMessage))};
+}
+
+std::string metadata_of(const grpc::GenericCallbackServerContext& context, const char* key) {
+  const auto found = context.client_metadata().find(key);
+  return found == context.client_metadata().end() ? ""
+                                                  : std::string(found->second.data(), found->second.size());
+}
+
+Caller::Origin origin_of(const grpc::GenericCallbackServerContext& context) {
+  const std::string peer = context.peer();
+  const bool local = peer.starts_with("ipv4:127.") || peer.starts_with("ipv6:%5B::1%5D") ||
+                     peer.starts_with("ipv6:%5B::ffff:127.") || peer.starts_with("unix:");
+  const bool forwarded = std::ranges::any_of(
+      kForwardingHeaders, [&](const char* key) { return context.client_metadata().contains(key); });
+  return local && !forwarded ? Caller::Origin::kLocal : Caller::Origin::kRemote;
+}
+
+Clock::time_point deadline_of(const grpc::GenericCallbackServerContext& context) {
+  const auto left = context.deadline() - std::chrono::system_clock::now();
+  return left > std::chrono::years(10) ? kNever : Clock::now() + left;
+}
+
+grpc::ByteBuffer buffer_of(const std::vector<Piece>& pieces) {
+  std::vector<grpc::Slice> slices;
+  for (const auto& [bytes, tensor] : pieces) {
+    slices.emplace_back(bytes);
+    if (tensor.size() == 0) continue;
+    slices.emplace_back(
+        tensor.bytes().data(), tensor.bytes().size(), [](void* held) { delete static_cast<Tensor*>(held); },
+        new Tensor(tensor));
+  }
+  return {slices.data(), slices.size()};
+}
+
+}  // namespace
+
+GrpcCall::GrpcCall(grpc::GenericCallbackServerContext& context, Service& service, WorkQueue& replies,
+                   std::function<void(GrpcCall&)> on_done)
+    : context_(context),
+      service_(service),
+      replies_(replies),
+      on_done_(std::move(on_done)),
+      method_(find_method(context.method())),
+      origin_(origin_of(context)),
+      authorization_(metadata_of(context, "authorization")),
+      deadline_(deadline_of(context)) {}
+
+void GrpcCall::begin() {
+  const std::scoped_lock lock(mutex_);
+  if (method_ == nullptr) {
+    finish({grpc::UNIMPLEMENTED, "Sluice has no method " + valid_utf8(quote(context_.method()))});
+    return;
+  }
+  try {
+    service_.authorize(method_->kind, {origin_, authorization_});
+    if (method_->kind == Operation::Kind::kInfer && service_.stopping()) throw shutting_down();
+    advance();
+  } catch (const Error& error) {
+    finish(status_for(error));
+  }
+}
+
+void GrpcCall::finish(const grpc::Status& status) {
+  finished_ = true;
+  Finish(status);
+}
+
+// Starts whatever can happen next. The mutex is held.
+void GrpcCall::advance() {
+  if (finished_) return;
+  const Slot* const next = !slots_.empty() && slots_.front()->ready ? slots_.front().get() : nullptr;
+  if (writing_since_) {
+    // OnWriteDone goes on.
+  } else if (broken_) {
+    finish(grpc::Status::CANCELLED);
+  } else if (next != nullptr && next->error && !method_->streams) {
+    finish(status_for(*next->error));
+  } else if (next != nullptr) {
+    writing_since_ = Clock::now();
+    if (method_->streams) {
+      StartWrite(&next->message);
+    } else {
+      finished_ = true;
+      StartWriteAndFinish(&next->message, {}, grpc::Status::OK);
+    }
+  } else if (slots_.empty() && reads_no_more_) {
+    finish(method_->streams ? grpc::Status::OK
+                            : status_for({ErrorCode::kInvalid, "the call has no request"}));
+  } else if (slots_.empty() && draining_) {
+    finish(status_for(shutting_down()));
+  }
+  if (finished_ || broken_ || draining_ || reading_since_ || reads_no_more_ ||
+      slots_.size() >= kMostUnansweredOnAStream)
+    return;
+  reading_since_ = Clock::now();
+  StartRead(&incoming_);
+}
+
+void GrpcCall::OnReadDone(bool ok) {
+  grpc::ByteBuffer request;
+  const auto slot = std::make_shared<Slot>();
+  {
+    const std::scoped_lock lock(mutex_);
+    request.Swap(&incoming_);
+    reads_no_more_ = !ok || !method_->streams;
+    ok = ok && !finished_;
+    if (ok) slots_.push_back(slot);
+  }
+  try {
+    if (ok && method_->kind == Operation::Kind::kInfer) infer(request, slot);
+    if (ok && method_->kind != Operation::Kind::kInfer) perform(request, slot);
+  } catch (const std::exception& error) {
+    complete(*slot, [&]() -> grpc::ByteBuffer { throw as_error(error); });
+  }
+  const std::scoped_lock lock(mutex_);
+  reading_since_.reset();
+  advance();
+}
+
+void GrpcCall::perform(const grpc::ByteBuffer& request, const std::shared_ptr<Slot>& slot) {
+  if (request.Length() > kLargestOperation)
+    fail(ErrorCode::kTooLarge, "the request is over {}", format_bytes(kLargestOperation));
+  grpc::Slice whole;
+  if (request.Length() > 0 && !request.DumpToSingleSlice(&whole).ok()) fail("the request cannot be read");
+  Operation operation{method_->kind};
+  method_->read({whole.begin(), whole.end()}, operation);
+  service_.perform(operation, [self = shared_from_this(), slot](const Reply& reply) {
+    self->complete(*slot, [&] {
+      const bool says_no =
+          reply.error && self->method_->kind == Operation::Kind::kModelReady;  // as Triton does
+      if (reply.error && !says_no) throw Error(*reply.error);
+      return buffer_of({{self->method_->write(says_no ? Reply{.denies = true} : reply)}});
+    });
+  });
+}
+
+void GrpcCall::infer(grpc::ByteBuffer& request, const std::shared_ptr<Slot>& slot) {
+  wire::InferRequest message;
+  if (request.Length() > 0) {
+    grpc::ProtoBufferReader reader(&request);
+    if (!message.ParseFromZeroCopyStream(&reader)) fail("the request is not a valid ModelInferRequest");
+  }
+  slot->id = message.id();
+  if (method_->streams)
+    service_.authorize(method_->kind, {origin_, authorization_});  // a reload may revoke its token
+  const auto inference = std::make_shared<Inference>(service_, message.model_name(), message.model_version());
+  {
+    const std::scoped_lock lock(mutex_);
+    slot->inference = inference;
+    if (broken_) inference->cancel();
+  }
+  inference->require_room();
+  inference->lease().resize(request.Length());
+  request.Clear();
+  inference->prepare(decode_message(message, inference->model().signature), origin_, deadline_);
+  inference->start([self = shared_from_this(), slot] {
+    self->replies_.post([self, slot] {
+      self->complete(*slot, [&] {
+        Inference& answered = *slot->inference;
+        return buffer_of(
+            encode_message(answered.model().name, slot->id, answered.outputs(), self->method_->streams));
+      });
+    });
+  });
+}
+
+template <typename Encode>
+void GrpcCall::complete(Slot& slot, const Encode& encode) {
+  try {
+    slot.message = encode();
+  } catch (const std::exception& error) {
+    log::failed_request(error);
+    slot.error = as_error(error);
+    if (method_->streams) slot.message = buffer_of({{encode_stream_error(slot.id, error.what())}});
+  }
+  if (slot.inference) slot.inference->settle(slot.error ? std::optional(slot.error->code()) : std::nullopt);
+  const std::scoped_lock lock(mutex_);
+  if (slot.error) slot.inference.reset();
+  slot.ready = true;
+  advance();
+}
+
+void GrpcCall::OnWriteDone(bool ok) {
+  const std::scoped_lock lock(mutex_);
+  writing_since_.reset();
+  slots_.pop_front();
+  if (!ok) OnCancel();
+  advance();
+}
+
+void GrpcCall::OnCancel() {
+  const std::scoped_lock lock(mutex_);
+  broken_ = true;
+  for (const auto& slot : slots_) {
+    if (slot->inference && !slot->ready) slot->inference->cancel();
+  }
+  advance();
+}
+
+void GrpcCall::OnDone() {
+  const auto self = shared_from_this();
+  {
+    const std::scoped_lock lock(mutex_);
+    done_ = true;
+    slots_.clear();
+  }
+  on_done_(*this);
+}
+
+void GrpcCall::begin_draining() {
+  const std::scoped_lock lock(mutex_);
+  if (method_ == nullptr || !method_->streams) return;
+  draining_ = true;
+  advance();
+}
+
+void GrpcCall::cancel_if_stalled_since(Clock::time_point time) {
+  const std::scoped_lock lock(mutex_);
+  if (done_ || method_ == nullptr) return;
+  const bool awaits_request = !method_->streams && !reads_no_more_ && reading_since_.value_or(kNever) < time;
+  if (awaits_request || writing_since_.value_or(kNever) < time) context_.TryCancel();
+}
+
+}  // namespace sluice

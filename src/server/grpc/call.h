@@ -1,0 +1,69 @@
+#pragma once
+
+#include <grpcpp/generic/callback_generic_service.h>
+
+#include "core/work_queue.h"
+#include "server/grpc/methods.h"
+#include "server/inference.h"
+
+namespace sluice {
+
+// One RPC. A unary one is a stream of one request, whose error ends the call. Replies keep the requests'
+// order. gRPC's threads, the reply threads and the server all call it, so one mutex guards its state.
+class GrpcCall final : public grpc::ServerGenericBidiReactor, public std::enable_shared_from_this<GrpcCall> {
+ public:
+  // The owner must keep it until `on_done`. Answers are encoded and sent on `replies`, to spare the stages.
+  GrpcCall(grpc::GenericCallbackServerContext& context, Service& service, WorkQueue& replies,
+           std::function<void(GrpcCall&)> on_done);
+
+  void begin();
+
+  // A stream ends once its requests are answered.
+  void begin_draining();
+
+  // Cancels it if its client has kept it waiting since before then.
+  void cancel_if_stalled_since(Clock::time_point time);
+
+ private:
+  struct Slot {
+    std::string id;
+    std::shared_ptr<Inference> inference;  // holds the reply's share of the budget until it is sent
+    bool ready = false;
+    grpc::ByteBuffer message;
+    std::optional<Error> error;
+  };
+
+  void OnReadDone(bool ok) override;
+  void OnWriteDone(bool ok) override;
+  void OnCancel() override;
+  void OnDone() override;
+
+  void perform(const grpc::ByteBuffer& request, const std::shared_ptr<Slot>& slot);
+  void infer(grpc::ByteBuffer& request, const std::shared_ptr<Slot>& slot);
+  template <typename Encode>
+  void complete(Slot& slot, const Encode& encode);
+  void advance();
+  void finish(const grpc::Status& status);
+
+  grpc::GenericCallbackServerContext& context_;  // until OnDone
+  Service& service_;
+  WorkQueue& replies_;
+  const std::function<void(GrpcCall&)> on_done_;
+  const Method* const method_;
+  const Caller::Origin origin_;
+  const std::string authorization_;
+  const Clock::time_point deadline_;
+
+  std::recursive_mutex mutex_;  // gRPC may call back inside TryCancel
+  std::deque<std::shared_ptr<Slot>> slots_;
+  grpc::ByteBuffer incoming_;
+  std::optional<Clock::time_point> reading_since_;
+  std::optional<Clock::time_point> writing_since_;
+  bool reads_no_more_ = false;
+  bool draining_ = false;
+  bool broken_ = false;
+  bool finished_ = false;
+  bool done_ = false;
+};
+
+}  // namespace sluice

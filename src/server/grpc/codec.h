@@ -1,0 +1,27 @@
+#pragma once
+
+#include <span>
+
+#include "server/grpc/inference.pb.h"
+#include "server/infer_request.h"
+
+// Inference requests and replies as protobuf messages.
+namespace sluice {
+
+// Takes the raw contents out of the message. Every name, type, shape and size is checked before a tensor is
+// made.
+InferRequest decode_message(wire::InferRequest& message, const Signature& signature);
+
+// An encoded message, as pieces to send in order. Tensors are sent from where they lie.
+struct Piece {
+  std::string bytes;
+  Tensor tensor;  // numeric; if present, it follows the bytes
+};
+
+// With `streamed`, as the message of a stream.
+std::vector<Piece> encode_message(std::string_view model, const std::string& id,
+                                  std::span<const ReplyOutput> outputs, bool streamed);
+
+std::string encode_stream_error(const std::string& id, std::string_view message);
+
+}  // namespace sluice

@@ -1,0 +1,28 @@
+#include "server/http/tls.h"
+
+#include <boost/asio/ssl/context.hpp>
+
+#include "core/error.h"
+#include "core/files.h"
+
+namespace sluice {
+
+TlsContext make_tls_context(const TlsFiles& files) {
+  using boost::asio::ssl::context;
+  require_file(files.certificate);
+  require_file(files.key);
+  auto tls = std::make_shared<context>(context::tls_server);
+  SSL_CTX_set_min_proto_version(tls->native_handle(), TLS1_2_VERSION);
+  tls->set_password_callback(
+      [](std::size_t, context::password_purpose) { return std::string(); });  // never prompts
+  boost::system::error_code error;
+  tls->use_certificate_chain_file(files.certificate, error);
+  if (error) fail("{} is not a PEM certificate: {}", files.certificate.string(), error.message());
+  tls->use_private_key_file(files.key, context::pem, error);
+  if (error || SSL_CTX_check_private_key(tls->native_handle()) != 1) {
+    fail("{} is not the unencrypted PEM key of {}", files.key.string(), files.certificate.string());
+  }
+  return tls;
+}
+
+}  // namespace sluice

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <memory>
+
+#include "server/options.h"
+
+namespace boost::asio::ssl {
+class context;
+}
+
+namespace sluice {
+
+using TlsContext = std::shared_ptr<boost::asio::ssl::context>;
+
+// Throws, naming the file, unless the key is that of the certificate.
+TlsContext make_tls_context(const TlsFiles& files);
+
+}  // namespace sluice

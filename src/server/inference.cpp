@@ -1,0 +1,123 @@
+#include "server/inference.h"
+
+#include "core/buffer_pool.h"
+#include "core/text.h"
+#include "server/classification.h"
+
+namespace sluice {
+namespace {
+
+constexpr std::uint64_t kLongestTimeoutMicroseconds = std::uint64_t{1} << 50U;  // decades, yet no overflow
+
+std::size_t memory_of(const TensorList& tensors) {
+  std::size_t bytes = 0;
+  for (const Tensor& tensor : tensors) {
+    if (is_numeric(tensor.type())) bytes += tensor.bytes().size();
+    if (tensor.type() != DataType::kBytes) continue;
+    for (const std::string& text : tensor.elements<std::string>()) bytes += sizeof text + text.size();
+  }
+  return bytes;
+}
+
+}  // namespace
+
+Inference::Inference(Service& service, std::string_view model, std::string_view version)
+    : service_(service), entry_(service.models().find(model, version)), lease_(service.budget()) {
+  entry_.loaded();
+}
+
+Inference::~Inference() {
+  settle(ErrorCode::kCancelled);
+}
+
+void Inference::require_room() const {
+  if (const auto refusal = model().entrance->refusal()) throw Error(*refusal);
+}
+
+SharedMemory::Region Inference::region_for(const SharedRange& range, Caller::Origin origin) const {
+  service_.access()->require(Privilege::kSharedMemory, origin);
+  SharedMemory::Region region = service_.shared_memory().find(range.region.value_or(""));
+  region->require_range(range.offset, range.size.value_or(0));
+  return region;
+}
+
+void Inference::prepare(InferRequest request, Caller::Origin origin, Clock::time_point limit) {
+  const Signature& signature = model().signature;
+  request_ = std::move(request);
+  inputs = std::move(request_.inputs);
+  for (const auto& shared : request_.shared_inputs) {
+    const BinaryInput& input = shared.first;
+    const TensorSpec& spec = signature.inputs[input.index];
+    const auto region =
+        with_context("input " + quote(spec.name), [&] { return region_for(shared.second, origin); });
+    lease_.resize(memory_of(inputs) + input.size);
+    std::shared_ptr<void> buffer = BufferPool::global().acquire(input.size);
+    region->read(shared.second.offset, {static_cast<std::byte*>(buffer.get()), input.size});
+    inputs[input.index] = adopt_binary_input(input, spec, std::move(buffer));
+  }
+  for (const RequestedOutput& output : request_.outputs) {
+    if (!output.shared.region) continue;
+    output_regions_[output.index] = with_context("output " + quote(signature.outputs[output.index].name),
+                                                 [&] { return region_for(output.shared, origin); });
+  }
+  lease_.resize(memory_of(inputs));
+
+  deadline = limit;
+  if (const auto& timeout = model().timeout) deadline = std::min(deadline, began_ + *timeout);
+  if (const std::uint64_t asked = std::min(request_.timeout_microseconds, kLongestTimeoutMicroseconds)) {
+    deadline = std::min(deadline, began_ + std::chrono::microseconds(asked));
+  }
+}
+
+void Inference::start(std::function<void()> answered) {
+  answered_ = std::move(answered);
+  model().entrance->submit(shared_from_this());
+}
+
+void Inference::answer(Answer answer, BatchRows batch) {
+  answer_ = std::move(answer);
+  record_ = {.latency = Clock::now() - began_,
+             .computed = answer_.busy,
+             .rows = model().max_batch() > 0 ? std::max<std::size_t>(1, rows_of(inputs)) : 1,
+             .batch_rows = batch};
+  if (!answer_.error) inputs.clear();
+  lease_.force(memory_of(inputs) + memory_of(answer_.outputs));
+  std::exchange(answered_, nullptr)();
+}
+
+std::vector<ReplyOutput> Inference::outputs() {
+  const Signature& signature = model().signature;
+  if (const auto& error = answer_.error) {
+    const bool from_a_stage = error->code() == ErrorCode::kInvalid || error->code() == ErrorCode::kInternal;
+    if (const auto conflict = from_a_stage ? find_size_conflict(signature, inputs) : std::nullopt) {
+      fail("{}; {}", *conflict, error->what());
+    }
+    throw Error(*error);
+  }
+  std::vector<ReplyOutput> outputs;
+  for (const RequestedOutput& requested : request_.outputs) {
+    const Tensor& tensor = answer_.outputs[requested.index];
+    if (!tensor.present()) continue;  // an optional output that holds nothing
+    const ReplyOutput& output =
+        outputs.emplace_back(&requested, signature.outputs[requested.index].name,
+                             requested.top_classes > 0 ? classify(tensor, requested.top_classes) : tensor);
+    if (!requested.shared.region) continue;
+    const Tensor binary = as_binary(output.tensor);
+    if (const std::uint64_t room = requested.shared.size.value_or(0); binary.bytes().size() > room) {
+      fail("output {} takes {} bytes, but its shared_memory_byte_size is {}", quote(output.name),
+           binary.bytes().size(), room);
+    }
+    output_regions_.at(requested.index)->write(requested.shared.offset, binary.bytes());
+  }
+  return outputs;
+}
+
+void Inference::settle(std::optional<ErrorCode> error) {
+  if (!record_) return;
+  if (error) record_->outcome = outcome_of(*error);
+  if (record_->latency == Clock::duration()) record_->latency = Clock::now() - began_;
+  entry_.statistics->record(*record_);
+  record_.reset();
+}
+
+}  // namespace sluice

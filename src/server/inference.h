@@ -1,0 +1,55 @@
+#pragma once
+
+#include "server/infer_request.h"
+#include "server/service.h"
+
+namespace sluice {
+
+// One inference request, from when it names its model until its reply is sent, over either transport. It must
+// be owned by a shared_ptr. One thread at a time calls it, but any may cancel. Whatever happens, it is
+// counted once.
+class Inference final : public Ticket, public std::enable_shared_from_this<Inference> {
+ public:
+  // Throws if there is no such model, or it is unloaded.
+  Inference(Service& service, std::string_view model, std::string_view version);
+  ~Inference() override;
+  Inference(const Inference&) = delete;
+  Inference& operator=(const Inference&) = delete;
+
+  const ServedModel& model() const { return *entry_.model; }
+  const InferRequest& request() const { return request_; }
+  ByteBudget::Lease& lease() { return lease_; }
+
+  // Throws if the model would refuse it, so that the transport need not read the rest.
+  void require_room() const;
+
+  // Takes the request, and reads its shared memory. `limit` is the transport's own deadline.
+  void prepare(InferRequest request, Caller::Origin origin, Clock::time_point limit = kNever);
+
+  // Calls `answered` once, on any thread, perhaps before this returns. It must not throw or block.
+  void start(std::function<void()> answered);
+
+  void cancel() { model().entrance->cancel(*this); }
+
+  // Once it is answered: the outputs that were asked for, with those in shared memory written. Or it throws.
+  std::vector<ReplyOutput> outputs();
+
+  // Counts it, with the error that its client gets, if any. Without this, it counts as cancelled.
+  void settle(std::optional<ErrorCode> error = {});
+
+ private:
+  void answer(Answer answer, BatchRows batch) override;
+  SharedMemory::Region region_for(const SharedRange& range, Caller::Origin origin) const;
+
+  Service& service_;
+  const ModelSet::Entry entry_;
+  const Clock::time_point began_ = Clock::now();
+  ByteBudget::Lease lease_;
+  InferRequest request_;
+  std::map<std::size_t, SharedMemory::Region> output_regions_;  // by output
+  std::function<void()> answered_;
+  Answer answer_;
+  std::optional<ModelStatistics::Request> record_{std::in_place};  // until it is counted
+};
+
+}  // namespace sluice

@@ -1,0 +1,135 @@
+#include "server/metrics.h"
+
+#include <prometheus/metric_family.h>
+#include <prometheus/text_serializer.h>
+
+#include <limits>
+
+#include "core/machine.h"
+#include "core/text.h"
+
+namespace sluice {
+namespace {
+
+using Labels = std::vector<prometheus::ClientMetric::Label>;
+
+Labels with_label(Labels labels, std::string name, std::string_view value) {
+  labels.push_back({std::move(name), std::string(value)});
+  return labels;
+}
+
+class Families {
+ public:
+  void counter(const char* name, const char* help, const Labels& labels, auto value) {
+    add(name, help, prometheus::MetricType::Counter, labels).counter.value = static_cast<double>(value);
+  }
+
+  void gauge(const char* name, const char* help, const Labels& labels, auto value) {
+    add(name, help, prometheus::MetricType::Gauge, labels).gauge.value = static_cast<double>(value);
+  }
+
+  template <const auto& Bounds>
+  void histogram(const char* name, const char* help, const Labels& labels, const Histogram<Bounds>& values) {
+    auto& out = add(name, help, prometheus::MetricType::Histogram, labels).histogram;
+    out.sample_sum = values.sum;
+    for (std::size_t i = 0; i < values.counts.size(); ++i) {
+      out.sample_count += values.counts[i];
+      out.bucket.push_back(
+          {out.sample_count, i < Bounds.size() ? Bounds[i] : std::numeric_limits<double>::infinity()});
+    }
+  }
+
+  std::string text() const { return prometheus::TextSerializer().Serialize(families_); }
+
+ private:
+  prometheus::ClientMetric& add(const char* name, const char* help, prometheus::MetricType type,
+                                const Labels& labels) {
+    const std::size_t index = index_of(families_, name).value_or(families_.size());
+    if (index == families_.size()) families_.push_back({name, help, type});
+    return families_[index].metric.emplace_back(prometheus::ClientMetric{.label = labels});
+  }
+
+  std::vector<prometheus::MetricFamily> families_;
+};
+
+void add_stage_metrics(Families& out, const Labels& labels, const StageCounters& stage) {
+  out.gauge("sluice_stage_replicas", "Replicas of the stage.", labels, stage.devices.size());
+  out.gauge("sluice_stage_queue_depth", "Batches that wait for a replica.", labels, stage.queue_depth);
+  out.histogram("sluice_stage_duration_seconds", "The time of one run.", labels, stage.run_seconds);
+  out.counter("sluice_stage_queue_seconds_total", "Time that batches waited for a replica.", labels,
+              seconds_of(stage.queued));
+  out.counter("sluice_stage_busy_seconds_total", "Time that replicas ran.", labels, seconds_of(stage.busy));
+  out.counter("sluice_stage_starved_seconds_total",
+              "Time that replicas waited for earlier stages or for requests.", labels,
+              seconds_of(stage.starved));
+  out.counter("sluice_stage_blocked_seconds_total", "Time that replicas waited for later stages.", labels,
+              seconds_of(stage.blocked));
+}
+
+void add_model_metrics(Families& out, const Snapshot::Model& model) {
+  const Labels labels{{"model", model.entry.name}};
+  const ModelCounters& counters = model.counters;
+  out.gauge("sluice_model_ready", "Whether the model is loaded and has no stuck stage.", labels,
+            !model.trouble);
+  out.counter("sluice_model_loads_total", "Times that the model was loaded.", labels, model.entry.loads);
+  for (std::size_t i = 0; i < kOutcomeNames.size(); ++i) {
+    out.counter("sluice_requests_total", "Inference requests, by how they ended.",
+                with_label(labels, "outcome", kOutcomeNames[i]), counters.requests[i].count);
+  }
+  out.gauge("sluice_queue_depth", "Requests that wait at the entrance.", labels, model.waiting);
+  out.histogram("sluice_request_duration_seconds", "From a request's header to its answer.", labels,
+                counters.latency_seconds);
+  out.histogram("sluice_request_queue_seconds", "The part of that time in no stage.", labels,
+                counters.queue_seconds);
+  out.histogram("sluice_batch_size", "Rows in each batch.", labels, counters.batch_rows);
+  for (const StageCounters& stage : model.stages)
+    add_stage_metrics(out, with_label(labels, "stage", stage.name), stage);
+}
+
+// The series that dashboards and autoscalers made for Triton use.
+void add_triton_metrics(Families& out, const Snapshot::Model& model) {
+  const Labels labels{{"model", model.entry.name}, {"version", std::string(kModelVersion)}};
+  const ModelCounters& counters = model.counters;
+  const auto count = [&](Outcome outcome) { return counters.with(outcome).count; };
+  const auto microseconds = [](Clock::duration time) { return time / std::chrono::microseconds(1); };
+  out.counter("nv_inference_request_success", "Requests that succeeded.", labels, count(Outcome::kOk));
+  for (const auto& [reason, failures] :
+       {std::pair{"REJECTED", count(Outcome::kRefused) + count(Outcome::kExpired)},
+        {"CANCELED", count(Outcome::kCancelled)},
+        {"BACKEND", count(Outcome::kFailed)},
+        {"OTHER", count(Outcome::kInvalid)}}) {
+    out.counter("nv_inference_request_failure", "Requests that failed.", with_label(labels, "reason", reason),
+                failures);
+  }
+  out.counter("nv_inference_count", "Rows that were answered.", labels, counters.rows);
+  out.counter("nv_inference_exec_count", "Batches that ran.", labels, counters.batch_rows.count());
+  out.counter("nv_inference_request_duration_us", "Time of requests.", labels,
+              microseconds(counters.with(Outcome::kOk).time));
+  out.counter("nv_inference_queue_duration_us", "Time of requests in no stage.", labels,
+              microseconds(counters.queued));
+  out.counter("nv_inference_compute_infer_duration_us", "Time of requests in stages.", labels,
+              microseconds(counters.computed));
+  out.gauge("nv_inference_pending_request_count", "Requests that wait at the entrance.", labels,
+            model.waiting);
+}
+
+}  // namespace
+
+std::string format_metrics(const Snapshot& snapshot) {
+  Families out;
+  const Snapshot::Server& server = snapshot.server;
+  out.gauge("sluice_ready", "Whether the daemon is ready.", {{"version", SLUICE_VERSION}}, !server.trouble);
+  out.gauge("sluice_bytes_in_flight", "Bytes that requests and replies hold.", {}, server.bytes_in_flight);
+  out.counter("sluice_refused_connections_total", "Connections over the limit.", {},
+              server.refused_connections);
+  out.counter("sluice_denied_requests_total", "Requests without a token or a privilege.", {},
+              server.denied_requests);
+  out.gauge("process_resident_memory_bytes", "Resident memory.", {}, resident_memory_bytes());
+  for (const Snapshot::Model& model : snapshot.models) {
+    add_model_metrics(out, model);
+    add_triton_metrics(out, model);
+  }
+  return out.text();
+}
+
+}  // namespace sluice

@@ -1,0 +1,153 @@
+#include "server/service.h"
+
+#include "core/json.h"
+#include "core/json_value.h"
+#include "server/metadata.h"
+#include "server/metrics.h"
+#include "server/status.h"
+
+namespace sluice {
+namespace {
+
+using Kind = Operation::Kind;
+
+std::optional<Privilege> privilege_for(Kind kind) {
+  switch (kind) {
+    case Kind::kLoad: return Privilege::kLoad;
+    case Kind::kUnload: return Privilege::kUnload;
+    case Kind::kReload: return Privilege::kReload;
+    case Kind::kRegionStatus:
+    case Kind::kRegisterRegion:
+    case Kind::kUnregisterRegion: return Privilege::kSharedMemory;
+    default: return std::nullopt;
+  }
+}
+
+template <typename Read>
+auto read_arguments(const Operation& operation, const Read& read) {
+  return with_context("the request", [&] {
+    return read(JsonValue::parse(operation.arguments.empty() ? "{}" : operation.arguments));
+  });
+}
+
+void refuse_overrides(const JsonValue& arguments) {
+  const auto parameters = arguments.find("parameters");
+  if (!parameters) return;
+  for (const std::string& key : parameters->keys()) {
+    if (key == "config" || key.starts_with("file:")) {
+      fail("it carries a config or files, but models come only from the daemon's own file");
+    }
+  }
+}
+
+bool wants_only_ready(const JsonValue& arguments) {
+  const auto ready = arguments.find("ready");
+  return ready && ready->truth();
+}
+
+SharedRegion read_region(const JsonValue& arguments) {
+  const auto offset = arguments.find("offset");
+  return {.key = arguments.at("key").text(),
+          .offset = offset ? offset->number() : 0,
+          .size = arguments.at("byte_size").number()};
+}
+
+Reply readiness(Json json, const std::optional<std::string>& trouble) {
+  json["ready"] = !trouble;
+  if (trouble) json["error"] = *trouble;
+  return {.body = dump(json), .denies = trouble.has_value()};
+}
+
+}  // namespace
+
+Service::Service(const ServerLimits& limits, Repository& repository)
+    : limits_(limits), repository_(repository), budget_(limits.max_bytes_in_flight) {}
+
+std::shared_ptr<const Access> Service::access() const {
+  const std::scoped_lock lock(access_mutex_);
+  return access_;
+}
+
+void Service::set_access(Access access) {
+  const std::scoped_lock lock(access_mutex_);
+  access_ = std::make_shared<const Access>(std::move(access));
+}
+
+void Service::authorize(Kind kind, const Caller& caller) {
+  if (kind == Kind::kLive || kind == Kind::kReady) return;
+  try {
+    const auto rules = access();
+    rules->authenticate(caller);
+    if (const auto privilege = privilege_for(kind)) rules->require(*privilege, caller.origin);
+  } catch (const Error&) {
+    ++denied_requests;
+    throw;
+  }
+}
+
+std::optional<std::string> Service::trouble() const {
+  for (const ModelSet::Entry& entry : models_.entries()) {
+    if (const auto trouble = entry.model ? entry.model->trouble() : std::nullopt) {
+      return fmt::format("model {}: {}", entry.name, *trouble);
+    }
+  }
+  return std::nullopt;
+}
+
+void Service::perform(const Operation& operation, ReplyHandler done) {
+  Reply reply;
+  try {
+    switch (operation.kind) {
+      case Kind::kLoad:
+        read_arguments(operation, refuse_overrides);
+        return repository_.load(operation.name, done);
+      case Kind::kUnload: return repository_.unload(operation.name, done);
+      case Kind::kReload: return repository_.reload(done);
+      default: reply = answer(operation);
+    }
+  } catch (const std::exception& error) {
+    reply.error = as_error(error);
+  }
+  done(std::move(reply));
+}
+
+std::vector<ModelSet::Entry> Service::entries_for(const Operation& operation) const {
+  if (operation.name.empty()) return models_.entries();
+  return {models_.find(operation.name, operation.version)};
+}
+
+Reply Service::answer(const Operation& operation) {
+  const auto entry = [&] { return models_.find(operation.name, operation.version); };
+  const auto unless_stopping = [&](const std::optional<std::string>& trouble) {
+    return stopping() ? "the daemon is stopping" : trouble;
+  };
+  const auto snapshot = [&] {
+    return take_snapshot(models_.entries(),
+                         {unless_stopping(trouble()), Clock::now() - began_, budget_.used(),
+                          refused_connections.load(), denied_requests.load()});
+  };
+  switch (operation.kind) {
+    case Kind::kLive: return {R"({"live":true})"};
+    case Kind::kReady: return readiness(Json::object(), unless_stopping(trouble()));
+    case Kind::kModelReady: return readiness({{"name", operation.name}}, unless_stopping(entry().trouble()));
+    case Kind::kServerMetadata: return {server_metadata()};
+    case Kind::kModelMetadata: return {model_metadata(entry().loaded())};
+    case Kind::kModelConfig: return {model_config(entry().loaded())};
+    case Kind::kStatistics: return {model_statistics(entries_for(operation))};
+    case Kind::kIndex:
+      return {repository_index(models_.entries(), read_arguments(operation, wants_only_ready))};
+    case Kind::kRegionStatus: return {region_status(shared_memory_.list(operation.name))};
+    case Kind::kRegisterRegion: {
+      SharedRegion region = read_arguments(operation, read_region);
+      region.name = operation.name;
+      shared_memory_.add(std::move(region));
+      return {"{}"};
+    }
+    case Kind::kUnregisterRegion: shared_memory_.remove(operation.name); return {"{}"};
+    case Kind::kMetrics: return {format_metrics(snapshot())};
+    case Kind::kStatus: return {format_status(snapshot())};
+    default: fail(ErrorCode::kInternal, "this operation has no immediate answer");
+  }
+}
+
+}  // namespace sluice

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/descriptor.h"
+
+namespace sluice {
+
+// A window on a client's POSIX shared memory. It is read and written through its descriptor and never mapped,
+// so a client that shrinks or changes it can harm only its own request.
+struct SharedRegion {
+  std::string name;
+  std::string key;
+  std::uint64_t offset = 0;
+  std::uint64_t size = 0;
+  Descriptor object;
+
+  // Positions are within the window. Both throw unless the bytes lie in the window and in the object.
+  void read(std::uint64_t position, std::span<std::byte> bytes) const;
+  void write(std::uint64_t position, std::span<const std::byte> bytes) const;
+
+  void require_range(std::uint64_t position, std::uint64_t length) const;
+};
+
+// The registered regions. Thread-safe. A region outlives its registration while a request holds it.
+class SharedMemory {
+ public:
+  using Region = std::shared_ptr<const SharedRegion>;
+
+  void add(SharedRegion region);  // opens its object
+
+  // For these two, an empty name means all.
+  void remove(const std::string& name);
+  std::vector<Region> list(const std::string& name) const;
+
+  Region find(const std::string& name) const;
+
+ private:
+  mutable std::mutex mutex_;
+  std::map<std::string, Region> regions_;
+};
+
+}  // namespace sluice

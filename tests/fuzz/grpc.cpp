@@ -1,0 +1,12 @@
+#include <absl/log/globals.h>
+
+#include "server/grpc/codec.h"
+#include "tests/fuzz/request_signature.h"
+
+void sluice::fuzz::try_input(std::string_view bytes) {
+  absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal);  // protobuf logs each string that is not UTF-8
+  wire::InferRequest message;
+  if (!message.ParseFromString(bytes)) return;
+  const auto request = unless_refused([&] { return decode_message(message, request_signature()); });
+  if (request) check_request(*request);
+}

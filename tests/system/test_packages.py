@@ -1,0 +1,68 @@
+"""The packages, outside the checkout. `make test-system` builds them."""
+
+import json
+import re
+import shutil
+import subprocess
+import tarfile
+
+import pytest
+
+from sluice_tools import program
+from sluice_tools.client import assert_same, infer_all
+from support import example_answer, example_request
+
+PACKAGES = program.ROOT / "build/packages"
+
+
+def output_of(*command, **options):
+    return subprocess.run(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=True, **options
+    ).stdout
+
+
+@pytest.fixture(scope="module", params=["tar.gz", "deb"])
+def prefix(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unpacked")
+    (package,) = PACKAGES.glob(f"*.{request.param}")
+    if request.param == "deb":
+        output_of("dpkg-deb", "-x", package, folder)
+    else:
+        with tarfile.open(package) as archive:
+            archive.extractall(folder, filter="data")
+    return next(folder.iterdir())
+
+
+def test_it_serves_its_example_with_its_own_libraries(prefix, monkeypatch):
+    monkeypatch.setattr(program, "SLUICE", prefix / "bin/sluice")
+    with program.Daemon("--config", prefix / "share/sluice/sluice.yaml") as daemon:
+        assert_same(
+            infer_all(daemon.address, "example", [example_request()])[0], example_answer(example_request())
+        )
+        assert str(program.ROOT) not in (daemon.threads()[0] / "maps").read_text()
+
+
+def test_the_manual_page_and_completion(prefix):
+    page = (prefix / "share/man/man1/sluice.1").read_text()
+    assert {"serve", "status", "reload", "partition"} <= set(re.findall(r"\.SS sluice (\w+)", page))
+    assert r"\-\-token\-file" in page
+    script = f"source {prefix}/share/bash-completion/completions/sluice; COMP_WORDS=($0); COMP_CWORD=$1; _sluice; echo ${{COMPREPLY[@]}}"
+    assert output_of("bash", "-c", script, "sluice s", "1").split() == ["serve", "status"]
+    assert output_of("bash", "-c", script, "sluice serve --con", "2").split() == ["--control", "--config"]
+
+
+@pytest.mark.parametrize("gpu", [False, True], ids=["plain", "gpu"])
+def test_systemd_accepts_the_units_and_finds_them_hardened(prefix, gpu, tmp_path):
+    units = shutil.copytree(prefix / "lib/systemd/system", tmp_path / "units")
+    service = units / "sluice.service"
+    service.write_text(re.sub(r"(Exec\w+=)sluice", rf"\1{prefix}/bin/sluice", service.read_text()))
+    if gpu:
+        (units / "sluice.service.d").mkdir()
+        shutil.copy(prefix / "share/sluice/gpu.conf", units / "sluice.service.d")
+    assert output_of("systemd-analyze", "verify", "--man=no", *sorted(units.glob("*.s*[et]"))) == ""
+    rows = json.loads(
+        output_of(
+            "systemd-analyze", "security", "--offline=true", "--threshold=20", "--json=short", service
+        ).splitlines()[0]
+    )
+    assert {row["name"]: row["set"] for row in rows}["PrivateDevices="] is not gpu
