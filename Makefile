@@ -20,7 +20,7 @@ TVM_SMALL_NETWORKS := bert int8 yolo dcgan dqn lenet mlp nhwc graph_convolution 
 TVM_LARGE_NETWORKS := densenet inception_v3 resnet3d mobilenet resnet18 vgg squeezenet
 
 .NOTPARALLEL:
-.PHONY: all env tvm-env tvm-fixtures release asan tsan install package demo test test-release test-asan test-tsan \
+.PHONY: all env tvm-env tvm-fixtures release asan tsan install package demo test test-release test-asan test-tsan test-sanitizers \
         test-small-models test-minilm test-models test-system test-systemd fuzz soak bench lint format clean
 
 all: build/release/build.ninja
@@ -54,7 +54,9 @@ package: release
 demo: all
 	$(ENV)/bin/python -m sluice_tools.demo
 
-test: test-release test-asan test-tsan
+test: test-release
+
+test-sanitizers: test-asan test-tsan
 
 test-release: release tvm-fixtures
 	ctest --parallel --preset release
@@ -118,7 +120,7 @@ lint: build/lint/build.ninja
 	ruff format --check .
 	ruff check .
 	mypy
-	printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -n 1 -P "$$(nproc)" clang-tidy -p build/lint --quiet
+	run-clang-tidy -p build/lint -quiet -j "$$(nproc)" -source-filter '(?!.*\.pb\.cc)'
 
 format: env
 	clang-format -i $(CXX_FILES)

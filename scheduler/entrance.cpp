@@ -100,23 +100,35 @@ void Entrance::abort() {
   for (const auto& ticket : dropped) ticket->answer({.error = shutting_down()}, {});
 }
 
-// The oldest request, and all that can join it. None while a batch that could still grow may wait.
+void Entrance::hurry() {
+  std::unique_lock lock(mutex_);
+  hurried_ = true;
+  start_batches(lock);
+}
+
+// The oldest requests that can run with this one. None if the batch has to be full and is not.
+Entrance::Tickets Entrance::gather(const std::shared_ptr<Ticket>& like, bool even_if_not_full) const {
+  const auto runs_alone = [&](const auto& ticket) {
+    return ticket->rows_ == 0 || ticket->rows_ >= options_.max_batch;
+  };
+  if (runs_alone(like)) return {like};
+  Tickets members;
+  std::size_t rows = 0;
+  for (const auto& other : waiting_) {
+    if (runs_alone(other) || !joinable(like->inputs, other->inputs)) continue;
+    rows += other->rows_;
+    if (rows <= options_.max_batch) members.push_back(other);
+    if (rows >= options_.max_batch) return members;
+  }
+  return even_if_not_full ? members : Tickets();
+}
+
+// The oldest request's batch if it is full or due, or else one that the newest has just filled.
 Entrance::Tickets Entrance::take_batch() {
-  const Ticket& oldest = *waiting_.front();
-  Tickets members{waiting_.front()};
-  std::size_t rows = oldest.rows_;
-  bool full = rows == 0 || rows >= options_.max_batch;
-  for (auto other = waiting_.begin() + 1; !full && other != waiting_.end(); ++other) {
-    if ((*other)->rows_ == 0 || !joinable(oldest.inputs, (*other)->inputs)) continue;
-    rows += (*other)->rows_;
-    if (rows <= options_.max_batch) members.push_back(*other);
-    full = rows >= options_.max_batch;
-  }
-  const Clock::time_point due = oldest.arrived_ + options_.max_batch_delay;
-  if (!full && !refusal_under_lock() && Clock::now() < due) {
-    wake_timer_by(due);
-    return {};
-  }
+  const Clock::time_point due = waiting_.front()->arrived_ + options_.max_batch_delay;
+  Tickets members = gather(waiting_.front(), hurried_ || refusal_under_lock() || Clock::now() >= due);
+  if (members.empty()) members = gather(waiting_.back(), false);
+  if (members.empty()) wake_timer_by(due);
   auto position = waiting_.begin();
   for (const auto& member : members) position = waiting_.erase(std::find(position, waiting_.end(), member));
   return members;

@@ -56,6 +56,9 @@ class Entrance {
   // It leaves at once if it waits here, and otherwise before its next stage.
   void cancel(Ticket& ticket);
 
+  // From now on, no request waits for others to join it.
+  void hurry();
+
   // Fails every request where it waits, or before its next stage, and refuses later ones. Does not wait.
   void abort();
 
@@ -68,6 +71,7 @@ class Entrance {
   struct Batch;
 
   std::optional<Error> refusal_under_lock() const;
+  Tickets gather(const std::shared_ptr<Ticket>& like, bool even_if_not_full) const;
   Tickets take_batch();
   void start_batches(std::unique_lock<std::mutex>& lock);
   void start(Tickets members);
@@ -78,9 +82,10 @@ class Entrance {
   const Options options_;
   const std::unique_ptr<Scheduler> scheduler_;
 
-  mutable std::mutex mutex_;  // guards the next five
+  mutable std::mutex mutex_;  // guards the next six
   std::deque<std::shared_ptr<Ticket>> waiting_;
   std::size_t running_ = 0;  // batches
+  bool hurried_ = false;
   bool closed_ = false;
   bool ended_ = false;
   Clock::time_point next_alarm_ = kNever;

@@ -190,11 +190,11 @@ void Daemon::stop() {
   systemd::notify(fmt::format("STOPPING=1\nEXTEND_TIMEOUT_USEC={}", longest / std::chrono::microseconds(1)),
                   "answering the requests in flight");
   endpoints_.stop();
-  monitor_ = {};
+  service_.models().for_each_alive([](const ServedModel& model) { model.entrance->hurry(); });
   const std::future<void> drained = std::async(std::launch::async, [this] { drain(); });
   if (drained.wait_for(config_.drain_timeout) == std::future_status::ready) return;
   log::warning("drain_timeout has passed; failing the requests that are left");
-  service_.models().abort();
+  service_.models().for_each_alive([](const ServedModel& model) { model.entrance->abort(); });
   if (drained.wait_for(kAbortTime) == std::future_status::ready) return;
   log::error("a stage, a load or a client does not finish; exiting without it");
   ScratchDir::remove_all_before_exit();

@@ -82,7 +82,12 @@ bool unchanged(const FileChecksums& files) {
 
 template <typename Step>
 auto ModelLoader::located(const Step& step) const {
-  return config_.where ? with_context(config_.where->text(), step) : step();
+  try {
+    return step();
+  } catch (const Error& error) {
+    if (config_.where) fail_at(*config_.where, "{}", error.what());  // in a file, nothing is wrong usage
+    throw;
+  }
 }
 
 // Each file is summed before it is read, so one that changes meanwhile counts as changed at the next reload.

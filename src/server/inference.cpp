@@ -23,6 +23,7 @@ std::size_t memory_of(const TensorList& tensors) {
 
 Inference::Inference(Service& service, std::string_view model, std::string_view version)
     : service_(service), entry_(service.models().find(model, version)), lease_(service.budget()) {
+  if (!entry_.model) settle(ErrorCode::kUnavailable);
   entry_.loaded();
 }
 
@@ -60,7 +61,7 @@ void Inference::prepare(InferRequest request, Caller::Origin origin, Clock::time
     output_regions_[output.index] = with_context("output " + quote(signature.outputs[output.index].name),
                                                  [&] { return region_for(output.shared, origin); });
   }
-  lease_.resize(memory_of(inputs));
+  lease_.resize(memory_of(inputs) + request_.id.size());
 
   deadline = limit;
   if (const auto& timeout = model().timeout) deadline = std::min(deadline, began_ + *timeout);
@@ -81,7 +82,7 @@ void Inference::answer(Answer answer, BatchRows batch) {
              .rows = model().max_batch() > 0 ? std::max<std::size_t>(1, rows_of(inputs)) : 1,
              .batch_rows = batch};
   if (!answer_.error) inputs.clear();
-  lease_.force(memory_of(inputs) + memory_of(answer_.outputs));
+  lease_.force(memory_of(inputs) + memory_of(answer_.outputs) + request_.id.size());
   std::exchange(answered_, nullptr)();
 }
 

@@ -78,9 +78,9 @@ std::vector<ModelSet::Entry> ModelSet::entries() const {
   return entries_;
 }
 
-void ModelSet::abort() {
+void ModelSet::for_each_alive(const std::function<void(const ServedModel&)>& visit) const {
   const std::scoped_lock lock(alive_mutex_);
-  for (const ServedModel* model : alive_) model->entrance->abort();
+  for (const ServedModel* model : alive_) visit(*model);
 }
 
 }  // namespace sluice

@@ -43,8 +43,8 @@ class ModelSet {
 
   std::vector<Entry> entries() const;
 
-  // Aborts the entrance of every model, also of those that are on their way out.
-  void abort();
+  // Calls `visit` on every model, also on those that are on their way out.
+  void for_each_alive(const std::function<void(const ServedModel&)>& visit) const;
 
   // Removes every model, and waits until they have answered their requests and are gone.
   void close();
@@ -56,7 +56,7 @@ class ModelSet {
   mutable std::mutex mutex_;
   std::vector<Entry> entries_;
 
-  std::mutex alive_mutex_;
+  mutable std::mutex alive_mutex_;
   std::condition_variable all_gone_;
   std::set<const ServedModel*> alive_;
 

@@ -86,12 +86,11 @@ void Service::authorize(Kind kind, const Caller& caller) {
 }
 
 std::optional<std::string> Service::trouble() const {
-  for (const ModelSet::Entry& entry : models_.entries()) {
-    if (const auto trouble = entry.model ? entry.model->trouble() : std::nullopt) {
-      return fmt::format("model {}: {}", entry.name, *trouble);
-    }
-  }
-  return std::nullopt;
+  std::optional<std::string> found;
+  models_.for_each_alive([&](const ServedModel& model) {
+    if (const auto trouble = model.trouble()) found = fmt::format("model {}: {}", model.name, *trouble);
+  });
+  return found;
 }
 
 void Service::perform(const Operation& operation, ReplyHandler done) {

@@ -1,10 +1,13 @@
 #include <absl/log/globals.h>
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 
 #include "server/grpc/codec.h"
 #include "tests/fuzz/request_signature.h"
 
 void sluice::fuzz::try_input(std::string_view bytes) {
   absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal);  // protobuf logs each string that is not UTF-8
+  google::protobuf::io::ArrayInputStream stream(bytes.data(), static_cast<int>(bytes.size()));
+  memory_to_parse(stream);
   wire::InferRequest message;
   if (!message.ParseFromString(bytes)) return;
   const auto request = unless_refused([&] { return decode_message(message, request_signature()); });

@@ -170,6 +170,7 @@ def test_the_repository(protocol, tmp_path):
         )
         with pytest.raises(InferenceServerException, match="is unloaded"):
             amount_added(client)
+        assert status_of(daemon, "add")["requests"]["refused"] == 1
         write_config(tmp_path, models | {"more": {"source": save_adder(5, tmp_path / "more.onnx")}})
         for name in ("add", "more"):
             client.load_model(name)

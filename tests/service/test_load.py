@@ -85,6 +85,9 @@ def test_requests_behind_a_stuck_stage(tmp_path):
             eventually(lambda: channel.unary_unary("/grpc.health.v1.Health/Check")(b"") == b"\x08\x02")
             assert amount_added(client) == 1
 
+            client.load_model("spin")  # which leaves the old stage stuck
+            assert not client.is_server_ready()
+
             daemon.process.terminate()
             assert calls[1].code() == grpc.StatusCode.UNAVAILABLE
             daemon.process.wait(60)
@@ -93,7 +96,8 @@ def test_requests_behind_a_stuck_stage(tmp_path):
 
 def test_a_model_gives_requests_its_own_deadline(tmp_path):
     with Daemon("--config", config_of(tmp_path, timeout="1us")) as daemon:
-        assert "504" in status_line_of(send_spin(daemon, 1000, timeout=2**63))
+        for timeout in (2**63, "soon"):
+            assert "504" in status_line_of(send_spin(daemon, 1000, timeout=timeout))
 
 
 def test_a_client_that_only_closes_its_sending_side_is_answered(tmp_path):
@@ -165,6 +169,16 @@ def test_the_budget_of_bytes(tmp_path):
                 amount_added(client)
             assert call(daemon, "/v2/repository/index", {"ready": True})[0] == 200
         eventually(lambda: status_of(daemon)["bytes_in_flight"] == 0)
+
+        with grpc.insecure_channel(
+            daemon.grpc_address
+        ) as channel:  # 100 kB of empty inputs would take megabytes
+            swelling = channel.unary_unary("/inference.GRPCInferenceService/ModelInfer").future(
+                b"\x2a\0" * 50_000
+            )
+            assert swelling.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
+        with pytest.raises(InferenceServerException, match="id is over the limit"):
+            amount_added(client, request_id="x" * 1025)
 
         with connect(daemon) as reader:  # a reply that nobody reads counts too
             reader.sendall(large_request(2**23))

@@ -28,7 +28,8 @@ def daemon(tmp_path_factory):
     "flags",
     [
         "-i http -m example",
-        "-i http -m example --async --input-tensor-format json --output-tensor-format json",
+        # As JSON it sends only as many elements as the second dimension has, so the first must be 1.
+        "-i http -m add --async --input-tensor-format json --output-tensor-format json",
         "-i http -m add -b 2 --shared-memory system",
         "-i grpc -m example",
         "-i grpc -m example --streaming",

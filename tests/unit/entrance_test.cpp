@@ -98,6 +98,16 @@ TEST_F(EntranceTest, ABatchThatIsNotFullLeavesAfterItsDelayOrAtTheEnd) {
   expect_own_answer(*ticket);
 }
 
+TEST_F(EntranceTest, AFullBatchOvertakesOneThatStillGathers) {
+  gate.count_down();
+  open({.queue = 9, .max_batch = 4, .max_batch_delay = 1h});
+  const std::array tickets{send(1, {1, 3}), send(2, {2, 5}), send(3, {2, 5})};
+  expect_own_answer(*tickets[2]);
+  entrance->hurry();
+  expect_own_answer(*tickets[0]);
+  EXPECT_THAT(second_rows, ElementsAre(4, 1));
+}
+
 TEST_F(EntranceTest, ABadOrCancelledMemberHarmsNoOther) {
   open({.queue = 9, .max_batch = 4, .max_batch_delay = 1h});
   const std::array tickets{send(1), send(kPoison), send(3), send(4)};

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import numpy.typing as npt
 from tvm.contrib import graph_executor
 
@@ -17,6 +18,10 @@ def load_files(folder: Path) -> Any:
     executor = graph_executor.create((folder / "graph.json").read_text(), library, tvm.cpu())
     executor.load_params(next(folder.glob("*params")).read_bytes())
     return executor
+
+
+def save_tensors(file: Path, tensors: dict[str, Any]) -> None:
+    np.savez(file, **tensors)
 
 
 def named(outputs: Any) -> Tensors:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import tvm
-from sluice_tvm.executors import Array, Tensors, load_files, run
+from sluice_tvm.executors import Array, Tensors, load_files, run, save_tensors
 from tvm import relay
 
 HOST_CPU = tvm.target.codegen.llvm_get_system_cpu()
@@ -53,7 +53,7 @@ def lively_weight(name: str, shape: tuple[int, ...], random: np.random.Generator
     if len(shape) < 2:
         return random.normal(0, 0.05, shape)
     fan_in = np.prod(shape[:-1] if name.endswith("hwio") else shape[1:])
-    return random.standard_normal(shape, np.float32) * np.sqrt(2 / fan_in)
+    return np.asarray(random.standard_normal(shape, np.float32) * np.sqrt(2 / fan_in))
 
 
 def seeded(body: Any, *inputs: str, seed: int = 0) -> Model:
@@ -89,8 +89,8 @@ def save_answers(model: Model, answer: Callable[[Tensors], Tensors], folder: Pat
         (folder / name).mkdir()
     for seed in range(REQUESTS):
         request = model.request(seed)
-        np.savez(folder / f"requests/{seed}.npz", **request)
-        np.savez(folder / f"answers/{seed}.npz", **answer(request))
+        save_tensors(folder / f"requests/{seed}.npz", request)
+        save_tensors(folder / f"answers/{seed}.npz", answer(request))
 
 
 def save_model(model: Model, folder: Path) -> Any:

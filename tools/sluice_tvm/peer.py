@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import tvm
-from sluice_tvm.executors import Tensors, load_files, named, run
+from sluice_tvm.executors import Tensors, load_files, named, run, save_tensors
 
 ANSWER_SECONDS = 60
 WARM_UP_RUNS = 3
@@ -47,7 +47,7 @@ def answer(arguments: argparse.Namespace) -> None:
         executor = load_files(arguments.source)
         answers = [run(executor, request) for request in requests]
     for file, outputs in zip(files, answers, strict=True):
-        np.savez(arguments.answers / file.name, **outputs)
+        save_tensors(arguments.answers / file.name, outputs)
 
 
 def measure(arguments: argparse.Namespace) -> None:

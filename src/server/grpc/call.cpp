@@ -2,6 +2,10 @@
 
 #include <grpcpp/support/proto_buffer_reader.h>
 
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#endif
+
 #include "core/log.h"
 #include "core/text.h"
 #include "server/grpc/codec.h"
@@ -10,6 +14,17 @@ namespace sluice {
 namespace {
 
 constexpr std::size_t kMostUnansweredOnAStream = 1024;  // beyond that, flow control holds the client back
+
+constexpr std::size_t kLongestId = 1024;
+
+// gRPC orders a call's start before its callbacks, but out of TSan's sight.
+#ifdef __SANITIZE_THREAD__
+constexpr auto kHandToGrpc = __tsan_release;
+constexpr auto kTakeFromGrpc = __tsan_acquire;
+#else
+constexpr auto kHandToGrpc = [](void* /*call*/) {};
+constexpr auto kTakeFromGrpc = kHandToGrpc;
+#endif
 
 grpc::Status status_for(const Error& error) {
   const auto code = [&] {
@@ -79,6 +94,7 @@ GrpcCall::GrpcCall(grpc::GenericCallbackServerContext& context, Service& service
       deadline_(deadline_of(context)) {}
 
 void GrpcCall::begin() {
+  kHandToGrpc(this);
   const std::scoped_lock lock(mutex_);
   if (method_ == nullptr) {
     finish({grpc::UNIMPLEMENTED, "Sluice has no method " + valid_utf8(quote(context_.method()))});
@@ -130,6 +146,7 @@ void GrpcCall::advance() {
 }
 
 void GrpcCall::OnReadDone(bool ok) {
+  kTakeFromGrpc(this);
   grpc::ByteBuffer request;
   const auto slot = std::make_shared<Slot>();
   {
@@ -168,11 +185,17 @@ void GrpcCall::perform(const grpc::ByteBuffer& request, const std::shared_ptr<Sl
 }
 
 void GrpcCall::infer(grpc::ByteBuffer& request, const std::shared_ptr<Slot>& slot) {
+  ByteBudget::Lease swelling(service_.budget());  // for a message that takes far more memory than bytes
   wire::InferRequest message;
   if (request.Length() > 0) {
+    grpc::ProtoBufferReader scanner(&request);
+    if (const std::size_t bytes = memory_to_parse(scanner);
+        bytes > (2 * request.Length()) + kLargestOperation)
+      swelling.resize(bytes);
     grpc::ProtoBufferReader reader(&request);
     if (!message.ParseFromZeroCopyStream(&reader)) fail("the request is not a valid ModelInferRequest");
   }
+  if (message.id().size() > kLongestId) fail("the request's id is over the limit of {} bytes", kLongestId);
   slot->id = message.id();
   if (method_->streams)
     service_.authorize(method_->kind, {origin_, authorization_});  // a reload may revoke its token
@@ -214,6 +237,7 @@ void GrpcCall::complete(Slot& slot, const Encode& encode) {
 }
 
 void GrpcCall::OnWriteDone(bool ok) {
+  kTakeFromGrpc(this);
   const std::scoped_lock lock(mutex_);
   writing_since_.reset();
   slots_.pop_front();
@@ -222,6 +246,7 @@ void GrpcCall::OnWriteDone(bool ok) {
 }
 
 void GrpcCall::OnCancel() {
+  kTakeFromGrpc(this);
   const std::scoped_lock lock(mutex_);
   broken_ = true;
   for (const auto& slot : slots_) {
@@ -231,6 +256,7 @@ void GrpcCall::OnCancel() {
 }
 
 void GrpcCall::OnDone() {
+  kTakeFromGrpc(this);
   const auto self = shared_from_this();
   {
     const std::scoped_lock lock(mutex_);

@@ -1,6 +1,7 @@
 #include "server/grpc/codec.h"
 
 #include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/wire_format_lite.h>
 
 #include <algorithm>
 
@@ -75,6 +76,36 @@ Tensor adopt_raw_contents(std::string& raw, BinaryInput input, const TensorSpec&
   return adopt_binary_input(input, spec, {owner, owner->data()});
 }
 
+// Two bytes can stand for a whole message or string, and one for a 64-bit number. It stops where they are
+// damaged.
+std::size_t memory_of_fields(google::protobuf::io::CodedInputStream& stream,
+                             const google::protobuf::Descriptor& type) {
+  using google::protobuf::FieldDescriptor;
+  using google::protobuf::internal::WireFormatLite;
+  constexpr std::size_t kForAnObject = 160;
+  constexpr std::size_t kForANumber = 16;
+  std::size_t bytes = 0;
+  while (const std::uint32_t tag = stream.ReadTag()) {
+    const FieldDescriptor* field = type.FindFieldByNumber(WireFormatLite::GetTagFieldNumber(tag));
+    const int start = stream.CurrentPosition();
+    const bool sized = WireFormatLite::GetTagWireType(tag) == WireFormatLite::WIRETYPE_LENGTH_DELIMITED;
+    if (sized && field != nullptr && field->message_type() != nullptr) {
+      const auto outer = stream.ReadLengthAndPushLimit();
+      bytes += kForAnObject + memory_of_fields(stream, *field->message_type());
+      stream.PopLimit(outer);
+      continue;
+    }
+    if (!WireFormatLite::SkipField(&stream, tag)) break;
+    const bool is_text = field != nullptr && field->cpp_type() == FieldDescriptor::CPPTYPE_STRING;
+    const bool is_real = field != nullptr && (field->type() == FieldDescriptor::TYPE_FLOAT ||
+                                              field->type() == FieldDescriptor::TYPE_DOUBLE);
+    const std::size_t length = stream.CurrentPosition() - start;
+    bytes += (sized ? kForAnObject / 2 : kForANumber) +
+             (is_text || is_real ? length : length * sizeof(std::int64_t));
+  }
+  return bytes;
+}
+
 // The tag and length that precede a field of bytes.
 std::string field_header(int number, std::size_t length) {
   constexpr unsigned kLengthDelimited = 2;
@@ -88,6 +119,11 @@ void mark_final(wire::InferResponse& response) {
 }
 
 }  // namespace
+
+std::size_t memory_to_parse(google::protobuf::io::ZeroCopyInputStream& bytes) {
+  google::protobuf::io::CodedInputStream stream(&bytes);
+  return memory_of_fields(stream, *wire::InferRequest::descriptor());
+}
 
 InferRequest decode_message(wire::InferRequest& message, const Signature& signature) {
   InferRequest request{.id = message.id(),

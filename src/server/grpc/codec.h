@@ -8,6 +8,9 @@
 // Inference requests and replies as protobuf messages.
 namespace sluice {
 
+// About the most that parsing a request from these bytes allocates.
+std::size_t memory_to_parse(google::protobuf::io::ZeroCopyInputStream& bytes);
+
 // Takes the raw contents out of the message. Every name, type, shape and size is checked before a tensor is
 // made.
 InferRequest decode_message(wire::InferRequest& message, const Signature& signature);

@@ -91,12 +91,15 @@ class GrpcServer::Implementation final : public grpc::CallbackGenericService {
     for (const auto& call : calls())
       call->cancel_if_stalled_since(Clock::now() - service_.limits().client_timeout);
 
-    // A health check names the whole server, its one service, or a model.
+    // A health check names the whole server, its one service, or a model. It takes no token, so where one is
+    // needed it tells nothing of models.
     const std::scoped_lock lock(health_mutex_);
     std::map<std::string, bool> health;
     for (const auto& [name, serving] : health_) health[name] = false;
-    for (const ModelSet::Entry& entry : service_.models().entries())
-      health[entry.name] = !service_.stopping() && !entry.trouble();
+    const bool open_to_all = !service_.access()->needs_token();
+    for (const ModelSet::Entry& entry : service_.models().entries()) {
+      if (open_to_all) health[entry.name] = !service_.stopping() && !entry.trouble();
+    }
     health[""] = health["inference.GRPCInferenceService"] = !service_.stopping() && !service_.trouble();
     for (const auto& [name, serving] : health) {
       if (!health_.contains(name) || health_[name] != serving)

@@ -80,6 +80,7 @@ Task<std::shared_ptr<void>> Body::read(std::size_t size, std::size_t padding) {
   std::shared_ptr<void> buffer = BufferPool::global().acquire(size + padding);
   if (unpacked_) {
     position_ += unpacked_->copy(static_cast<char*>(buffer.get()), size, position_);
+    if (position_ == unpacked_->size()) unpacked_.reset();  // the lease is about to cover only the tensors
   } else {
     on_socket_ -= size;
     co_await channel_.read({static_cast<std::byte*>(buffer.get()), size});

@@ -168,12 +168,14 @@ class Decoder {
       for_each_parameter(value, [&](std::string_view parameter, ondemand::value& setting) {
         if (parameter == "binary_data_output") {
           binary_by_default_ = expect(setting.get_bool(), parameter, "true or false");
-        } else if (parameter == "timeout") {
-          decoded_.request.timeout_microseconds =
-              expect(setting.get_uint64(), parameter, "a whole number of microseconds");
-        } else {
-          check_ignored(setting);
+          return;
         }
+        if (parameter ==
+            "timeout") {  // one that is not Triton's whole microseconds is someone else's parameter
+          decoded_.request.timeout_microseconds =
+              parse_number<std::uint64_t>(trim(setting.raw_json_token())).value_or(0);
+        }
+        check_ignored(setting);
       });
     } else {
       check_ignored(value);
