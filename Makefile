@@ -107,7 +107,7 @@ fuzz: build/fuzz/build.ninja tvm-env
 	cmake --build --preset fuzz
 	printf '%s\n' params graph blob library http grpc | xargs -P "$$(nproc)" -I NAME sh -c \
 	  'mkdir -p build/fuzz/corpus/NAME && build/fuzz/bin/fuzz-NAME -max_total_time=$(FUZZ_SECONDS) -timeout=10 \
-	   -verbosity=0 -print_final_stats=1 -artifact_prefix=build/fuzz/ build/fuzz/corpus/NAME build/tvm/fuzz_seeds/NAME'
+	   -verbosity=0 -print_funcs=0 -print_final_stats=1 -artifact_prefix=build/fuzz/ build/fuzz/corpus/NAME build/tvm/fuzz_seeds/NAME'
 
 bench: all tvm-env
 	$(COMPILE_WITH_TVM) resnet18 mobilenet

@@ -17,7 +17,7 @@ namespace {
 // The engine plans its memory on each replica's first runs. Nothing if no request that we can make up runs.
 std::optional<TensorList> warm_up(const ModelConfig& config, const Pipeline& pipeline, Scheduler& running) {
   try {
-    const TensorList inputs =
+    TensorList inputs =
         arrange_inputs(pipeline.signature, find_sample(pipeline, config.partition.sample, running).inputs);
     std::vector<std::future<Answer>> answers;
     while (answers.size() < running.credits()) answers.push_back(running.submit(inputs));

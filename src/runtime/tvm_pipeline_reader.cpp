@@ -156,7 +156,7 @@ class TvmPipelineReader {
     }
     for (const auto& [stage, input] : unbound) {
       std::string name = uses[input] > 1 ? stage->name + "_" + input : input;
-      while (has_input(name)) name = stage->name + "_" + name;
+      while (has_input(name)) name.insert(0, stage->name + "_");
       bind_to_input(*stage, input, name);
     }
     draft_.inputs = inputs_;

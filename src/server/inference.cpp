@@ -14,7 +14,7 @@ std::size_t memory_of(const TensorList& tensors) {
   for (const Tensor& tensor : tensors) {
     if (is_numeric(tensor.type())) bytes += tensor.bytes().size();
     if (tensor.type() != DataType::kBytes) continue;
-    for (const std::string& text : tensor.elements<std::string>()) bytes += sizeof text + text.size();
+    for (const std::string& text : tensor.elements<std::string>()) bytes += sizeof(std::string) + text.size();
   }
   return bytes;
 }

@@ -93,7 +93,7 @@ std::optional<std::string> Service::trouble() const {
   return found;
 }
 
-void Service::perform(const Operation& operation, ReplyHandler done) {
+void Service::perform(const Operation& operation, const ReplyHandler& done) {
   Reply reply;
   try {
     switch (operation.kind) {

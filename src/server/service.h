@@ -74,7 +74,7 @@ class Service {
   void authorize(Operation::Kind kind, const Caller& caller);
 
   // Anything but kInfer, once it is authorized. Calls `done` once, now or later on another thread.
-  void perform(const Operation& operation, ReplyHandler done);
+  void perform(const Operation& operation, const ReplyHandler& done);
 
   // Names a stage that is stuck, even in a model that was since replaced.
   std::optional<std::string> trouble() const;

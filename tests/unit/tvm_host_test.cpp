@@ -119,10 +119,16 @@ TEST(TvmSorting, PutsNanLastAndKeepsTiesInOrder) {
   std::array<float, 5> values{NAN, 2, -INFINITY, 2, NAN};
   std::array<std::int32_t, 5> indices{};
   std::int64_t length = 5;
-  DLTensor input{
-      .data = values.data(), .ndim = 1, .dtype = element_type_of(DataType::kFloat32), .shape = &length};
-  DLTensor output{
-      .data = indices.data(), .ndim = 1, .dtype = element_type_of(DataType::kInt32), .shape = &length};
+  DLTensor input{.data = values.data(),
+                 .device = {kDLCPU},
+                 .ndim = 1,
+                 .dtype = element_type_of(DataType::kFloat32),
+                 .shape = &length};
+  DLTensor output{.data = indices.data(),
+                  .device = {kDLCPU},
+                  .ndim = 1,
+                  .dtype = element_type_of(DataType::kInt32),
+                  .shape = &length};
   const std::array codes{kTensorCode, kTensorCode, kIntegerCode, kBoolCode};
   const auto order = [&](std::int64_t axis, std::int64_t ascending) {
     argsort({std::array<Value, 4>{{{.pointer = &input}, {.pointer = &output}, {axis}, {ascending}}},

@@ -55,7 +55,7 @@ Response failure(const std::exception& error) {
 // Calls `start` with a callback for any thread. Its call resumes the coroutine on the connection's own
 // thread.
 template <typename... Result, typename Start>
-auto await_callback(IoExecutor executor, const Start& start) {
+auto await_callback(const IoExecutor& executor, const Start& start) {
   const auto initiate = [executor, &start]<typename Handler>(Handler handler) {
     start([work = asio::make_work_guard(executor),
            shared = std::make_shared<Handler>(std::move(handler))](Result... result) {
@@ -114,7 +114,7 @@ class Exchange {
     if (route.posts) operation.arguments = co_await read_arguments(body);
 
     channel_.begin_waiting(nullptr);
-    const auto perform = [&](ReplyHandler done) { service_.perform(operation, std::move(done)); };
+    const auto perform = [&](const ReplyHandler& done) { service_.perform(operation, done); };
     Reply reply = co_await await_callback<Reply>(channel_.executor(), perform);
     if (reply.error) throw Error(*reply.error);
     Response response{reply.denies ? http::status::bad_request : http::status::ok, {std::move(reply.body)}};

@@ -61,7 +61,10 @@ Route parse_route(std::string_view target) {
     std::string_view rest = path;
     if (!take_prefix(rest, pattern.prefix)) continue;
     Operation operation{pattern.kind};
-    if (pattern.prefix.ends_with('/') && (operation.name = take_segment(rest)).empty()) continue;
+    if (pattern.prefix.ends_with('/')) {
+      operation.name = take_segment(rest);
+      if (operation.name.empty()) continue;
+    }
     if (pattern.prefix == "/v2/models/" && take_prefix(rest, "/versions/"))
       operation.version = take_segment(rest);
     if (rest == pattern.suffix) return {std::move(operation), pattern.posts};

@@ -5,7 +5,7 @@
 #include "server/options.h"
 
 namespace boost::asio::ssl {
-class context;
+class context;  // NOLINT(readability-identifier-naming)
 }
 
 namespace sluice {

@@ -109,7 +109,7 @@ void read_row(const DLTensor& input, const Rows& rows, std::size_t row, std::vec
     for (std::size_t i = 0; i < rows.length; ++i) {
       const Element element = static_cast<const Element*>(input.data)[rows.position(row, i)];
       if constexpr (std::is_integral_v<Element>) {
-        keys[i] = static_cast<Key>(element);
+        keys[i] = static_cast<Key>(+element);
       } else {
         keys[i] = static_cast<Key>(to_double(element));
       }
