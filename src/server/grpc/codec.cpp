@@ -122,7 +122,8 @@ void mark_final(wire::InferResponse& response) {
 
 std::size_t memory_to_parse(google::protobuf::io::ZeroCopyInputStream& bytes) {
   google::protobuf::io::CodedInputStream stream(&bytes);
-  return memory_of_fields(stream, *wire::InferRequest::descriptor());
+  static const google::protobuf::Descriptor& type = *wire::InferRequest::descriptor();
+  return memory_of_fields(stream, type);
 }
 
 InferRequest decode_message(wire::InferRequest& message, const Signature& signature) {
