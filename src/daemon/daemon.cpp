@@ -55,13 +55,17 @@ Daemon::~Daemon() {
 }
 
 void Daemon::start() {
-  for (Listener& listener : endpoints_.grpc) {
-    grpc_->serve(listener);
-    log::info("serving gRPC on {}", listener.address());
-  }
   for (Listener& listener : endpoints_.http) {
     http_.serve(listener);
     log::info("serving on {}://{}", config_.tls ? "https" : "http", listener.address());
+  }
+  try {  // two sockets can be bound to one port, so a clash may show only now
+    for (Listener& listener : endpoints_.grpc) {
+      grpc_->serve(listener);
+      log::info("serving gRPC on {}", listener.address());
+    }
+  } catch (const Error& error) {
+    endpoints_.do_without_grpc(config_, error);
   }
   for (Listener& listener : endpoints_.control) http_.serve(listener);
   systemd::notify("READY=1", status_line());

@@ -11,12 +11,17 @@ Endpoints::Endpoints(const ServerConfig& config) {
   if (http.empty() && config.http) http.emplace_back(*config.http);
   try {
     if (grpc.empty() && config.grpc) grpc.emplace_back(*config.grpc);
-  } catch (const Error& error) {  // a second daemon that was given only its own HTTP address must still start
-    if (config.grpc_was_chosen || http.empty()) throw;
-    log::warning("serving without gRPC: {}", error.what());
+  } catch (const Error& error) {
+    do_without_grpc(config, error);
   }
   if (http.empty() && grpc.empty()) fail("both HTTP and gRPC are off; give one an address");
   if (!config.control.empty()) control.emplace_back(config.control);
+}
+
+void Endpoints::do_without_grpc(const ServerConfig& config, const Error& cause) {
+  if (config.grpc_was_chosen || http.empty()) throw Error(cause);
+  log::warning("serving without gRPC: {}", cause.what());
+  grpc.clear();
 }
 
 void Endpoints::warn_if_exposed(const DaemonConfig& config) const {

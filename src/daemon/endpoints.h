@@ -10,6 +10,10 @@ namespace sluice {
 struct Endpoints {
   explicit Endpoints(const ServerConfig& config);  // binds
 
+  // A daemon that was given only an HTTP address must start even if gRPC's default is taken. Any other
+  // throws.
+  void do_without_grpc(const ServerConfig& config, const Error& cause);
+
   // Warns of a way in from other hosts that has no token, or carries it in the clear.
   void warn_if_exposed(const DaemonConfig& config) const;
 

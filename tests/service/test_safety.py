@@ -137,6 +137,8 @@ def test_remote_callers_may_only_do_what_is_allowed(protocol, allowed, models, t
 
 
 def test_loopback_is_the_default_and_a_taken_grpc_port_stops_only_who_chose_it(models, tmp_path):
+    with Daemon("--config", write_config(tmp_path, models), http="8001", grpc=None) as daemon:
+        assert (daemon.address, daemon.grpc_address) == ("127.0.0.1:8001", None)
     with socket.socket() as taken:
         taken.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         taken.bind(("127.0.0.1", 8001))

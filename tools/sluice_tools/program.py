@@ -24,11 +24,12 @@ class Daemon:
         self,
         *arguments: object,
         log: IO[str] | None = None,
+        http: str = "127.0.0.1:0",
         grpc: str | None = "127.0.0.1:0",
         exit_code: int = 0,
     ) -> None:
         self.exit_code = exit_code
-        addresses = ["--http", "127.0.0.1:0", *(["--grpc", grpc] if grpc else [])]
+        addresses = ["--http", http, *(["--grpc", grpc] if grpc else [])]
         command = [str(SLUICE), "serve", *map(str, arguments), *addresses, "--json", "--quiet"]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log)
         assert self.process.stdout is not None
