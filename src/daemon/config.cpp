@@ -116,8 +116,10 @@ ModelConfig read_model(const YamlValue& value) {
   if (const YamlValue* sample = value.find("sample")) model.sample = sample->path();
   constexpr std::size_t kAsGoodAsAny = std::size_t{1} << 30U;
   if (const YamlValue* queue = value.find("queue")) model.queue = std::min(queue->count(0), kAsGoodAsAny);
-  if (const YamlValue* rows = value.find("max_batch"))
+  if (const YamlValue* rows = value.find("max_batch")) {
     model.max_batch = std::clamp<std::size_t>(rows->count(0), 1, kAsGoodAsAny);
+    model.max_batch_where = rows->where();
+  }
   read_key(value, "max_batch_delay", model.max_batch_delay, parse_duration);
   read_key(value, "timeout", model.timeout, parse_limit);
   read_key(value, "stuck_after", model.stuck_after, parse_limit);

@@ -14,6 +14,7 @@ struct ModelConfig {
   std::filesystem::path sample;  // a .npz with a real request
   std::size_t queue = kDefaultQueueLimit;
   std::size_t max_batch = 1;
+  Location max_batch_where;
   Clock::duration max_batch_delay{};
   std::optional<Clock::duration> timeout;
   Clock::duration stuck_after = std::chrono::minutes(5);

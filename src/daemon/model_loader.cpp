@@ -55,8 +55,7 @@ ServedModel serve_plan(const ModelConfig& config, Plan plan) {
   if (const auto obstacle = config.max_batch > 1
                                 ? obstacle_to_batching(plan.pipeline.signature, sample, *scheduler)
                                 : std::nullopt) {
-    log::warning("{}: 'max_batch' has no effect: {}", config.where.value_or(Location{config.name}).text(),
-                 *obstacle);
+    log::warning("{}: 'max_batch' has no effect: {}", config.max_batch_where.text(), *obstacle);
     plan.reason += "; not batched: " + *obstacle;
     entrance.max_batch = 1;
   }
