@@ -21,7 +21,8 @@ TVM_LARGE_NETWORKS := densenet inception_v3 resnet3d mobilenet resnet18 vgg sque
 
 .NOTPARALLEL:
 .PHONY: all env tvm-env tvm-fixtures release asan tsan install package demo test test-release test-asan test-tsan test-sanitizers \
-        test-small-models test-minilm test-models test-system test-systemd fuzz soak bench lint format clean
+        test-small-models test-minilm test-models test-system test-systemd fuzz test-workloads soak bench bench-planner \
+        lint format clean
 
 all: build/release/build.ninja
 	cmake --build --preset release --target sluice
@@ -87,7 +88,7 @@ test-models: all tvm-env
 	build/export-env/bin/python -m sluice_tools.export_pretrained build/models
 	$(PYTEST) tests/models
 
-# These also need Debian's libb64-0d and systemd.
+# These also need Debian's chromium, libb64-0d and systemd.
 test-system: package
 	@$(SYSTEM_PYTHON) tools/bootstrap.py tools/perf-analyzer-environment.yml build/perf-analyzer
 	$(PYTEST) tests/system --ignore tests/system/test_under_systemd.py
@@ -113,6 +114,14 @@ bench: all tvm-env
 	$(COMPILE_WITH_TVM) resnet18 mobilenet
 	cmake --build --preset release --target ort-peer
 	$(ENV)/bin/python -m sluice_tools.bench $(BENCH_FLAGS)
+
+# WORKLOADS may name the folder of the published placement workloads, for this and the next target.
+bench-planner: all
+	cmake --build --preset release --target statistics-cost
+	$(ENV)/bin/python -m sluice_tools.bench_planner $(BENCH_FLAGS)
+
+test-workloads: all
+	$(PYTEST) -rs tests/models/test_workloads.py
 
 lint: build/lint/build.ninja
 	cmake --build build/lint --target generated-sources

@@ -23,6 +23,7 @@ models:
     shapes: {image: 1x3x224x224} # to measure and warm up with
     max_batch: 8 # rows
     max_batch_delay: 2ms
+    max_latency: 50ms # the planner then chooses the batch size too, up to max_batch
     queue: 64
     timeout: 5s # for requests that give no shorter one
     stuck_after: 5min

@@ -2,10 +2,15 @@
 
 #include <set>
 
-#include "partitioner/cost_graph.h"
+#include "partitioner/search/cost_graph.h"
 #include "pipeline/pipeline.h"
 
 namespace sluice {
+
+struct Measurement {
+  CostGraph graph;
+  std::vector<double> seconds;  // by node
+};
 
 // Measures and cuts one model. Each model format has its own. The stages that it makes have no devices.
 class Cutter {
@@ -13,7 +18,11 @@ class Cutter {
   virtual ~Cutter() = default;
 
   // The graph has at least `least_nodes` nodes if the model does.
-  virtual CostGraph measure(std::size_t least_nodes) = 0;
+  virtual Measurement measure(std::size_t least_nodes, const Device& device) = 0;
+
+  // The times of that graph's nodes on another device, or for another request.
+  virtual std::vector<double> time_nodes(const std::vector<NamedTensor>& inputs,
+                                         const Device& device) const = 0;
 
   // By the nodes of the graph that `measure` returned last.
   virtual Pipeline cut(const Assignment& assignment) const = 0;

@@ -1,30 +1,25 @@
 #include "partitioner/partition.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/log.h"
 #include "core/text.h"
-#include "partitioner/compare.h"
-#include "partitioner/cutter.h"
-#include "partitioner/placement.h"
-#include "partitioner/search.h"
-#include "profiler/profile.h"
-#include "runtime/launch.h"
+#include "partitioner/dealing.h"
+#include "partitioner/measure_costs.h"
+#include "partitioner/planner.h"
 
 namespace sluice {
 namespace {
 
-// When the planner is free to choose, each arrangement runs for a few short windows, and keeps its best.
-constexpr int kTrialWindows = 3;
-constexpr std::chrono::milliseconds kTrialWindow{200};
-constexpr double kClearWin = 1.05;  // less than this is noise, and the simpler arrangement stays
-constexpr std::size_t kMostTrialStages = 4;
+bool is_model(const Source& source) {
+  return source.kind == Source::Kind::kModel;
+}
 
 void validate(const Source& source, const PartitionOptions& options) {
   for (const Device& device : options.devices) device.require_available();
   const std::size_t stage_count = source.pipeline.stages.size();
-  if (source.kind != Source::Kind::kModel &&
-      (!options.cuts.empty() || options.stages.value_or(stage_count) != stage_count)) {
+  if (!is_model(source) && (!options.cuts.empty() || options.stages.value_or(stage_count) != stage_count)) {
     fail(ErrorCode::kUsage, "{} is already a pipeline of {}; only a single model can be cut",
          source.path.string(), count_of(stage_count, "stage"));
   }
@@ -34,17 +29,11 @@ void validate(const Source& source, const PartitionOptions& options) {
   }
 }
 
-Pipeline placed(Pipeline pipeline, const std::vector<Device>& devices) {
-  place_all(pipeline, devices);
-  return pipeline;
-}
-
+// Without measuring anything.
 Plan keep_stages(const Source& source, const PartitionOptions& options) {
-  if (source.kind == Source::Kind::kModel) {
-    return {placed(source.pipeline, options.devices), "the model runs whole"};
-  }
+  if (is_model(source)) return {dealt(source.pipeline, options.devices), "the model runs whole"};
   if (!options.devices.empty()) {
-    return {placed(source.pipeline, options.devices), "its stages were moved to the given devices"};
+    return {dealt(source.pipeline, options.devices), "its stages were moved to the given devices"};
   }
   const bool fits = std::ranges::all_of(source.pipeline.stages, [](const Stage& stage) {
     return std::ranges::all_of(stage.devices, &Device::available);
@@ -52,160 +41,84 @@ Plan keep_stages(const Source& source, const PartitionOptions& options) {
   if (!fits && source.kind != Source::Kind::kPipelineFile) {
     log::warning("{} names CPUs that this process may not use; placing its stages anew",
                  source.path.string());
-    return {placed(source.pipeline, {}), "its stages were moved to this machine's cores"};
+    return {dealt(source.pipeline, {}), "its stages were moved to this machine's cores"};
   }
   Plan plan{source.pipeline, "its stages run where its file says, or else on the free cores"};
-  place_the_rest(plan.pipeline);
+  deal_to_the_rest(plan.pipeline, options.spare_devices);
   return plan;
 }
 
-// Plans one model. Only one arrangement is loaded at a time, so planning needs no more memory than running.
-class ModelPlanner {
- public:
-  ModelPlanner(const Source& source, const PartitionOptions& options)
-      : whole_(source.pipeline),
-        options_(options),
-        sample_(find_sample(whole_, options.sample,
-                            *launch(placed(whole_, {single_cores(options.devices).front()})))),
-        cutter_(make_cutter(*whole_.stages.front().model, sample_.inputs)) {}
+Pipeline without_devices(Pipeline pipeline) {
+  for (Stage& stage : pipeline.stages) stage.devices.clear();
+  return pipeline;
+}
 
-  CostGraph measure(std::size_t least_nodes) {
-    log::info("measuring the nodes with {}", describe_shapes(sample_.inputs));
-    return cutter_->measure(least_nodes);
-  }
-
-  Plan plan() {
-    if (!options_.cuts.empty()) {
-      return checked({placed(cutter_->cut_after(options_.cuts), options_.devices), "cut by hand"});
-    }
-    if (!options_.stages) return fastest();
-    if (*options_.stages == 1) return checked({placed(whole_, options_.devices), "one stage was asked for"});
-    return checked(balanced(*options_.stages));
-  }
-
- private:
-  Plan balanced(std::size_t stage_count) {
-    const CostGraph costs = measure(stage_count);
-    std::vector<double> cores;
-    for (const Seat& seat : deal_seats(options_.devices, stage_count)) cores.push_back(seat.cores);
-    const Split split = balance(costs, cores);
-    log::info("cutting {} into {} stages", count_of(costs.nodes.size(), "node"), stage_count);
-    return {placed(cutter_->cut(split.assignment), options_.devices),
-            fmt::format("{} stages were asked for; these cuts balance their measured times", stage_count),
-            1 / split.seconds_per_request};
-  }
-
-  // Named arrangements, the simplest first.
-  std::vector<Plan> candidates() {
-    const std::vector<Device> cores = single_cores(options_.devices);
-    const std::vector<Device>& units = options_.devices.size() > 1 ? options_.devices : cores;
-    std::vector<Plan> plans{
-        {placed(whole_, units), count_of(units.size(), "replica") + " of the whole model"}};
-    if (units.size() == 1) return plans;
-    if (options_.devices.size() <= 1) {
-      plans.push_back({placed(whole_, {options_.devices.empty() ? Device() : options_.devices.front()}),
-                       fmt::format("one stage with {} threads", cores.size())});
-    }
-    const std::size_t stage_count = std::min(units.size(), kMostTrialStages);
-    try {
-      plans.push_back({balanced(stage_count).pipeline, fmt::format("a pipeline of {} stages", stage_count)});
-    } catch (const Error& error) {
-      log::info("not trying a pipeline: {}", error.what());
-    }
-    return plans;
-  }
-
-  // Checks the plan, and gives it the best rate of a few windows.
-  void time(Plan& plan) const {
-    log::info("timing {}", plan.reason);
-    const auto running = launch(plan.pipeline);
-    plan.check = check(plan.pipeline, *running);
-    const std::vector<Tensor> inputs = arrange_inputs(plan.pipeline.signature, sample_.inputs);
-    for (int window = 0; window < kTrialWindows; ++window) {
-      const double rate = profile(*running, inputs, {.duration = kTrialWindow}).throughput;
-      plan.predicted_rate = std::max(plan.predicted_rate.value_or(0), rate);
-    }
-  }
-
-  Plan fastest() {
-    std::vector<Plan> plans;
-    std::vector<double> rates;
-    std::size_t winner = 0;
-    for (Plan& plan : candidates()) {
-      try {
-        time(plan);
-      } catch (const Error& error) {
-        if (plan.pipeline.stages.size() == 1) throw;
-        log::info("not using a pipeline: {}", error.what());
-        continue;
-      }
-      rates.push_back(plan.predicted_rate.value_or(0));
-      plans.push_back(std::move(plan));
-      if (rates.back() > kClearWin * rates[winner]) winner = rates.size() - 1;
-    }
-    std::string others;
-    for (std::size_t i = 0; i < plans.size(); ++i) {
-      if (i != winner) {
-        others += fmt::format("{} {:.1f}/s for {}", others.empty() ? ", against" : " and", rates[i],
-                              plans[i].reason);
-      }
-    }
-    Plan best = std::move(plans[winner]);
-    best.reason += fmt::format(" ran at {:.1f}/s{}", rates[winner], others);
-    if (rates[winner] < std::ranges::max(rates)) best.reason += "; within 5%, the simpler arrangement wins";
-    return best;
-  }
-
-  Plan checked(Plan plan) const {
-    log::info("checking {} against the uncut model", count_of(plan.pipeline.stages.size(), "stage"));
-    plan.check = check(plan.pipeline, *launch(plan.pipeline));
+Plan plan_model(const Source& source, const PartitionOptions& options, Effort effort) {
+  const Baseline baseline(source.pipeline, options.sample, single_cores(options.devices).front());
+  const auto cutter = make_cutter(*source.pipeline.stages.front().model, baseline.sample().inputs);
+  if (!options.cuts.empty()) {
+    Pipeline stages = cutter->cut_after(options.cuts);
+    if (effort == Effort::kQuick && !options.sets_limits())
+      return baseline.checked({dealt(stages, options.devices), "cut by hand"}, *cutter);
+    PartitionOptions placing = options;
+    placing.stages = stages.stages.size();
+    Plan plan = choose_plan(*subject_of_stages(std::move(stages), baseline, cutter.get()), placing, effort);
+    plan.reason = "cut by hand";
     return plan;
   }
+  return choose_plan(*subject_of_model(baseline, *cutter, options.stages.value_or(1)), options, effort);
+}
 
-  Check check(const Pipeline& pipeline, Scheduler& running) const {
-    return with_context("the stages do not match the uncut model", [&] {
-      const std::vector<Tensor> outputs = running.run(arrange_inputs(pipeline.signature, sample_.inputs));
-      const std::set<std::string> random = cutter_->random_outputs();
-      Check result{.random_outputs = {random.begin(), random.end()}};
-      for (std::size_t i = 0; i < sample_.outputs.size(); ++i) {
-        const NamedTensor expected{whole_.signature.outputs[i].name, sample_.outputs[i]};
-        if (random.contains(expected.name)) {
-          compare_kinds(expected, outputs.at(i));
-        } else {
-          result.largest_difference =
-              std::max(result.largest_difference, compare_values(expected, outputs.at(i)));
-        }
-      }
-      return result;
-    });
+// Named devices are meant one for each stage, if there are enough.
+Plan plan_pipeline(const Source& source, PartitionOptions options, Effort effort) {
+  Pipeline pipeline = source.pipeline;
+  const bool has_unplaced =
+      std::ranges::any_of(pipeline.stages, [](const Stage& stage) { return stage.devices.empty(); });
+  const bool has_choice = has_unplaced || !options.devices.empty();
+  if (options.sets_limits() && !has_choice) {
+    log::warning(
+        "every stage of {} has its device, so limits have no effect; name devices to place them anew",
+        source.path.string());
   }
+  if (!(options.sets_limits() ? has_choice : has_unplaced && effort == Effort::kTimed))
+    return keep_stages(source, options);
+  options.stages.reset();
+  if (options.devices.empty()) {
+    options.devices = {Device(cpus_of(cores_for_the_rest(pipeline, options.spare_devices)))};
+  } else {
+    pipeline = without_devices(std::move(pipeline));
+    options.stages = pipeline.stages.size();
+  }
+  if (single_cores(options.devices).size() == 1 && !options.sets_limits()) {
+    deal_to_the_rest(pipeline, options.devices);
+    return {std::move(pipeline), "its stages run where its file says, or else on the one free core"};
+  }
+  const Baseline baseline(source.pipeline, options.sample, single_cores(options.devices).front());
+  return choose_plan(*subject_of_stages(std::move(pipeline), baseline, nullptr), options, effort);
+}
 
-  const Pipeline& whole_;
-  const PartitionOptions& options_;
-  Sample sample_;
-  std::unique_ptr<Cutter> cutter_;
-};
+Plan plan_source(const Source& source, const PartitionOptions& options, Effort effort) {
+  return is_model(source) ? plan_model(source, options, effort) : plan_pipeline(source, options, effort);
+}
+
+bool asks_for_a_search(const Source& source, const PartitionOptions& options) {
+  return (is_model(source) && options.asks_for_cuts()) || options.sets_limits();
+}
 
 }  // namespace
 
 Plan partition(const Source& source, const PartitionOptions& options) {
+  if (!is_model(source)) return plan_for_serving(source, options);
   validate(source, options);
-  if (source.kind != Source::Kind::kModel) return keep_stages(source, options);
-  return ModelPlanner(source, options).plan();
-}
-
-Plan arrange(const Source& source, const PartitionOptions& options) {
-  if (options.asks_for_cuts()) return partition(source, options);
-  validate(source, options);
-  return keep_stages(source, options);
+  return plan_model(source, options, Effort::kTimed);
 }
 
 Plan plan_for_serving(const Source& source, const PartitionOptions& options) {
-  if (options.stages || !options.cuts.empty()) return arrange(source, options);
   validate(source, options);
-  if (source.kind != Source::Kind::kModel) return keep_stages(source, options);
+  if (asks_for_a_search(source, options)) return plan_source(source, options, Effort::kTimed);
+  if (is_model(source) && options.stages) return keep_stages(source, options);
   try {
-    return ModelPlanner(source, options).plan();
+    return plan_source(source, options, Effort::kTimed);
   } catch (const Error& error) {
     if (!options.sample.shapes.empty() || !options.sample.tensors.empty()) throw;
     log::warning("{}", error.what());
@@ -213,12 +126,37 @@ Plan plan_for_serving(const Source& source, const PartitionOptions& options) {
   }
 }
 
-CostGraph measure_model(const Source& source, const PartitionOptions& options) {
-  if (source.kind != Source::Kind::kModel) {
+Plan arrange(const Source& source, const PartitionOptions& options) {
+  validate(source, options);
+  return asks_for_a_search(source, options) ? plan_source(source, options, Effort::kQuick)
+                                            : keep_stages(source, options);
+}
+
+CostTable measure_source(const Source& source, const PartitionOptions& options) {
+  validate(source, options);
+  const std::vector<Device> cores = single_cores(options.devices);
+  const Baseline baseline(source.pipeline, options.sample, cores.front());
+  const auto cutter = is_model(source)
+                          ? make_cutter(*source.pipeline.stages.front().model, baseline.sample().inputs)
+                          : nullptr;
+  const auto subject = cutter ? subject_of_model(baseline, *cutter, 1)
+                              : subject_of_stages(without_devices(source.pipeline), baseline, nullptr);
+  return measure_costs(*subject, pool_single_cores(read_topology(), cpus_of(cores), 2),
+                       baseline.batch_sizes(options.max_batch));
+}
+
+std::vector<CutPoint> find_cut_points(const Source& source, const PartitionOptions& options) {
+  if (!is_model(source)) {
     fail(ErrorCode::kUsage, "{} is already a pipeline; only a single model has cut points",
          source.path.string());
   }
-  return ModelPlanner(source, options).measure(1);
+  const Device core = single_cores(options.devices).front();
+  const Baseline baseline(source.pipeline, options.sample, core);
+  auto [graph, shares] =
+      make_cutter(*source.pipeline.stages.front().model, baseline.sample().inputs)->measure(1, core);
+  const double total = std::reduce(shares.begin(), shares.end());
+  for (double& share : shares) share = total > 0 ? share / total : 0;
+  return good_cut_points(graph, shares);
 }
 
 }  // namespace sluice

@@ -1,44 +1,27 @@
 #pragma once
 
-#include "partitioner/cost_graph.h"
-#include "profiler/sample.h"
+#include "partitioner/plan.h"
+#include "partitioner/search/cost_table.h"
 #include "runtime/source.h"
 
+// The ways from a source to a plan. They differ in how much time they spend.
 namespace sluice {
 
-struct PartitionOptions {
-  std::vector<Device> devices;  // none means every usable core
-  std::optional<std::size_t> stages;
-  std::vector<std::string> cuts;
-  SampleHints sample;
-
-  bool asks_for_cuts() const { return stages.value_or(1) > 1 || !cuts.empty(); }
-};
-
-// The outcome of running the stages and the uncut model on one sample.
-struct Check {
-  double largest_difference = 0;
-  std::vector<std::string> random_outputs;  // only their types and ranks were compared
-};
-
-struct Plan {
-  Pipeline pipeline;  // every stage has a device
-  std::string reason;
-  std::optional<double> predicted_rate;  // requests a second
-  std::optional<Check> check;
-};
-
-// For a lone model: measures it, cuts it as the options say or else into the fastest arrangement, and checks
-// the result against the uncut model. A pipeline keeps its stages, and is only placed.
+// Measures a lone model, cuts and places it as well as the options allow, times the finalists, and checks the
+// winner against the uncut model. A pipeline keeps its stages, and those without devices are placed likewise.
 Plan partition(const Source& source, const PartitionOptions& options);
 
-// Like partition, but measures and checks only if the options ask for cuts. A whole model gets replicas.
-Plan arrange(const Source& source, const PartitionOptions& options);
-
-// Like partition, but a model that need not be cut runs whole if it cannot be measured.
+// Like partition, but what the options say no more about is only dealt out to the cores if it cannot be
+// measured.
 Plan plan_for_serving(const Source& source, const PartitionOptions& options);
 
-// The node times of a lone model.
-CostGraph measure_model(const Source& source, const PartitionOptions& options);
+// Times no finalist, and measures only if the options ask it to choose cuts or to keep limits.
+Plan arrange(const Source& source, const PartitionOptions& options);
+
+// The times of a lone model's nodes, or of a pipeline's stages, at every width and batch size worth trying.
+CostTable measure_source(const Source& source, const PartitionOptions& options);
+
+// Their times are shares of the whole model's.
+std::vector<CutPoint> find_cut_points(const Source& source, const PartitionOptions& options);
 
 }  // namespace sluice

@@ -22,6 +22,7 @@ struct Flow {
     std::vector<std::size_t> inputs;
     std::vector<std::size_t> outputs;
     std::vector<Replica> replicas;  // at least one
+    std::uint64_t weight_bytes = 0;
   };
 
   std::size_t input_count = 0;

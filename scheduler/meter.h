@@ -2,11 +2,11 @@
 
 #include <mutex>
 #include <string>
+#include <utility>
 #include <vector>
 
-#include "core/clock.h"
-#include "core/device.h"
 #include "core/histogram.h"
+#include "scheduler/history.h"
 
 namespace sluice {
 
@@ -25,6 +25,8 @@ struct StageCounters {
   Clock::duration longest_open_run{};
 };
 
+inline constexpr std::size_t kKeptRuns = 512;  // for each replica
+
 // Where one replica's time goes. Its worker writes, and any thread may read.
 class Meter {
  public:
@@ -34,11 +36,27 @@ class Meter {
     totals_.queued += queued;
   }
 
-  void end_run(Clock::time_point now, bool blocked) {
+  void end_run(const Run& run) {
     const std::scoped_lock lock(mutex_);
     ++totals_.runs;
-    totals_.run_seconds.add(seconds_of(now - since_));
-    enter(blocked ? &StageCounters::blocked : &StageCounters::starved, now);
+    totals_.run_seconds.add(seconds_of(run.ended - since_));
+    enter(run.then_blocked ? &StageCounters::blocked : &StageCounters::starved, run.ended);
+    if (latest_.size() < kept_runs_) {
+      latest_.push_back(run);
+    } else {
+      complete_since_ = std::exchange(latest_[oldest_], run).ended;
+      oldest_ = oldest_ + 1 < latest_.size() ? oldest_ + 1 : 0;
+    }
+  }
+
+  History::Replica history() {
+    const std::scoped_lock lock(mutex_);
+    History::Replica history{.complete_since = complete_since_,
+                             .running_since = state_ == &StageCounters::busy ? since_ : kNever};
+    history.runs.resize(latest_.size());
+    std::ranges::rotate_copy(latest_, latest_.begin() + static_cast<std::ptrdiff_t>(oldest_),
+                             history.runs.begin());
+    return history;
   }
 
   void add_to(StageCounters& stage) {
@@ -56,10 +74,14 @@ class Meter {
     stage.run_seconds.merge(totals_.run_seconds);
   }
 
-  void reset() {
+  void reset(std::size_t kept_runs) {
     const std::scoped_lock lock(mutex_);
     enter(&StageCounters::starved, Clock::now());
     totals_ = {};
+    latest_.clear();
+    oldest_ = 0;
+    kept_runs_ = kept_runs;
+    complete_since_ = since_;
   }
 
  private:
@@ -76,6 +98,10 @@ class Meter {
   StageCounters totals_;
   State state_ = &StageCounters::starved;
   Clock::time_point since_ = Clock::now();
+  std::vector<Run> latest_;  // a ring, once it is full
+  std::size_t oldest_ = 0;
+  std::size_t kept_runs_ = kKeptRuns;
+  Clock::time_point complete_since_ = since_;
 };
 
 }  // namespace sluice

@@ -57,6 +57,7 @@ struct alignas(kCacheLine) Scheduler::Job {
   std::atomic<bool> failed = false;
   std::optional<Error> error;  // written by whoever set `failed`; read after the last stage
   std::atomic<Clock::rep> busy = 0;
+  std::uint64_t number = 0;
   Callback callback;
   const Interest* interest = nullptr;
 };
@@ -98,6 +99,7 @@ struct alignas(kCacheLine) Scheduler::Stage {
 
   std::string name;
   std::size_t index = 0;
+  std::uint64_t weight_bytes = 0;
   std::vector<std::size_t> inputs;
   std::vector<std::size_t> outputs;
   int producer_count = 0;
@@ -141,6 +143,7 @@ void Scheduler::wire(Flow flow, std::size_t credits) {
     Stage& stage = *stages_.emplace_back(std::make_unique<Stage>(credits));
     stage.name = std::move(given.name);
     stage.index = stages_.size() - 1;
+    stage.weight_bytes = given.weight_bytes;
     stage.inputs = std::move(given.inputs);
     stage.outputs = std::move(given.outputs);
 
@@ -235,7 +238,7 @@ void Scheduler::start(Job& job, Request request) {
   job.callback = std::move(request.callback);
   job.interest = request.interest;
   job.busy.store(0, kRelaxed);
-  started_.fetch_add(1, kRelaxed);
+  job.number = started_.fetch_add(1, kRelaxed);
   job.failed.store(false, kRelaxed);
   job.stages_left.store(stages_.size(), kRelaxed);
   for (std::size_t value = 0; value < reader_counts_.size(); ++value) {
@@ -272,15 +275,16 @@ bool Scheduler::run_next(Worker& worker) {
     }
 
     Job& job = *entry->job;
-    const Clock::time_point began = Clock::now();
+    Run run{.request = job.number, .queued = entry->since, .began = Clock::now()};
     constexpr auto kRelaxed = std::memory_order_relaxed;
     stage.taken.fetch_add(1, kRelaxed);
-    replica->meter.begin_run(began, began - entry->since);
-    execute(*replica, job, began);
-    const Clock::time_point ended = Clock::now();
-    replica->meter.end_run(
-        ended, out_of_credits_.load(kRelaxed) && stage.taken.load(kRelaxed) == started_.load(kRelaxed));
-    job.busy.fetch_add((ended - began).count(), kRelaxed);
+    replica->meter.begin_run(run.began, run.began - run.queued);
+    execute(*replica, job, run);
+    run.ended = Clock::now();
+    run.then_blocked =
+        out_of_credits_.load(kRelaxed) && stage.taken.load(kRelaxed) == started_.load(kRelaxed);
+    replica->meter.end_run(run);
+    job.busy.fetch_add((run.ended - run.began).count(), kRelaxed);
 
     for (Stage* consumer : stage.consumers) {
       if (job.producers_left[consumer->index].fetch_sub(1, std::memory_order_acq_rel) == 1) {
@@ -294,11 +298,11 @@ bool Scheduler::run_next(Worker& worker) {
 }
 
 // A failed request still visits its remaining stages, which only let go of their inputs.
-void Scheduler::execute(Replica& replica, Job& job, Clock::time_point now) {
+void Scheduler::execute(Replica& replica, Job& job, Run& run) {
   const Stage& stage = *replica.stage;
   for (std::size_t i = 0; i < stage.inputs.size(); ++i) replica.inputs[i] = job.take(stage.inputs[i]);
   if (aborted_.load(std::memory_order_relaxed)) job.fail_with(shutting_down());
-  if (job.interest != nullptr && !job.interest->lasts(now))
+  if (job.interest != nullptr && !job.interest->lasts(run.began))
     job.fail_with({ErrorCode::kCancelled, "nobody waits for the answer"});
   if (!job.failed.load(std::memory_order_relaxed)) {
     try {
@@ -309,9 +313,10 @@ void Scheduler::execute(Replica& replica, Job& job, Clock::time_point now) {
       job.fail_with({ErrorCode::kInternal, fmt::format("stage {} failed", quote(stage.name))});
     }
   }
-  for (Tensor& input : replica.inputs) input = {};
+  for (Tensor& input : replica.inputs) run.bytes_in += payload_bytes(std::exchange(input, {}));
   for (std::size_t i = 0; i < stage.outputs.size(); ++i) {
     Tensor output = std::exchange(replica.outputs[i], {});
+    run.bytes_out += payload_bytes(output);
     if (reader_counts_[stage.outputs[i]] > 0) job.values[stage.outputs[i]] = std::move(output);
   }
 }
@@ -380,9 +385,28 @@ std::vector<StageCounters> Scheduler::counters() const {
   return all;
 }
 
-void Scheduler::reset_counters() {
+History Scheduler::history() const {
+  History history{.stages = std::vector<History::Stage>(stages_.size()), .taken = Clock::now()};
   for (const auto& stage : stages_) {
-    for (Replica& replica : stage->replicas) replica.meter.reset();
+    History::Stage& own = history.stages[stage->index];
+    own.name = stage->name;
+    own.weight_bytes = stage->weight_bytes;
+    own.reads_request =
+        std::ranges::any_of(stage->inputs, [&](std::size_t value) { return value < input_count_; });
+    own.answers = std::ranges::find_first_of(stage->outputs, outputs_) != stage->outputs.end();
+    for (const Stage* consumer : stage->consumers)
+      history.stages[consumer->index].producers.push_back(stage->index);
+    for (Replica& replica : stage->replicas) {
+      own.replicas.emplace_back(replica.meter.history()).device = replica.device;
+      own.working_bytes += replica.executor->working_bytes();
+    }
+  }
+  return history;
+}
+
+void Scheduler::reset_counters(std::size_t kept_runs) {
+  for (const auto& stage : stages_) {
+    for (Replica& replica : stage->replicas) replica.meter.reset(kept_runs);
   }
 }
 

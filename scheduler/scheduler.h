@@ -65,7 +65,10 @@ class Scheduler {
   std::size_t credits() const { return jobs_.size(); }
   std::size_t worker_count() const { return workers_.size(); }
   std::vector<StageCounters> counters() const;
-  void reset_counters();
+  History history() const;
+
+  // While no request is in flight. From now on, each replica remembers its last `kept_runs`.
+  void reset_counters(std::size_t kept_runs = kKeptRuns);
 
  private:
   struct Job;
@@ -85,7 +88,7 @@ class Scheduler {
   void start(Job& job, Request request);
   void work(Worker& worker);
   bool run_next(Worker& worker);
-  void execute(Replica& replica, Job& job, Clock::time_point now);
+  void execute(Replica& replica, Job& job, Run& run);
   void finish(Job& job);
 
   const std::size_t queue_limit_;

@@ -55,6 +55,13 @@ def floats(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
 
 
+def save_layers(path, count=12):
+    """A chain of equal layers, from t0 on."""
+    body = " ".join(f"m{i} = MatMul(t{i}, w{i}) t{i + 1} = Tanh(m{i})" for i in range(count))
+    weights = {f"w{i}": floats(256, 256, seed=i) / 16 for i in range(count)}
+    return save(parse(f"g (float[N,256] t0) => (float[N,256] t{count}) {{ {body} }}", weights=weights), path)
+
+
 def run(source, request, folder, *flags):
     """The outputs of `sluice run`."""
     np.savez(folder / "request.npz", **request)

@@ -77,43 +77,49 @@ Assignment assign_by_ancestry(const SplitGraph& graph, std::vector<std::string> 
   return stage_of;
 }
 
+// A weight with several readers counts for each, since each reader's stage gets a copy.
+std::vector<double> weight_bytes_by_node(const SplitGraph& graph) {
+  std::map<std::string, double> sizes;
+  for (const onnx::TensorProto& weight : graph.index().graph().initializer()) {
+    const auto range = external_range(weight);
+    sizes[weight.name()] = static_cast<double>(range ? range->length : weight.ByteSizeLong());
+  }
+  std::vector<double> bytes(graph.index().graph().node_size());
+  for (std::size_t node = 0; node < bytes.size(); ++node) {
+    for (const std::string& name : graph.index().reads(static_cast<int>(node))) bytes[node] += sizes[name];
+  }
+  return bytes;
+}
+
 class OnnxCutter final : public Cutter {
  public:
   OnnxCutter(const OnnxModel& model, std::vector<NamedTensor> sample)
       : written_(model), sample_(std::move(sample)) {}
 
-  CostGraph measure(std::size_t least_nodes) override {
+  Measurement measure(std::size_t least_nodes, const Device& device) override {
     fused_ = fuse(written_.model());
     const bool can_optimize = fused_ != nullptr;
     if (fused_ && fused_->uncopied_count() < least_nodes) fused_.reset();
     const SplitGraph& graph = measured_graph();
-    const NodeTimes times = time_nodes(graph.model(), sample_, can_optimize);
+    timer_ = std::make_unique<NodeTimer>(graph.model(), can_optimize);
+    const NodeTimes times = timer_->run(sample_, device);
 
-    CostGraph costs;
-    std::map<std::string, std::size_t> value_of;
-    std::vector<std::size_t> position_of(times.seconds.size());
+    live_nodes_ = graph.index().live_nodes(timer_->fused_tensors());
     order_.clear();
-    double seconds = 0;  // a copied node comes just before its first reader, who pays for it
-    for (const int node : graph.index().live_nodes(times.fused_tensors)) {
-      seconds += times.seconds[node];
-      if (graph.copied(node)) continue;
-      position_of[node] = order_.size();
-      order_.push_back(node);
-      costs.nodes.push_back({graph.index().graph().node(node).op_type(), std::exchange(seconds, 0)});
-      for (const std::string& tensor : graph.streamed_reads(node)) {
-        const auto [known, is_new] = value_of.emplace(tensor, costs.values.size());
-        const int producer = graph.index().producer(tensor);
-        if (is_new) {
-          costs.values.push_back(
-              {.name = tensor,
-               .producer = position_of[producer],
-               .bytes = times.output_bytes[producer] / graph.index().graph().node(producer).output_size(),
-               .fused = times.fused_tensors.contains(tensor)});
-        }
-        costs.values[known->second].consumers.push_back(position_of[node]);
-      }
+    std::ranges::copy_if(live_nodes_, std::back_inserter(order_),
+                         [&](int node) { return !graph.copied(node); });
+    CostGraph costs{.values = list_values(times.output_bytes)};
+    const std::vector<double> weight_bytes = by_own_node(weight_bytes_by_node(graph));
+    for (const int node : order_) {
+      const onnx::NodeProto& proto = graph.index().graph().node(node);
+      costs.nodes.push_back({proto.output(0), proto.op_type(), weight_bytes[costs.nodes.size()]});
     }
-    return costs;
+    return {std::move(costs), by_own_node(times.seconds)};
+  }
+
+  std::vector<double> time_nodes(const std::vector<NamedTensor>& inputs,
+                                 const Device& device) const override {
+    return by_own_node(timer_->run(inputs, device).seconds);
   }
 
   Pipeline cut(const Assignment& assignment) const override {
@@ -150,6 +156,40 @@ class OnnxCutter final : public Cutter {
   }
 
  private:
+  // A copied node comes just before its first reader, who pays for it.
+  std::vector<double> by_own_node(const std::vector<double>& amounts) const {
+    std::vector<double> sums;
+    double sum = 0;
+    for (const int node : live_nodes_) {
+      sum += amounts[node];
+      if (!measured_graph().copied(node)) sums.push_back(std::exchange(sum, 0));
+    }
+    return sums;
+  }
+
+  std::vector<CostGraph::Value> list_values(const std::vector<std::uint64_t>& output_bytes) const {
+    const GraphIndex& index = measured_graph().index();
+    std::vector<CostGraph::Value> values;
+    std::map<std::string, std::size_t> value_of;
+    std::vector<std::size_t> position_of(output_bytes.size());
+    for (std::size_t position = 0; position < order_.size(); ++position) {
+      position_of[order_[position]] = position;
+      for (const std::string& tensor : measured_graph().streamed_reads(order_[position])) {
+        const auto [known, is_new] = value_of.emplace(tensor, values.size());
+        const int producer = index.producer(tensor);
+        if (is_new) {
+          values.push_back({.name = tensor,
+                            .producer = position_of[producer],
+                            .bytes = static_cast<double>(output_bytes[producer]) /
+                                     index.graph().node(producer).output_size(),
+                            .fused = timer_->fused_tensors().contains(tensor)});
+        }
+        values[known->second].consumers.push_back(position);
+      }
+    }
+    return values;
+  }
+
   Pipeline split(const SplitGraph& graph, const Assignment& stage_of, std::size_t stage_count) const {
     Pipeline pipeline = split_model(graph, stage_of, stage_count, sample_);
     if (&graph == &written_) warn_of_half_precision(pipeline);
@@ -161,6 +201,8 @@ class OnnxCutter final : public Cutter {
   SplitGraph written_;
   std::vector<NamedTensor> sample_;
   std::unique_ptr<SplitGraph> fused_;
+  std::unique_ptr<NodeTimer> timer_;
+  std::vector<int> live_nodes_;
   std::vector<int> order_;  // the measured graph's node for each node of the cost graph
 };
 

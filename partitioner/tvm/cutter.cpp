@@ -1,71 +1,58 @@
 #include "partitioner/tvm/cutter.h"
 
 #include <algorithm>
-#include <chrono>
-#include <future>
 
-#include "core/clock.h"
-#include "engines/tvm/executor.h"
+#include "engines/tvm/call_times.h"
 #include "partitioner/tvm/split.h"
 
 namespace sluice {
 namespace tvm {
 namespace {
 
-constexpr std::size_t kLeastRuns = 5;
-constexpr std::size_t kMostRuns = 100;
-constexpr std::chrono::seconds kMeasuringTime{2};
-
-// Within whole runs, so that each kernel finds the caches as it will. Noise only adds, hence a low quantile.
-std::vector<double> time_calls(const TvmStage& stage, const std::vector<Tensor>& inputs) {
-  GraphExecutor executor(stage);
-  std::vector<std::vector<double>> samples(stage.graph().nodes.size());
-  const Clock::time_point deadline = Clock::now() + kMeasuringTime;
-  for (std::size_t run = 0; run < kLeastRuns || (run < kMostRuns && Clock::now() < deadline); ++run) {
-    executor.observe(inputs, [&](std::size_t node, const std::function<void()>& call) {
-      const Clock::time_point began = Clock::now();
-      call();
-      samples[node].push_back(seconds_of(Clock::now() - began));
-    });
-  }
-  std::vector<double> seconds;
-  for (std::vector<double>& own : samples) {
-    std::ranges::sort(own);
-    seconds.push_back(own.empty() ? 0 : own[own.size() / 4]);
-  }
-  return seconds;
-}
-
 class TvmCutter final : public Cutter {
  public:
-  TvmCutter(const TvmStage& whole, const std::vector<NamedTensor>& sample)
+  TvmCutter(const TvmStage& whole, std::vector<NamedTensor> sample)
       : whole_(whole),
         graph_(whole.graph()),
-        sample_(arrange_inputs(whole.signature(), sample)),
+        sample_(std::move(sample)),
         calls_(calls_needed_for(graph_, graph_.heads)),
         names_(name_entries(graph_)) {}
 
   // The compiler has fused already, so any cut between nodes is as good as the whole.
-  CostGraph measure(std::size_t /*least_nodes*/) override {
-    const std::vector<double> seconds =  // the thread takes its workspace along
-        std::async(std::launch::async, time_calls, std::cref(whole_), std::cref(sample_)).get();
+  Measurement measure(std::size_t /*least_nodes*/, const Device& device) override {
+    std::map<std::size_t, double> weight_bytes;  // by entry
+    for (const Node& node : graph_.nodes) {
+      if (const Tensor* weight = whole_.weight_of(node))
+        weight_bytes[node.outputs[0]] = static_cast<double>(weight->bytes().size());
+    }
     CostGraph costs;
     std::map<std::size_t, CostGraph::Value> values;  // by entry
     for (const std::size_t index : calls_) {
       const Node& node = graph_.nodes[index];
+      CostGraph::Node own{node.name, node.function};
       for (const std::size_t entry : node.inputs) {
+        own.weight_bytes += weight_bytes[entry];
         if (values.contains(entry)) values[entry].consumers.push_back(costs.nodes.size());
       }
       for (const std::size_t entry : node.outputs) {
-        values[entry] = {
-            .name = names_[entry], .producer = costs.nodes.size(), .bytes = graph_.entries[entry].bytes()};
+        values[entry] = {.name = names_[entry],
+                         .producer = costs.nodes.size(),
+                         .bytes = static_cast<double>(graph_.entries[entry].bytes())};
       }
-      costs.nodes.push_back({node.function, seconds[index]});
+      costs.nodes.push_back(std::move(own));
     }
     for (auto& [entry, value] : values) {
       if (!value.consumers.empty()) costs.values.push_back(std::move(value));
     }
-    return costs;
+    return {std::move(costs), time_nodes(sample_, device)};
+  }
+
+  std::vector<double> time_nodes(const std::vector<NamedTensor>& inputs,
+                                 const Device& device) const override {
+    const std::vector<double> all = time_calls(whole_, arrange_inputs(whole_.signature(), inputs), device);
+    std::vector<double> seconds;
+    for (const std::size_t node : calls_) seconds.push_back(all[node]);
+    return seconds;
   }
 
   Pipeline cut(const Assignment& assignment) const override {
@@ -106,7 +93,7 @@ class TvmCutter final : public Cutter {
 
   const TvmStage& whole_;
   const Graph& graph_;
-  std::vector<Tensor> sample_;
+  std::vector<NamedTensor> sample_;
   std::vector<std::size_t> calls_;  // the graph's node for each node of the cost graph
   std::vector<std::string> names_;
 };

@@ -21,18 +21,22 @@ Device Device::parse(std::string_view text) {
   if (kind == "cuda" || kind == "opencl" || kind == "grpc") {
     fail("device {} cannot be used: this version of Sluice runs stages on CPUs only", quote(text));
   }
-  const auto refuse = [&] { fail("{} is not a device; write cpu, cpu:0 or \"cpu:0-3,8\"", quote(text)); };
-  if (!name.starts_with("cpu:")) refuse();
+  auto cpus = name.starts_with("cpu:") ? parse_number_list(std::string_view(name).substr(4)) : std::nullopt;
+  if (!cpus) fail("{} is not a device; write cpu, cpu:0 or \"cpu:0-3,8\"", quote(text));
+  return Device(std::move(*cpus));
+}
 
-  std::vector<int> cpus;
-  for (const std::string_view range : split(std::string_view(name).substr(4), ',')) {
+std::optional<std::vector<int>> parse_number_list(std::string_view text) {
+  std::vector<int> numbers;
+  for (const std::string_view range : split(text, ',')) {
     const auto ends = split(range, '-');
     const int first = parse_number<int>(trim(ends.front())).value_or(-1);
     const int last = parse_number<int>(trim(ends.back())).value_or(-1);
-    if (ends.size() > 2 || first < 0 || last < first || last >= kMaxCpus || cpus.size() > kMaxCpus) refuse();
-    for (int cpu = first; cpu <= last; ++cpu) cpus.push_back(cpu);
+    if (ends.size() > 2 || first < 0 || last < first || last >= kMaxCpus || numbers.size() > kMaxCpus)
+      return std::nullopt;
+    for (int number = first; number <= last; ++number) numbers.push_back(number);
   }
-  return Device(std::move(cpus));
+  return numbers;
 }
 
 std::string Device::name() const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -31,6 +32,9 @@ class Device {
 
 // Of all of them, ascending.
 std::vector<int> cpus_of(const std::vector<Device>& devices);
+
+// Reads "0-3,8". Nothing if that is no list, or a number is too high for a CPU.
+std::optional<std::vector<int>> parse_number_list(std::string_view text);
 
 std::string format_cpu_list(const std::vector<int>& cpus);       // "0-3,8"
 std::string format_devices(const std::vector<Device>& devices);  // "cpu:0 cpu:1"

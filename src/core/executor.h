@@ -14,6 +14,9 @@ class Executor {
   // Sets every output, or throws and stays usable. Other stages may be reading the inputs. The outputs
   // stay valid through later runs and after the executor is gone.
   virtual void run(std::span<const Tensor> inputs, std::span<Tensor> outputs) = 0;
+
+  // The memory that its runs have needed, apart from the weights. Any thread may call this.
+  virtual std::uint64_t working_bytes() const { return 0; }
 };
 
 }  // namespace sluice

@@ -40,6 +40,10 @@ JsonValue JsonValue::parse(std::string_view text) {
   }
 }
 
+bool JsonValue::is_null() const {
+  return value_->is_null();
+}
+
 bool JsonValue::is_list() const {
   return value_->is_array();
 }
@@ -54,6 +58,22 @@ std::size_t JsonValue::number() const {
     refuse("must be a whole number, and not negative");
   }
   return value_->get<std::size_t>();
+}
+
+std::int64_t JsonValue::integer() const {
+  if (!value_->is_number_integer()) refuse("must be a whole number");
+  return value_->is_number_unsigned() ? static_cast<std::int64_t>(number()) : value_->get<std::int64_t>();
+}
+
+double JsonValue::amount() const {
+  if (!value_->is_number() || value_->get<double>() < 0 || value_->get<double>() > 1e30) {
+    refuse("must be a number from 0 to 1e30");
+  }
+  return value_->get<double>();
+}
+
+bool JsonValue::flag() const {
+  return value_->is_number_unsigned() && number() <= 1 ? number() == 1 : truth();
 }
 
 bool JsonValue::truth() const {

@@ -17,10 +17,14 @@ class JsonValue {
   // Refuses text over 64 MiB or 32 levels.
   static JsonValue parse(std::string_view text);
 
+  bool is_null() const;
   bool is_list() const;
   const std::string& text() const;
   std::size_t number() const;  // a whole one, from 0 to 2^62
+  std::int64_t integer() const;
+  double amount() const;  // any number from 0 to 1e30
   bool truth() const;
+  bool flag() const;  // likewise, but 1 and 0 will do
   std::vector<JsonValue> items() const;
   std::vector<std::string> keys() const;
 

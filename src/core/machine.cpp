@@ -9,6 +9,7 @@
 #include <array>
 #include <cmath>
 #include <fstream>
+#include <map>
 #include <memory>
 
 #include "core/cgroup.h"
@@ -21,6 +22,26 @@ namespace {
 std::uint64_t capacity_of(const hwloc_obj& object) {
   if (object.type == HWLOC_OBJ_NUMANODE) return object.attr->numanode.local_memory;
   return hwloc_obj_type_is_cache(object.type) != 0 ? object.attr->cache.size : 0;
+}
+
+std::vector<int> allowed_cpus_in(hwloc_const_bitmap_t set) {
+  std::vector<int> cpus;
+  std::ranges::copy_if(allowed_cpus(), std::back_inserter(cpus),
+                       [&](int cpu) { return hwloc_bitmap_isset(set, cpu) != 0; });
+  return cpus;
+}
+
+// hwloc lists the most efficient kind first.
+std::vector<std::vector<int>> read_core_kinds(hwloc_topology_t topology) {
+  const std::unique_ptr<hwloc_bitmap_s, void (*)(hwloc_bitmap_t)> set(hwloc_bitmap_alloc(),
+                                                                      hwloc_bitmap_free);
+  std::vector<std::vector<int>> kinds;
+  for (int kind = hwloc_cpukinds_get_nr(topology, 0); kind-- > 0;) {
+    if (hwloc_cpukinds_get_info(topology, kind, set.get(), nullptr, nullptr, nullptr, 0) != 0) return {};
+    if (kinds.emplace_back(allowed_cpus_in(set.get())).empty()) kinds.pop_back();
+  }
+  if (kinds.size() == 1) kinds.clear();
+  return kinds;
 }
 
 std::uint64_t bytes_in_status(std::string_view key) {
@@ -50,11 +71,9 @@ const std::vector<int>& allowed_cpus() {
 
 const std::vector<int>& usable_cpus() {
   static const std::vector<int> cpus = [] {
-    std::vector<int> usable = allowed_cpus();
-    if (const auto quota = read_cgroup_limits().cpus) {
-      usable.resize(std::min(usable.size(), static_cast<std::size_t>(std::ceil(*quota))));
-    }
-    return usable;
+    const auto quota = read_cgroup_limits().cpus;
+    if (!quota || *quota >= static_cast<double>(allowed_cpus().size())) return allowed_cpus();
+    return best_cpus(read_topology(), allowed_cpus(), static_cast<std::size_t>(std::ceil(*quota)));
   }();
   return cpus;
 }
@@ -76,13 +95,43 @@ Topology read_topology() {
                                    {HWLOC_OBJ_NUMANODE, "numa"}}) {
     for (hwloc_obj_t object = nullptr;
          (object = hwloc_get_next_obj_by_type(handle, type, object)) != nullptr;) {
-      CpuGroup group{.kind = kind, .bytes = capacity_of(*object)};
-      std::ranges::copy_if(allowed_cpus(), std::back_inserter(group.cpus),
-                           [&](int cpu) { return hwloc_bitmap_isset(object->cpuset, cpu) != 0; });
+      CpuGroup group{kind, allowed_cpus_in(object->cpuset), capacity_of(*object)};
       if (!group.cpus.empty()) topology.groups.push_back(std::move(group));
     }
   }
+  topology.core_kinds = read_core_kinds(handle);
   return topology;
+}
+
+std::size_t Topology::group_of(int cpu, std::string_view kind) const {
+  const auto holds = [&](const CpuGroup& group) {
+    return group.kind == kind && std::ranges::binary_search(group.cpus, cpu);
+  };
+  return std::ranges::find_if(groups, holds) - groups.begin();
+}
+
+std::size_t Topology::kind_of(int cpu) const {
+  const auto holds = [&](const std::vector<int>& cpus) { return std::ranges::binary_search(cpus, cpu); };
+  return std::ranges::find_if(core_kinds, holds) - core_kinds.begin();
+}
+
+std::vector<int> best_cpus(const Topology& topology, std::vector<int> cpus, std::size_t count) {
+  std::map<std::size_t, std::size_t> threads_of_core;
+  std::map<int, std::array<std::size_t, 3>> rank;
+  for (const int cpu : cpus) {
+    const std::size_t core = topology.group_of(cpu, "core");
+    rank[cpu] = {core < topology.groups.size() ? threads_of_core[core]++ : 0, topology.kind_of(cpu),
+                 topology.group_of(cpu, "L3")};
+  }
+  std::ranges::stable_sort(cpus, {}, [&](int cpu) { return rank[cpu]; });
+  cpus.resize(std::min(cpus.size(), count));
+  std::ranges::sort(cpus);
+  return cpus;
+}
+
+std::uint64_t usable_memory_bytes() {
+  const auto physical = static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+  return std::min(physical, read_cgroup_limits().memory_bytes.value_or(physical));
 }
 
 std::uint64_t resident_memory_bytes() {

@@ -24,7 +24,19 @@ struct CpuGroup {
 struct Topology {
   std::string cpu_model;
   std::vector<CpuGroup> groups;
+  std::vector<std::vector<int>> core_kinds;  // the fastest first; empty if all cores are alike
+
+  // The position of the CPU's group among all groups, or their number if it has none of this kind.
+  std::size_t group_of(int cpu, std::string_view kind) const;
+  std::size_t kind_of(int cpu) const;
 };
+
+// The best `count` of these CPUs, ascending: no SMT sibling before every core has a thread, and fast cores
+// first.
+std::vector<int> best_cpus(const Topology& topology, std::vector<int> cpus, std::size_t count);
+
+// The machine's memory, or the cgroup's limit if that is less.
+std::uint64_t usable_memory_bytes();
 
 Topology read_topology();
 

@@ -25,6 +25,12 @@ struct ExecutorRequest {
   bool cores_shared = false;        // other stages use these cores too, so threads must not spin
 };
 
+struct KernelTime {
+  std::string name;
+  std::string op;
+  double seconds = 0;
+};
+
 // A stage's code and weights, read but not yet running. Each engine has its own kind. Immutable.
 class StageModel {
  public:
@@ -36,6 +42,11 @@ class StageModel {
 
   // How many kernels of each kind it would run on this machine, after the engine's optimisations.
   virtual std::map<std::string, std::size_t> count_kernels() const = 0;
+
+  // Runs it for about a second, and gives the typical time of each of those kernels. The inputs are in the
+  // signature's order.
+  virtual std::vector<KernelTime> time_kernels(const std::vector<Tensor>& inputs,
+                                               const Device& device) const = 0;
 
   // A value to measure with, for an input that is opaque or trusted.
   virtual Tensor example_input(std::size_t index) const = 0;

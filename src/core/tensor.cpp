@@ -60,6 +60,14 @@ Tensor Tensor::allocate(DataType type, Shape shape) {
   return {type, std::move(shape), BufferPool::global().acquire(count * size_of(type))};
 }
 
+std::uint64_t payload_bytes(const Tensor& tensor) {
+  if (!tensor.present() || tensor.type() == DataType::kOpaque) return 0;
+  if (tensor.type() != DataType::kBytes) return tensor.bytes().size();
+  std::uint64_t bytes = 0;
+  for (const std::string& text : tensor.elements<std::string>()) bytes += text.size();
+  return bytes;
+}
+
 std::vector<NamedTensor> flatten(const NamedTensor& value) {
   if (!value.tensor.present()) return {};
   if (value.tensor.type() != DataType::kOpaque) return {value};

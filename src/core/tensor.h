@@ -76,6 +76,9 @@ class OpaqueValue {
   virtual std::vector<NamedTensor> parts() const = 0;
 };
 
+// Of its elements, or of its strings' text. An opaque value counts as nothing.
+std::uint64_t payload_bytes(const Tensor& tensor);
+
 // The plain tensors in `value`: itself, or its parts at any depth, named "name/0/keys" and so on.
 std::vector<NamedTensor> flatten(const NamedTensor& value);
 

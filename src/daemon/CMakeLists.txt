@@ -1,5 +1,5 @@
 sluice_library(daemon
-  SOURCES batch_probe.cpp config.cpp core_shares.cpp daemon.cpp endpoints.cpp model_loader.cpp model_manager.cpp
-          plan_cache.cpp quantities.cpp signals.cpp systemd.cpp
+  SOURCES config.cpp core_shares.cpp daemon.cpp endpoints.cpp model_loader.cpp model_manager.cpp
+          plan_cache.cpp signals.cpp systemd.cpp
   PUBLIC sluice_grpc sluice_http sluice_partitioner
   PRIVATE sluice_numpy)

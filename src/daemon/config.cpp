@@ -5,8 +5,8 @@
 #include "core/files.h"
 #include "core/json.h"
 #include "core/process.h"
+#include "core/quantities.h"
 #include "core/text.h"
-#include "daemon/quantities.h"
 #include "pipeline/yaml_value.h"
 #include "server/http/tls.h"
 #include "server/served_model.h"
@@ -33,12 +33,6 @@ bool says_off(std::string_view text) {
   return word == "off" || word == "false";
 }
 
-Clock::duration parse_limit(std::string_view text) {
-  const Clock::duration limit = parse_duration(text);
-  if (limit <= Clock::duration()) fail("this time must be above 0");
-  return limit;
-}
-
 // Outside the service, as for `sluice check`, credentials are where systemd keeps those of sluice.service.
 std::filesystem::path secret_path(const YamlValue& value) {
   std::string_view name = value.text();
@@ -62,7 +56,7 @@ ServerLimits read_limits(const YamlValue& server) {
   limits.max_bytes_in_flight = std::max(limits.max_bytes_in_flight, 4 * limits.max_body);
   read_key(server, "max_bytes_in_flight", limits.max_bytes_in_flight, parse_size);
   if (const YamlValue* count = server.find("max_connections")) limits.max_connections = count->count(1);
-  read_key(server, "client_timeout", limits.client_timeout, parse_limit);
+  read_key(server, "client_timeout", limits.client_timeout, parse_time_limit);
   return limits;
 }
 
@@ -95,7 +89,7 @@ Access read_access(const YamlValue& server) {
 
 ModelConfig read_model(const YamlValue& value) {
   value.expect_keys({"source", "devices", "stages", "cuts", "shapes", "sample", "queue", "max_batch",
-                     "max_batch_delay", "timeout", "stuck_after"});
+                     "max_batch_delay", "max_latency", "timeout", "stuck_after"});
   with_context(value.where().text(), [&] { check_model_name(value.name()); });
   ModelConfig model{.name = value.name(), .source = value.at("source").path(), .where = value.where()};
   PartitionOptions& options = model.partition;
@@ -121,21 +115,29 @@ ModelConfig read_model(const YamlValue& value) {
     model.max_batch_where = rows->where();
   }
   read_key(value, "max_batch_delay", model.max_batch_delay, parse_duration);
-  read_key(value, "timeout", model.timeout, parse_limit);
-  read_key(value, "stuck_after", model.stuck_after, parse_limit);
+  read_key(value, "max_latency", options.max_latency, parse_time_limit);
+  if (options.max_latency) options.max_batch = model.max_batch.value_or(1);
+  read_key(value, "timeout", model.timeout, parse_time_limit);
+  read_key(value, "stuck_after", model.stuck_after, parse_time_limit);
   return model;
 }
 
 }  // namespace
 
 std::string ModelConfig::planning_settings() const {
-  Json json{devices_json(partition.devices), partition.stages.value_or(0), partition.cuts};
+  Json json{devices_json(partition.devices),
+            partition.stages.value_or(0),
+            partition.cuts,
+            partition.max_latency.value_or(Clock::duration()).count(),
+            partition.max_batch,
+            partition.replicas,
+            partition.contiguous};
   for (const auto& [input, shape] : partition.sample.shapes) json.push_back(input + format_shape(shape));
   return dump(json) + describe_shapes(partition.sample.tensors);
 }
 
 std::string ModelConfig::settings() const {
-  return dump({planning_settings(), source, sample, queue, max_batch, max_batch_delay.count(),
+  return dump({planning_settings(), source, sample, queue, max_batch.value_or(0), max_batch_delay.count(),
                timeout.value_or(Clock::duration()).count(), stuck_after.count()});
 }
 

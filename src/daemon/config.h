@@ -13,7 +13,7 @@ struct ModelConfig {
   PartitionOptions partition;
   std::filesystem::path sample;  // a .npz with a real request
   std::size_t queue = kDefaultQueueLimit;
-  std::size_t max_batch = 1;
+  std::optional<std::size_t> max_batch;  // by default the pipeline's own
   Location max_batch_where;
   Clock::duration max_batch_delay{};
   std::optional<Clock::duration> timeout;

@@ -6,9 +6,9 @@
 #include "core/log.h"
 #include "core/scratch_dir.h"
 #include "core/text.h"
-#include "daemon/batch_probe.h"
 #include "numpy/npz.h"
-#include "partitioner/placement.h"
+#include "partitioner/batch_probe.h"
+#include "partitioner/dealing.h"
 #include "pipeline/checksum.h"
 
 namespace sluice {
@@ -44,6 +44,7 @@ std::optional<std::string> obstacle_to_batching(const Signature& signature,
 
 ServedModel serve_plan(const ModelConfig& config, Plan plan) {
   log::info("model {}: {}", config.name, plan.reason);
+  if (plan.forecast) log::info("model {}: {}", config.name, describe_forecast(*plan.forecast));
   for (Stage& stage : plan.pipeline.stages) {
     log::info("model {}: {} on {}", config.name, stage.name, format_devices(stage.devices));
     if (auto detached = stage.model->detached()) stage.model = std::move(detached);
@@ -51,11 +52,15 @@ ServedModel serve_plan(const ModelConfig& config, Plan plan) {
   std::unique_ptr<Scheduler> scheduler = launch(plan.pipeline, 0);
   const std::optional<TensorList> sample = warm_up(config, plan.pipeline, *scheduler);
 
-  Entrance::Options entrance{config.queue, config.max_batch, config.max_batch_delay};
-  if (const auto obstacle = config.max_batch > 1
-                                ? obstacle_to_batching(plan.pipeline.signature, sample, *scheduler)
-                                : std::nullopt) {
-    log::warning("{}: 'max_batch' has no effect: {}", config.max_batch_where.text(), *obstacle);
+  const bool planner_chose_batch = plan.forecast && config.partition.max_batch > 1;
+  const std::size_t max_batch =
+      planner_chose_batch ? plan.pipeline.batch : config.max_batch.value_or(plan.pipeline.batch);
+  Entrance::Options entrance{config.queue, max_batch, config.max_batch_delay};
+  if (const auto obstacle =
+          max_batch > 1 ? obstacle_to_batching(plan.pipeline.signature, sample, *scheduler) : std::nullopt) {
+    log::warning("{}: '{}' has no effect: {}",
+                 config.max_batch ? config.max_batch_where.text() : config.source.string(),
+                 config.max_batch ? "max_batch" : "batch", *obstacle);
     plan.reason += "; not batched: " + *obstacle;
     entrance.max_batch = 1;
   }
@@ -120,7 +125,7 @@ void ModelLoader::give_cores(const CpuList& cpus) {
   PartitionOptions& options = config_.partition;
   const std::vector<Device> together{Device(cpus)};
   if (source_.kind == Source::Kind::kPipelineFile) {
-    place_the_rest(source_.pipeline, together);
+    options.spare_devices = together;
   } else {
     const bool free_choice = source_.kind == Source::Kind::kModel && !options.stages && options.cuts.empty();
     options.devices = free_choice ? together : single_cores(together);

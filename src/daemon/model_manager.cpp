@@ -5,7 +5,7 @@
 #include "core/log.h"
 #include "core/machine.h"
 #include "core/text.h"
-#include "partitioner/placement.h"
+#include "partitioner/dealing.h"
 
 namespace sluice {
 namespace {

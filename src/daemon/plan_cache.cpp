@@ -7,7 +7,7 @@
 #include "core/json_value.h"
 #include "core/log.h"
 #include "core/machine.h"
-#include "partitioner/placement.h"
+#include "partitioner/dealing.h"
 #include "pipeline/bundle.h"
 #include "pipeline/checksum.h"
 #include "pipeline/folder.h"
@@ -21,18 +21,29 @@ constexpr std::size_t kMostCachedPlans = 16;
 constexpr std::string_view kEntryPrefix = "plan-";
 
 std::string entry_name(const PartitionOptions& options, const std::string& identity) {
-  const std::string checksum = checksum_of_text(
-      fmt::format("{}\n{}\n{}\n{}\n{}", SLUICE_VERSION, engine_versions(), read_topology().cpu_model,
-                  format_devices(single_cores(options.devices)), identity));
+  const std::string checksum = checksum_of_text(fmt::format(
+      "{}\n{}\n{}\n{}\n{}", SLUICE_VERSION, engine_versions(), read_topology().cpu_model,
+      format_devices(single_cores(options.devices.empty() ? options.spare_devices : options.devices)),
+      identity));
   return std::string(kEntryPrefix) + checksum.substr(checksum.find(':') + 1);
 }
 
-// A cut model is kept as a bundle. A whole one needs only its devices.
+// A cut model is kept as a bundle. Anything else needs only its devices.
+bool was_cut(const Source& source, std::size_t stage_count) {
+  return source.kind == Source::Kind::kModel && stage_count > 1;
+}
+
+Forecast read_forecast(const JsonValue& json) {
+  return {json.at("rate").amount(), json.at("latency").amount(), json.at("bottleneck").text(),
+          json.at("gap").amount(), true};
+}
+
 Plan read_entry(const fs::path& entry, const Source& source) {
   const JsonValue json = JsonValue::parse(MappedFile(entry / "plan.json").text());
   const std::vector<JsonValue> stages = json.at("devices").items();
-  Plan plan{stages.size() == 1 ? source.pipeline : open_source(entry / "bundle").pipeline,
-            json.at("reason").text() + " (cached)"};
+  Plan plan{was_cut(source, stages.size()) ? open_source(entry / "bundle").pipeline : source.pipeline,
+            json.at("reason").text() + " (cached)", read_forecast(json.at("forecast"))};
+  plan.pipeline.batch = std::clamp<std::size_t>(json.at("batch").number(), 1, kLargestPlannedBatch);
   if (stages.size() != plan.pipeline.stages.size()) fail("it lists the wrong number of stages");
   for (std::size_t i = 0; i < stages.size(); ++i) {
     std::vector<Device>& devices = plan.pipeline.stages[i].devices = {};
@@ -61,7 +72,7 @@ void remove_least_used(const fs::path& folder) {
 
 Plan PlanCache::plan(const Source& source, const PartitionOptions& options,
                      const std::string& identity) const {
-  if (folder_.empty() || source.kind != Source::Kind::kModel) return plan_for_serving(source, options);
+  if (folder_.empty()) return plan_for_serving(source, options);
   const fs::path entry = folder_ / entry_name(options, identity);
   try {
     if (fs::exists(entry)) return read_entry(entry, source);
@@ -70,21 +81,28 @@ Plan PlanCache::plan(const Source& source, const PartitionOptions& options,
   }
   Plan plan = plan_for_serving(source, options);
   try {
-    if (plan.check) store(plan, entry);
+    if (plan.forecast) store(source, plan, *plan.forecast, entry);
   } catch (const std::exception& error) {
     log::warning("cannot cache the plan: {}; set `cache` to another folder, or to off", error.what());
   }
   return plan;
 }
 
-void PlanCache::store(const Plan& plan, const fs::path& entry) const {
+void PlanCache::store(const Source& source, const Plan& plan, const Forecast& forecast,
+                      const fs::path& entry) const {
   if (fs::create_directories(folder_))
     fs::permissions(folder_, fs::perms::owner_all);  // it holds weights and code
   write_whole_folder(entry, [&](const fs::path& staged) {
-    Json json{{"reason", plan.reason}};
+    Json json{{"reason", plan.reason},
+              {"batch", plan.pipeline.batch},
+              {"forecast",
+               {{"rate", forecast.rate},
+                {"latency", forecast.latency},
+                {"bottleneck", forecast.bottleneck},
+                {"gap", forecast.gap}}}};
     for (const Stage& stage : plan.pipeline.stages) json["devices"].push_back(devices_json(stage.devices));
     write_file(staged / "plan.json", dump(json, 2) + "\n");
-    if (plan.pipeline.stages.size() > 1) write_bundle(plan.pipeline, staged / "bundle");
+    if (was_cut(source, plan.pipeline.stages.size())) write_bundle(plan.pipeline, staged / "bundle");
   });
   remove_least_used(folder_);
 }

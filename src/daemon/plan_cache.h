@@ -14,7 +14,8 @@ class PlanCache {
   Plan plan(const Source& source, const PartitionOptions& options, const std::string& identity) const;
 
  private:
-  void store(const Plan& plan, const std::filesystem::path& entry) const;
+  void store(const Source& source, const Plan& plan, const Forecast& forecast,
+             const std::filesystem::path& entry) const;
 
   std::filesystem::path folder_;
 };

@@ -36,11 +36,14 @@ struct Stage {
   std::vector<std::string> param_groups;  // other names for it when its params are replaced, as in TVM
 };
 
+inline constexpr std::size_t kLargestPlannedBatch = 4096;
+
 // A valid pipeline: see `resolve`.
 struct Pipeline {
   Signature signature;
   std::vector<Stage> stages;  // each after the stages that it reads
   std::vector<Port> outputs;  // one for each of the signature's
+  std::size_t batch = 1;      // the rows that it was planned to run at once
 
   const TensorSpec& spec_of(Port port) const {
     return port.from_request() ? signature.inputs[port.index]

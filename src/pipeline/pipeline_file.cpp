@@ -110,7 +110,7 @@ void emit_stage(YAML::Emitter& out, const Pipeline& pipeline, const Stage& stage
 PipelineFile read_pipeline_file(const fs::path& file, const StageLoader& load_stage) {
   const YamlValue root = YamlValue::load(file);
   check_format(root);  // first, as a newer format may have keys that we do not know
-  root.expect_keys({"format", "inputs", "stages", "outputs", "checksums"});
+  root.expect_keys({"format", "batch", "inputs", "stages", "outputs", "checksums"});
   const VerifiedFiles verified = verify_checksums(root, file.parent_path());
 
   PipelineDraft draft{.where = root.where()};
@@ -122,7 +122,13 @@ PipelineFile read_pipeline_file(const fs::path& file, const StageLoader& load_st
     draft.stages.push_back(read_stage(stage.about("stage " + quote(stage.name())), verified, load_stage));
   }
   draft.outputs = read_bindings(root.at("outputs"));
-  return {.pipeline = resolve(draft), .is_bundle = verified.has_value()};
+  Pipeline pipeline = resolve(draft);
+  if (const YamlValue* batch = root.find("batch")) {
+    pipeline.batch = batch->count(1);
+    if (pipeline.batch > kLargestPlannedBatch)
+      fail_at(batch->where(), "`batch` must be at most {}", kLargestPlannedBatch);
+  }
+  return {.pipeline = std::move(pipeline), .is_bundle = verified.has_value()};
 }
 
 // Tensor names are always quoted: other YAML readers would take "123" or "y" for a number or a truth value.
@@ -130,6 +136,7 @@ std::string format_pipeline_file(const Pipeline& pipeline, const std::vector<Sta
                                  const std::map<std::string, std::string>& checksums) {
   YAML::Emitter out;
   out << YAML::BeginMap << "format" << kPipelineFormat;
+  if (pipeline.batch > 1) out << "batch" << pipeline.batch;
   out << "inputs" << YAML::Flow << YAML::BeginSeq;
   for (const TensorSpec& input : pipeline.signature.inputs) out << YAML::DoubleQuoted << input.name;
   out << YAML::EndSeq << "stages" << YAML::BeginMap;

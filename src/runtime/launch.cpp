@@ -39,16 +39,21 @@ std::vector<Flow::Replica> make_replicas(const Stage& stage, const std::map<int,
 }  // namespace
 
 std::unique_ptr<Scheduler> launch(const Pipeline& pipeline, std::size_t queue_limit) {
-  const std::map<int, int> replicas_by_cpu = count_replicas_by_cpu(pipeline);
-  const Pipeline linked = link_layouts(pipeline);
+  count_replicas_by_cpu(pipeline);  // refuses a bad device before the long work
+  return launch_linked(link_layouts(pipeline), queue_limit);
+}
 
+std::unique_ptr<Scheduler> launch_linked(const Pipeline& linked, std::size_t queue_limit) {
+  const std::map<int, int> replicas_by_cpu = count_replicas_by_cpu(linked);
   Flow flow{.input_count = linked.signature.inputs.size()};
   const auto value_of = [&](Port port) {
     return port.from_request() ? port.index : flow.stages[port.stage].outputs[port.index];
   };
   std::size_t next_value = flow.input_count;
   for (const Stage& stage : linked.stages) {
-    Flow::Stage wired{.name = stage.name, .replicas = make_replicas(stage, replicas_by_cpu)};
+    Flow::Stage wired{.name = stage.name,
+                      .replicas = make_replicas(stage, replicas_by_cpu),
+                      .weight_bytes = stage.model->weight_bytes()};
     for (const Binding& binding : stage.bindings) wired.inputs.push_back(value_of(binding.source));
     for (std::size_t i = 0; i < stage.model->signature().outputs.size(); ++i) {
       wired.outputs.push_back(next_value++);

@@ -2,6 +2,7 @@
 
 #include "core/json.h"
 #include "core/json_value.h"
+#include "server/live_view.h"
 #include "server/metadata.h"
 #include "server/metrics.h"
 #include "server/status.h"
@@ -74,7 +75,7 @@ void Service::set_access(Access access) {
 }
 
 void Service::authorize(Kind kind, const Caller& caller) {
-  if (kind == Kind::kLive || kind == Kind::kReady) return;
+  if (kind == Kind::kLive || kind == Kind::kReady || kind == Kind::kPage) return;
   try {
     const auto rules = access();
     rules->authenticate(caller);
@@ -145,6 +146,9 @@ Reply Service::answer(const Operation& operation) {
     case Kind::kUnregisterRegion: shared_memory_.remove(operation.name); return {"{}"};
     case Kind::kMetrics: return {format_metrics(snapshot())};
     case Kind::kStatus: return {format_status(snapshot())};
+    case Kind::kPage: return {live_page()};
+    case Kind::kReport: return {live_report(models_.entries())};
+    case Kind::kTrace: return {live_trace(entries_for(operation))};
     default: fail(ErrorCode::kInternal, "this operation has no immediate answer");
   }
 }

@@ -28,6 +28,9 @@ struct Operation {
     kMetrics,
     kStatus,
     kReload,
+    kPage,
+    kReport,
+    kTrace,
   };
 
   Kind kind = Kind::kLive;
@@ -39,7 +42,7 @@ struct Operation {
 // The most that a request other than for inference may carry.
 inline constexpr std::size_t kLargestOperation = std::size_t{64} << 10U;
 
-// The result of an operation: the protocol's JSON, or for kMetrics, Prometheus's text.
+// The result of an operation: JSON, but Prometheus's text for kMetrics and HTML for kPage.
 struct Reply {
   std::string body;
   std::optional<Error> error;
@@ -70,7 +73,7 @@ class Service {
   std::shared_ptr<const Access> access() const;
   void set_access(Access access);
 
-  // Throws unless the caller may ask for this. Anyone may probe the server's health.
+  // Throws unless the caller may ask for this. Anyone may probe the server's health, and have the page.
   void authorize(Operation::Kind kind, const Caller& caller);
 
   // Anything but kInfer, once it is authorized. Calls `done` once, now or later on another thread.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/files.h"
+#include "core/quantities.h"
 #include "core/text.h"
 #include "numpy/npy.h"
 #include "numpy/npz.h"
@@ -25,7 +26,14 @@ std::vector<NamedTensor> read_input(const std::string& argument) {
 }  // namespace
 
 PartitionOptions partition_options(const Arguments& arguments) {
-  PartitionOptions options{.stages = arguments.stages, .cuts = arguments.cuts};
+  PartitionOptions options{.stages = arguments.stages,
+                           .cuts = arguments.cuts,
+                           .max_batch = arguments.max_batch.value_or(1),
+                           .replicas = !arguments.no_replicas,
+                           .contiguous = arguments.contiguous};
+  if (!arguments.max_latency.empty())
+    options.max_latency =
+        parse_flag("--max-latency", [&] { return parse_time_limit(arguments.max_latency); });
   for (const std::string& device : arguments.devices) {
     options.devices.push_back(parse_flag("--device", [&] { return Device::parse(device); }));
   }

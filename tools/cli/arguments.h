@@ -20,12 +20,27 @@ struct Arguments {
   std::vector<std::string> cuts;
   std::vector<std::string> shapes;
   std::vector<std::string> inputs;
+  std::string max_latency;
+  std::optional<std::size_t> max_batch;
+  bool no_replicas = false;
+  bool contiguous = false;
+  std::vector<std::string> memories;
+  double budget = 15;
 
   bool list_cuts = false;
   bool list_kernels = false;
   std::string input_dir;
+  std::string dump_dir;
+
   double seconds = 3;
   std::size_t concurrency = 0;
+  std::optional<double> rate;
+  bool list_operators = false;
+  bool sweep = false;
+  bool compare = false;
+  std::string trace_file;
+  std::string html_file;
+  std::string costs_file;
 
   std::string config;
   std::string http;

@@ -2,7 +2,7 @@
 
 #include "core/log.h"
 #include "core/text.h"
-#include "partitioner/placement.h"
+#include "partitioner/dealing.h"
 #include "runtime/destination.h"
 #include "runtime/launch.h"
 #include "tools/cli/commands.h"
@@ -14,8 +14,15 @@ namespace {
 void print_plan(const Plan& plan, const std::string& folder) {
   print_stages(plan.pipeline);
   std::vector<Row> rows{{}, {"plan", plan.reason}};
-  if (plan.predicted_rate) {
-    rows.push_back({"predicted", fmt::format("{:.1f} requests/s", *plan.predicted_rate)});
+  if (const auto& forecast = plan.forecast) {
+    rows.push_back(
+        {"predicted",
+         fmt::format("{:.1f} requests/s, and a latency of {:.4g} ms{}", forecast->rate,
+                     1000 * forecast->latency,
+                     plan.pipeline.batch > 1 ? fmt::format(" in batches of {}", plan.pipeline.batch) : "")});
+    rows.push_back({"bottleneck", forecast->bottleneck});
+    rows.push_back({"lower bound", fmt::format("{:.4g} ms for each request, a gap of {:.1f}%",
+                                               1000 * forecast->lower_bound(), 100 * forecast->gap)});
   }
   if (plan.check) {
     rows.push_back(
@@ -32,7 +39,8 @@ void print_plan(const Plan& plan, const std::string& folder) {
 
 Json plan_json(const Plan& plan, const std::string& folder) {
   Json json{{"bundle", folder}, {"reason", plan.reason}};
-  if (plan.predicted_rate) json["predicted_throughput"] = *plan.predicted_rate;
+  if (plan.forecast)
+    json.update({{"predicted_throughput", plan.forecast->rate}, {"forecast", forecast_json(*plan.forecast)}});
   if (plan.check) {
     json["check"] = {{"largest_difference", plan.check->largest_difference},
                      {"random_outputs", plan.check->random_outputs}};
@@ -65,7 +73,7 @@ void partition_command(const Arguments& arguments) {
 
 void export_command(const Arguments& arguments) {
   write_plan(arguments, [](const Source& source, const PartitionOptions& options) {
-    if (options.asks_for_cuts()) return arrange(source, options);
+    if (options.asks_for_cuts() || options.sets_limits()) return arrange(source, options);
     launch(arrange(source, {.devices = {single_cores({}).front()}}).pipeline);  // a bundle must load
     const bool as_it_is = !options.stages && options.devices.empty();
     return as_it_is ? Plan{source.pipeline, "exported as it is"} : arrange(source, options);

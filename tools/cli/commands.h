@@ -8,6 +8,7 @@ namespace sluice::cli {
 void devices_command(const Arguments& arguments);
 void inspect_command(const Arguments& arguments);
 void partition_command(const Arguments& arguments);
+void plan_command(const Arguments& arguments);
 void export_command(const Arguments& arguments);
 void run_command(const Arguments& arguments);
 void profile_command(const Arguments& arguments);

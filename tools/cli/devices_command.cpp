@@ -17,6 +17,7 @@ Json devices_document(const Topology& topology, const CgroupLimits& limits) {
             {"cpus", allowed_cpus()},
             {"usable_cpus", usable_cpus()},
             {"cores", Json::array()},
+            {"core_kinds", topology.core_kinds},
             {"caches", Json::array()},
             {"numa_nodes", Json::array()},
             {"cgroup", {{"cpus", or_null(limits.cpus)}, {"memory_bytes", or_null(limits.memory_bytes)}}}};
@@ -50,6 +51,9 @@ void devices_command(const Arguments& arguments) {
   std::vector<Row> rows{{}, {"part", "device", "size"}};
   for (const auto& [kind, cpus, bytes] : topology.groups) {
     rows.push_back({kind, Device(cpus).name(), bytes > 0 ? format_bytes(bytes) : ""});
+  }
+  for (std::size_t kind = 0; kind < topology.core_kinds.size(); ++kind) {
+    rows.push_back({kind == 0 ? "fastest cores" : "slower cores", Device(topology.core_kinds[kind]).name()});
   }
   print_table("<<>", rows);
 }

@@ -35,13 +35,12 @@ void print_bindings(const Pipeline& pipeline) {
   print_table("<<<", rows);
 }
 
-Json cuts_json(const CostGraph& costs) {
+Json cuts_json(const std::vector<CutPoint>& points) {
   Json cuts = Json::array();
-  const double total = costs.total_seconds();
-  for (const auto& [tensor, op, boundary] : good_cut_points(costs)) {
+  for (const auto& [tensor, op, boundary] : points) {
     cuts.push_back({{"tensor", tensor},
                     {"op", op},
-                    {"time_before", total > 0 ? boundary.seconds_before / total : 0},
+                    {"time_before", boundary.time_before},
                     {"tensors", boundary.tensors},
                     {"bytes", boundary.bytes}});
   }
@@ -80,9 +79,9 @@ void print_kernels(const Pipeline& pipeline, const KernelCounts& counts) {
 void inspect_command(const Arguments& arguments) {
   const PartitionOptions options = partition_options(arguments);
   const Source source = open_source(arguments.source);
-  const bool rearranged = options.asks_for_cuts() || !options.devices.empty();
+  const bool rearranged = options.asks_for_cuts() || options.sets_limits() || !options.devices.empty();
   const Pipeline pipeline = rearranged ? arrange(source, options).pipeline : source.pipeline;
-  const Json cuts = arguments.list_cuts ? cuts_json(measure_model(source, options)) : Json();
+  const Json cuts = arguments.list_cuts ? cuts_json(find_cut_points(source, options)) : Json();
   const KernelCounts kernels = arguments.list_kernels ? count_kernels(pipeline) : KernelCounts();
   if (arguments.json) {
     Json json{{"kind", name_of(source.kind)}};

@@ -35,6 +35,7 @@ class CommandLine {
                           partition_command, "partition model.onnx --stages 2 --shape ids=1x128 -o bundle"));
     add_bundle_writer(add("export", "Write a model or a pipeline as a bundle, cutting only if asked to",
                           export_command, "export pipeline.yaml -o bundle"));
+    add_plan();
     add_run();
     add_profile();
     add_serve();
@@ -90,26 +91,45 @@ class CommandLine {
     return app;
   }
 
-  CLI::Option* add_source(CLI::App& app) {
-    const auto repeated = [&](const char* flag, std::vector<std::string>& values, const char* type,
-                              const char* help) {
-      // Not bound to the vector, which would make CLI11 read "[a,b]" as a list.
-      const auto append = [&values](const std::string& value) { values.push_back(value); };
-      app.add_option_function<std::string>(flag, append, help)
-          ->trigger_on_parse()
-          ->option_text(type)
-          ->group("PLANNING");
-    };
-    repeated("--device", arguments_.devices, "DEVICE",
-             "cpu, cpu:0 or cpu:0-3,8; repeat for more (default: every usable core)");
+  // Not bound to the vector, which would make CLI11 read "[a,b]" as a list.
+  static void add_repeated(CLI::App& app, const char* flag, std::vector<std::string>& values,
+                           const char* type, const char* help) {
+    const auto append = [&values](const std::string& value) { values.push_back(value); };
+    app.add_option_function<std::string>(flag, append, help)
+        ->trigger_on_parse()
+        ->option_text(type)
+        ->group("PLANNING");
+  }
+
+  void add_limits(CLI::App& app) {
     app.add_option("--stages", arguments_.stages,
-                   "Cut into exactly N stages; more stages than cores share them")
+                   "Cut into exactly N stages; more stages than devices share them")
         ->check(CLI::Range(1, 4096))
         ->option_text("N")
         ->group("PLANNING");
-    repeated("--cut", arguments_.cuts, "TENSOR", "Cut after this tensor; repeat for more");
-    repeated("--shape", arguments_.shapes, "NAME=1x3x224x224", "An input's typical shape, to measure with");
-    repeated("--input", arguments_.inputs, "NAME=FILE.npy", "An input's data; FILE.npz gives several");
+    app.add_option("--max-latency", arguments_.max_latency,
+                   "The best throughput within this latency, such as 20ms")
+        ->option_text("TIME")
+        ->group("PLANNING");
+    app.add_option("--max-batch", arguments_.max_batch, "Choose a batch size of up to N")
+        ->check(CLI::Range(std::size_t{1}, kLargestPlannedBatch))
+        ->option_text("N")
+        ->group("PLANNING");
+    app.add_flag("--no-replicas", arguments_.no_replicas, "Run each node on one device only")
+        ->group("PLANNING");
+    app.add_flag("--contiguous", arguments_.contiguous, "Give no device several separate stages")
+        ->group("PLANNING");
+  }
+
+  CLI::Option* add_source(CLI::App& app) {
+    add_repeated(app, "--device", arguments_.devices, "DEVICE",
+                 "cpu, cpu:0 or cpu:0-3,8; repeat for more (default: every usable core)");
+    add_limits(app);
+    add_repeated(app, "--cut", arguments_.cuts, "TENSOR", "Cut after this tensor; repeat for more");
+    add_repeated(app, "--shape", arguments_.shapes, "NAME=1x3x224x224",
+                 "An input's typical shape, to measure with");
+    add_repeated(app, "--input", arguments_.inputs, "NAME=FILE.npy",
+                 "An input's data; FILE.npz gives several");
     return app
         .add_option("SOURCE", arguments_.source,
                     "An .onnx file, a TVM module or pipeline, a pipeline file or a bundle")
@@ -135,6 +155,19 @@ class CommandLine {
         ->option_text("NAME");
   }
 
+  void add_plan() {
+    CLI::App& app = add("plan", "Plan from a table of costs alone, with no model or device at hand",
+                        plan_command, "plan costs.json --device cpu:0-15 --max-latency 20ms");
+    app.add_option("COSTS", arguments_.source, "A file from `profile --costs`, or a placement workload")
+        ->required();
+    add_repeated(app, "--device", arguments_.devices, "KIND:LIST",
+                 "Such as cpu:0-15; repeat for more (default: the table's)");
+    add_repeated(app, "--memory", arguments_.memories, "KIND=SIZE", "The memory of each device of a kind");
+    add_limits(app);
+    app.add_option("--budget", arguments_.budget, "How long to search at most (default: 15)")
+        ->option_text("S");
+  }
+
   void add_run() {
     CLI::App& app = add("run", "Run one request, or stream a folder of them", run_command,
                         "run bundle --input image=cat.npy -o result.npz");
@@ -146,6 +179,9 @@ class CommandLine {
         ->option_text("DIR")
         ->needs(output)
         ->excludes("--input");
+    app.add_option("--dump", arguments_.dump_dir, "Save the tensors that enter each stage, as DIR/STAGE.npz")
+        ->option_text("DIR")
+        ->excludes("--input-dir");
   }
 
   void add_profile() {
@@ -158,6 +194,17 @@ class CommandLine {
                    "Requests in flight (default: two for each worker)")
         ->check(CLI::Range(1, 65536))
         ->option_text("N");
+    app.add_option("--rate", arguments_.rate, "Send R requests a second at random moments, however many wait")
+        ->option_text("R")
+        ->excludes("--concurrency");
+    app.add_flag("--ops", arguments_.list_operators, "List the slowest operators");
+    app.add_flag("--sweep", arguments_.sweep,
+                 "Measure throughput against latency, over the requests in flight");
+    app.add_flag("--compare", arguments_.compare, "Set the plan beside replicas and one wide stage");
+    app.add_option("--trace", arguments_.trace_file, "Write a trace for Perfetto")->option_text("FILE");
+    app.add_option("--html", arguments_.html_file, "Write a report as one web page")->option_text("FILE");
+    app.add_option("--costs", arguments_.costs_file, "Write the table of costs, for `sluice plan`")
+        ->option_text("FILE");
   }
 
   CLI::App& add_daemon_client(CLI::App& app) {
@@ -198,7 +245,8 @@ class CommandLine {
         ->option_text("N");
     app.add_option("--config", arguments_.config, "A daemon file, in place of SOURCE")
         ->option_text("FILE")
-        ->excludes("SOURCE", "--name", "--queue", "--device", "--stages", "--cut", "--shape", "--input");
+        ->excludes("SOURCE", "--name", "--queue", "--device", "--stages", "--cut", "--shape", "--input",
+                   "--max-latency", "--max-batch", "--no-replicas", "--contiguous");
   }
 
   CLI::App app_{

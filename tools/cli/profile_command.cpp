@@ -1,83 +1,153 @@
 #include <cmath>
 
+#include "core/files.h"
 #include "core/log.h"
 #include "core/machine.h"
 #include "core/text.h"
-#include "profiler/profile.h"
+#include "partitioner/batch_probe.h"
+#include "partitioner/dealing.h"
+#include "partitioner/search/cost_file.h"
+#include "profiler/crossings.h"
+#include "profiler/load.h"
+#include "profiler/report/documents.h"
+#include "profiler/report/page.h"
+#include "profiler/report/trace.h"
 #include "runtime/launch.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/profile_tables.h"
 #include "tools/cli/report.h"
 
 namespace sluice::cli {
 namespace {
 
-constexpr int kMostSeconds = 86'400;
+constexpr double kMostSeconds = 86'400;
+constexpr double kHighestRate = 1e6;
+constexpr std::size_t kListedOperators = 20;
+constexpr std::size_t kMostRunsInTrace = 50'000;
 
-Json profile_json(const Profile& result) {
-  const LatencySummary& latency = result.latency_ms;
-  Json json{{"throughput", result.throughput},
-            {"latency_ms",
-             {{"mean", latency.mean},
-              {"median", latency.median},
-              {"min", latency.min},
-              {"max", latency.max},
-              {"std", latency.deviation},
-              {"p99", latency.p99}}},
-            {"requests", result.requests},
-            {"concurrency", result.concurrency},
-            {"peak_memory_bytes", peak_memory_bytes()},
-            {"bottleneck", result.bottleneck().name}};
-  for (const StageProfile& stage : result.stages) {
-    json["stages"].push_back({{"name", stage.name},
-                              {"devices", devices_json(stage.devices)},
-                              {"service_ms", {{"mean", stage.service_ms}}},
-                              {"queue_ms", {{"mean", stage.queue_ms}}},
-                              {"capacity", stage.capacity},
-                              {"busy", stage.busy}});
-  }
-  return json;
+void require_within(std::string_view flag, double value, double most) {
+  if (std::isnan(value) || value <= 0 || value > most)
+    fail(ErrorCode::kUsage, "{} must be above 0 and at most {:.0f}", flag, most);
 }
 
-void print_profile(const Profile& result) {
-  std::vector<Row> rows{{"stage", "device", "service ms", "queue ms", "capacity/s", "busy"}};
-  for (const StageProfile& stage : result.stages) {
-    const bool slowest = result.stages.size() > 1 && &stage == &result.bottleneck();
-    rows.push_back({stage.name, format_devices(stage.devices), fmt::format("{:.3f}", stage.service_ms),
-                    fmt::format("{:.3f}", stage.queue_ms), fmt::format("{:.1f}", stage.capacity),
-                    fmt::format("{:.0f}%", 100 * stage.busy), slowest ? "slowest" : ""});
+// Before the long work.
+void require_place_for(const std::filesystem::path& file) {
+  if (file.empty()) return;
+  if (std::filesystem::is_directory(file)) fail("cannot write {}: it is a folder", file.string());
+  const std::filesystem::path folder = std::filesystem::absolute(file).parent_path();
+  if (!std::filesystem::is_directory(folder))
+    fail("cannot write {}: there is no folder {}", file.string(), folder.string());
+}
+
+void save(const std::string& file, const std::string& text) {
+  write_whole_file(file, [&](const std::filesystem::path& partial) { write_file(partial, text); });
+  log::info("wrote {}", file);
+}
+
+Load load_for(const Pipeline& pipeline, const SampleHints& hints, Scheduler& running, double seconds) {
+  const Sample sample = find_sample(pipeline, hints, running);
+  log::info("running for {:g} s with {}", seconds, describe_shapes(sample.inputs));
+  Load load{arrange_inputs(pipeline.signature, sample.inputs), duration_of(seconds)};
+  try {
+    if (pipeline.batch == 1) return load;
+    require_independent_rows(pipeline.signature, load.inputs, running);
+    load.batch = std::max<std::size_t>(1, pipeline.batch / rows_of(load.inputs));
+  } catch (const Error& error) {
+    log::warning("not batching: {}", error.what());
   }
-  rows.emplace_back();
-  print_table("<<>>>><", rows);
-  const LatencySummary& latency = result.latency_ms;
-  print_table(
-      "<<",
-      {{"throughput",
-        fmt::format("{:.1f} requests/s, with {} in flight", result.throughput, result.concurrency)},
-       {"latency ms",
-        fmt::format("mean {:.3f}, median {:.3f}, min {:.3f}, max {:.3f}, std {:.3f}, p99 {:.3f}",
-                    latency.mean, latency.median, latency.min, latency.max, latency.deviation, latency.p99)},
-       {"peak memory", format_bytes(peak_memory_bytes())}});
+  return load;
+}
+
+Json sweep(Scheduler& running, Load load) {
+  load.duration /= 3;
+  Json points = Json::array();
+  for (std::size_t concurrency = 1; concurrency <= 2 * running.credits(); concurrency *= 2) {
+    log::info("sweeping with {} in flight", concurrency);
+    points.push_back(load_json(profile_closed_loop(running, load, concurrency)));
+  }
+  return points;
+}
+
+Json operators_json(const Pipeline& pipeline, const Load& load) {
+  log::info("timing the operators");
+  Json listed = Json::array();
+  for (const auto& [stage, kernel, share] : time_operators(pipeline, load.batch_inputs())) {
+    if (listed.size() == kListedOperators) break;
+    listed.push_back({{"stage", stage},
+                      {"op", kernel.op},
+                      {"name", kernel.name},
+                      {"ms", 1000 * kernel.seconds},
+                      {"share", share}});
+  }
+  return listed;
+}
+
+// On the plan's own cores, each at its full rate.
+Json compare(const Source& source, const Pipeline& planned, const Load& load) {
+  std::vector<Device> used;
+  for (const Stage& stage : planned.stages)
+    used.insert(used.end(), stage.devices.begin(), stage.devices.end());
+  const Device all(cpus_of(used));
+  const auto everywhere = [&](const std::vector<Device>& devices) {
+    Pipeline pipeline = source.pipeline;
+    for (Stage& stage : pipeline.stages) stage.devices = devices;
+    return pipeline;
+  };
+  const bool whole = source.pipeline.stages.size() == 1;
+  const std::size_t cores = all.cpus().size();
+  Json rows = Json::array();
+  for (const auto& [name, pipeline] :
+       {std::pair{std::string("the plan"), planned},
+        {count_of(cores, "replica") + (whole ? " of the whole model" : " of each stage"),
+         everywhere(single_cores({all}))},
+        {(whole ? "one stage with " : "each stage with ") + count_of(cores, "thread"), everywhere({all})}}) {
+    log::info("comparing: {}", name);
+    rows.emplace_back(Json{{"name", name}})
+        .update(load_json(profile_closed_loop(*launch(pipeline, kLoadQueueLimit), load)));
+  }
+  return rows;
+}
+
+std::string page_of(Json model, const Arguments& arguments, const History& history) {
+  model.update({{"name", std::filesystem::path(arguments.source).lexically_normal().string()},
+                {"timeline", timeline_json(history)}});
+  return format_page({{"machine", read_topology().cpu_model}, {"models", Json::array({std::move(model)})}});
 }
 
 }  // namespace
 
 void profile_command(const Arguments& arguments) {
-  if (std::isnan(arguments.seconds) || arguments.seconds <= 0 || arguments.seconds > kMostSeconds) {
-    fail(ErrorCode::kUsage, "--seconds must be above 0 and at most {}", kMostSeconds);
-  }
+  require_within("--seconds", arguments.seconds, kMostSeconds);
+  if (arguments.rate) require_within("--rate", *arguments.rate, kHighestRate);
+  for (const std::string& file : {arguments.trace_file, arguments.html_file, arguments.costs_file})
+    require_place_for(file);
   const PartitionOptions options = partition_options(arguments);
-  const Plan plan = plan_for_serving(open_source(arguments.source), options);
+  const Source source = open_source(arguments.source);
+  const Plan plan = plan_for_serving(source, options);
   log::info("{}", plan.reason);
-  const auto scheduler = launch(plan.pipeline, arguments.concurrency);
-  const Sample sample = find_sample(plan.pipeline, options.sample, *scheduler);
-  log::info("running for {:g} s with {}", arguments.seconds, describe_shapes(sample.inputs));
-  const Profile result = profile(
-      *scheduler, arrange_inputs(plan.pipeline.signature, sample.inputs),
-      {.duration = std::chrono::duration<double>(arguments.seconds), .concurrency = arguments.concurrency});
+  if (plan.forecast) log::info("{}", describe_forecast(*plan.forecast));
+
+  auto running = launch(plan.pipeline, kLoadQueueLimit);
+  const Load load = load_for(plan.pipeline, options.sample, *running, arguments.seconds);
+  const Profile result = arguments.rate ? profile_open_loop(*running, load, *arguments.rate)
+                                        : profile_closed_loop(*running, load, arguments.concurrency);
+  Json json = profile_json(result);
+  json.update({{"peak_memory_bytes", peak_memory_bytes()}, {"plan", plan.reason}});
+  if (plan.forecast) json["forecast"] = forecast_json(*plan.forecast);
+  if (arguments.sweep || !arguments.html_file.empty()) json["sweep"] = sweep(*running, load);
+  running.reset();
+  if (arguments.list_operators) json["operators"] = operators_json(plan.pipeline, load);
+  if (arguments.compare) json["compare"] = compare(source, plan.pipeline, load);
+
+  if (!arguments.trace_file.empty())
+    save(arguments.trace_file, format_trace({{arguments.source, result.history}}, kMostRunsInTrace));
+  if (!arguments.html_file.empty()) save(arguments.html_file, page_of(json, arguments, result.history));
+  if (!arguments.costs_file.empty())
+    save(arguments.costs_file, format_cost_file(measure_source(source, options)));
   if (arguments.json) {
-    print_json(profile_json(result));
+    print_json(json);
   } else {
-    print_profile(result);
+    print_profile(json);
   }
 }
 

@@ -78,7 +78,17 @@ Json pipeline_json(const Pipeline& pipeline) {
     json["stages"].push_back(std::move(entry));
   }
   json["weight_bytes"] = total_weights;
+  json["batch"] = pipeline.batch;
   return json;
+}
+
+Json forecast_json(const Forecast& forecast) {
+  return {{"throughput", forecast.rate},
+          {"latency_ms", 1000 * forecast.latency},
+          {"bottleneck", forecast.bottleneck},
+          {"lower_bound_ms", 1000 * forecast.lower_bound()},
+          {"gap", forecast.gap},
+          {"timed", forecast.timed}};
 }
 
 void print_stages(const Pipeline& pipeline) {

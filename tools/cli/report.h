@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "core/json.h"
-#include "pipeline/pipeline.h"
+#include "partitioner/plan.h"
 
 // Output that several commands share.
 namespace sluice::cli {
@@ -21,6 +21,8 @@ void print_tensors(const std::string& key, const std::vector<NamedTensor>& tenso
 
 // The signature, and each stage with its devices, weights and bindings.
 Json pipeline_json(const Pipeline& pipeline);
+
+Json forecast_json(const Forecast& forecast);
 
 void print_stages(const Pipeline& pipeline);
 

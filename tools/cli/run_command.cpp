@@ -6,6 +6,7 @@
 #include "core/log.h"
 #include "core/text.h"
 #include "numpy/npz.h"
+#include "profiler/crossings.h"
 #include "runtime/launch.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/report.h"
@@ -17,12 +18,31 @@ namespace fs = std::filesystem;
 
 constexpr std::chrono::seconds kProgressPeriod{2};
 
+// Each file is a request for its stage alone.
+void dump_crossings(const Pipeline& pipeline, const std::vector<Tensor>& inputs, const fs::path& folder) {
+  const std::map<Port, Tensor> crossings = capture_crossings(pipeline, inputs);
+  for (const Stage& stage : pipeline.stages) {
+    std::vector<NamedTensor> received;
+    for (const auto& [input, source] : stage.bindings) {
+      std::ranges::move(flatten({stage.model->signature().inputs[input].name, crossings.at(source)}),
+                        std::back_inserter(received));
+    }
+    write_npz(folder / (stage.name + ".npz"), received);
+  }
+  log::info("wrote the inputs of {} to {}", count_of(pipeline.stages.size(), "stage"), folder.string());
+}
+
 void run_once(const Arguments& arguments, const Source& source, const PartitionOptions& options) {
   arrange_inputs(source.pipeline.signature,
                  options.sample.tensors);  // refuses a bad request before any long work
+  if (std::error_code error;
+      !arguments.dump_dir.empty() && (fs::create_directories(arguments.dump_dir, error), error)) {
+    fail("cannot make the folder {}: {}", arguments.dump_dir, error.message());
+  }
   const Pipeline pipeline = arrange(source, options).pipeline;
   std::vector<Tensor> inputs = arrange_inputs(pipeline.signature, options.sample.tensors);
   if (const auto conflict = find_size_conflict(pipeline.signature, inputs)) log::warning("{}", *conflict);
+  if (!arguments.dump_dir.empty()) dump_crossings(pipeline, inputs, arguments.dump_dir);
   const std::vector<NamedTensor> outputs =
       name_outputs(pipeline.signature, launch(pipeline)->run(std::move(inputs)));
   if (!arguments.output.empty()) write_npz(arguments.output, outputs);

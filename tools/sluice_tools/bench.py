@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from sluice_tools import race_onnx, race_tvm
 from sluice_tools.program import sluice_json
-from sluice_tools.race import Race
+from sluice_tools.race import Race, two_cores
 
 RACES: dict[str, Callable[[str, list[int]], Race]] = {
     **dict.fromkeys(race_onnx.WORKLOADS, race_onnx.OnnxRace),
@@ -21,9 +21,9 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", choices=RACES, default=list(RACES))
     arguments = parser.parse_args()
     machine = sluice_json("devices")
-    cpus = [core["cpus"][0] for core in machine["cores"] if core["cpus"][0] in machine["usable_cpus"]][:2]
-    if len(cpus) < 2 or arguments.rounds < 2:
-        sys.exit("The benchmark needs two cores and two rounds.")
+    cpus = two_cores()
+    if arguments.rounds < 2:
+        sys.exit("The benchmark needs two rounds.")
 
     races = [RACES[name](name, cpus) for name in arguments.models]
     for number in range(arguments.rounds):

@@ -3,12 +3,13 @@
 import json
 import statistics
 import subprocess
+import sys
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from sluice_tools.program import ROOT, SLUICE
+from sluice_tools.program import ROOT, SLUICE, sluice_json
 
 FOLDER = ROOT / "build/bench"
 SPEED_UP_TARGET = 1.85
@@ -22,6 +23,14 @@ def spread(ratios: list[float]) -> str:
 
 def verdict(met: bool, text: str) -> None:
     print(f"  {'met   ' if met else 'MISSED'}  {text}")
+
+
+def two_cores() -> list[int]:
+    machine = sluice_json("devices")
+    cpus = [core["cpus"][0] for core in machine["cores"] if core["cpus"][0] in machine["usable_cpus"]][:2]
+    if len(cpus) < 2:
+        sys.exit("The benchmark needs two cores.")
+    return cpus
 
 
 def profile_command(*arguments: object) -> list[object]:

@@ -39,6 +39,9 @@ class Workload:
     inputs: list[str]
     shape: tuple[int, ...]
 
+    def shape_flags(self) -> list[str]:
+        return [f"--shape={tensor}={'x'.join(map(str, self.shape))}" for tensor in self.inputs]
+
     def request(self, random: np.random.Generator) -> Tensors:
         if self.inputs == ["image"]:
             return {"image": random.random(self.shape, np.float32)}
@@ -61,7 +64,7 @@ class OnnxRace(Race):
         self.model = self.workload.locate()
         self.bundle = FOLDER / name
         self.shape = "x".join(map(str, self.workload.shape))
-        self.shape_flags = [f"--shape={tensor}={self.shape}" for tensor in self.workload.inputs]
+        self.shape_flags = self.workload.shape_flags()
         flags = [*device_flags(cpus), *self.shape_flags]
         sluice_json("partition", self.model, "--stages", 2, *flags, "-o", self.bundle)
 

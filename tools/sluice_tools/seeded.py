@@ -34,18 +34,24 @@ class Network:
         self.nodes.append(helper.make_node(op, inputs, [name], **attributes))
         return name
 
+    def conv(self, x: Feature, channels: int, kernel: int, stride: int = 1, groups: int = 1) -> Feature:
+        shape = (channels, x.channels // groups, kernel, kernel)
+        filters = self.weight(self.random.normal(0, np.sqrt(2 / np.prod(shape[1:])), shape))
+        return Feature(
+            self.node("Conv", x.name, filters, strides=[stride] * 2, pads=[kernel // 2] * 4, group=groups),
+            channels,
+        )
+
+    def norm(self, x: Feature, gain: float = 1) -> Feature:
+        scale = self.weight(gain * self.random.uniform(0.8, 1.2, x.channels))
+        bias, mean = (self.weight(self.random.normal(0, 0.05, x.channels)) for _ in range(2))
+        variance = self.weight(self.random.uniform(0.8, 1.2, x.channels))
+        return Feature(self.node("BatchNormalization", x.name, scale, bias, mean, variance), x.channels)
+
     def conv_bn(
         self, x: Feature, channels: int, kernel: int, stride: int = 1, groups: int = 1, gain: float = 1
     ) -> Feature:
-        shape = (channels, x.channels // groups, kernel, kernel)
-        filters = self.random.normal(0, np.sqrt(2 / np.prod(shape[1:])), shape)
-        conv = self.node(
-            "Conv", x.name, self.weight(filters), strides=[stride] * 2, pads=[kernel // 2] * 4, group=groups
-        )
-        scale = self.weight(gain * self.random.uniform(0.8, 1.2, channels))
-        bias, mean = (self.weight(self.random.normal(0, 0.05, channels)) for _ in range(2))
-        variance = self.weight(self.random.uniform(0.8, 1.2, channels))
-        return Feature(self.node("BatchNormalization", conv, scale, bias, mean, variance), channels)
+        return self.norm(self.conv(x, channels, kernel, stride, groups), gain)
 
     def relu(self, x: Feature) -> Feature:
         return Feature(self.node("Relu", x.name), x.channels)
@@ -100,10 +106,26 @@ def mobilenet_v2() -> onnx.ModelProto:
     return net.classifier(net.relu6(net.conv_bn(x, 1280, 1)), "mobilenet_v2")
 
 
+def densenet121() -> onnx.ModelProto:
+    net = Network()
+    x = net.relu(net.conv_bn(net.image, 64, 7, stride=2))
+    x = Feature(net.node("MaxPool", x.name, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4), 64)
+    for level, depth in enumerate([6, 12, 24, 16]):
+        for _ in range(depth):
+            y = net.conv(net.relu(net.conv_bn(net.relu(net.norm(x)), 128, 1)), 32, 3)
+            x = Feature(net.node("Concat", x.name, y.name, axis=1), x.channels + y.channels)
+        x = net.relu(net.norm(x))
+        if level < 3:
+            x = net.conv(x, x.channels // 2, 1)
+            x = Feature(net.node("AveragePool", x.name, kernel_shape=[2, 2], strides=[2, 2]), x.channels)
+    return net.classifier(x, "densenet121")
+
+
 GENERATORS: dict[str, Callable[[], onnx.ModelProto]] = {
     "resnet18": lambda: resnet("resnet18", [2, 2, 2, 2], bottleneck=False),
     "resnet50": lambda: resnet("resnet50", [3, 4, 6, 3], bottleneck=True),
     "mobilenet_v2": mobilenet_v2,
+    "densenet121": densenet121,
 }
 
 

@@ -90,8 +90,16 @@ class PinnedPool {
   std::deque<std::thread> threads_;
 };
 
-std::shared_ptr<OnnxSession> open_pinned(const OnnxModel& model, bool optimized, const std::vector<int>& cpus,
-                                         bool spin, const std::shared_ptr<SharedWeights>& weights) {
+std::uint64_t arena_statistic(const Ort::Session& session, const char* key) {
+  const Ort::Allocator arena(session, Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault));
+  const Ort::KeyValuePairs statistics = arena.GetStats();
+  const char* value = statistics.GetValue(key);
+  return value != nullptr ? parse_number<std::uint64_t>(value).value_or(0) : 0;
+}
+
+std::shared_ptr<OnnxSession> open_pinned(const OnnxModel& model, Ort::SessionOptions options,
+                                         const std::vector<int>& cpus, bool spin,
+                                         const std::shared_ptr<SharedWeights>& weights) {
   struct Owner {
     std::shared_ptr<SharedWeights> weights;
     PinnedPool pool;
@@ -99,9 +107,9 @@ std::shared_ptr<OnnxSession> open_pinned(const OnnxModel& model, bool optimized,
   };
   const auto owner = std::make_shared<Owner>();
   owner->weights = weights;
-  Ort::SessionOptions options = session_options(optimized ? ORT_DISABLE_ALL : ORT_ENABLE_ALL);
   if (cpus.size() > 1) owner->pool.configure(options, cpus, spin, owner->opened.pool_trapped);
   owner->opened.session = weights ? weights->open(model, options) : open_session(model.proto, options);
+  owner->opened.bytes_at_rest = arena_statistic(owner->opened.session, "InUse");
   owner->pool.pin();
   release_free_memory();
   return {owner, &owner->opened};
@@ -109,10 +117,21 @@ std::shared_ptr<OnnxSession> open_pinned(const OnnxModel& model, bool optimized,
 
 }  // namespace
 
+std::shared_ptr<OnnxSession> open_pinned_session(const OnnxModel& model, Ort::SessionOptions options,
+                                                 const std::vector<int>& cpus) {
+  return open_pinned(model, std::move(options), cpus, true, nullptr);
+}
+
 OnnxExecutor::OnnxExecutor(std::shared_ptr<OnnxSession> session, std::vector<std::string> inputs,
                            std::vector<std::string> outputs)
     : session_(std::move(session)), input_names_(std::move(inputs)), output_names_(std::move(outputs)) {
   for (const std::string& name : output_names_) fetch_names_.push_back(name.c_str());
+}
+
+// The executors of one session share its arena.
+std::uint64_t OnnxExecutor::working_bytes() const {
+  const std::uint64_t peak = arena_statistic(session_->session, "MaxInUse");
+  return (peak - std::min(peak, session_->bytes_at_rest)) / session_.use_count();
 }
 
 void OnnxExecutor::fetch() {
@@ -168,7 +187,9 @@ std::vector<std::unique_ptr<Executor>> make_onnx_executors(const OnnxModel& mode
   for (const Device& device : request.devices) {
     std::shared_ptr<OnnxSession> own;
     std::shared_ptr<OnnxSession>& session = is_wide(device) ? own : narrow_session;
-    if (!session) session = open_pinned(model, optimized, device.cpus(), !request.cores_shared, weights);
+    if (!session)
+      session = open_pinned(model, session_options(optimized ? ORT_DISABLE_ALL : ORT_ENABLE_ALL),
+                            device.cpus(), !request.cores_shared, weights);
     executors.push_back(std::make_unique<OnnxExecutor>(session, inputs, names_of(signature.outputs)));
   }
   return executors;

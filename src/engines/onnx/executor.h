@@ -15,7 +15,12 @@ struct OnnxSession {
 
   std::atomic<bool> pool_trapped = false;  // set by the DivisionGuards of its intra-op threads
   Ort::Session session{nullptr};
+  std::uint64_t bytes_at_rest = 0;  // of its arena, once it has loaded
 };
+
+// With an intra-op thread on each of `cpus` but the first, which is for the caller.
+std::shared_ptr<OnnxSession> open_pinned_session(const OnnxModel& model, Ort::SessionOptions options,
+                                                 const std::vector<int>& cpus);
 
 // Runs a session on tensors, by position.
 class OnnxExecutor final : public Executor {
@@ -27,6 +32,7 @@ class OnnxExecutor final : public Executor {
   OnnxExecutor& operator=(const OnnxExecutor&) = delete;
 
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs) override;
+  std::uint64_t working_bytes() const override;
 
  private:
   void fetch();  // runs feeds_ into results_

@@ -8,6 +8,7 @@
 #include "engines/onnx/executor.h"
 #include "engines/onnx/graph.h"
 #include "engines/onnx/infer_types.h"
+#include "engines/onnx/kernel_times.h"
 #include "engines/onnx/session.h"
 #include "engines/onnx/types.h"
 #include "engines/onnx/values.h"
@@ -48,6 +49,21 @@ std::map<std::string, std::size_t> OnnxStage::count_kernels() const {
   std::map<std::string, std::size_t> counts;
   for (const onnx::NodeProto& node : optimized.proto.graph().node()) ++counts[node.op_type()];
   return counts;
+}
+
+std::vector<KernelTime> OnnxStage::time_kernels(const std::vector<Tensor>& inputs,
+                                                const Device& device) const {
+  const OnnxModel optimized = optimized_ ? model_ : optimize_for_this_cpu(model_);
+  std::vector<Tensor> arranged;  // the engine may have dropped inputs that it does not read
+  for (const TensorSpec& input : signature_of(optimized.proto).inputs)
+    arranged.push_back(inputs.at(find_input(signature_, input.name)));
+  std::vector<KernelTime> times;
+  for (const KernelRecord& record : profile_kernels(optimized, arranged, device)) {
+    const onnx::NodeProto& node = optimized.proto.graph().node(static_cast<int>(times.size()));
+    times.push_back({node.name().empty() && node.output_size() > 0 ? node.output(0) : node.name(),
+                     node.op_type(), record.seconds});
+  }
+  return times;
 }
 
 Tensor OnnxStage::example_input(std::size_t index) const {

@@ -5,7 +5,7 @@ sluice_library(tvm_format
   PUBLIC sluice_core dlpack::dlpack)
 
 sluice_library(tvm
-  SOURCES engine.cpp executor.cpp library.cpp link.cpp module_files.cpp stage.cpp stage_builder.cpp trial.cpp
-          unpack.cpp weights.cpp host/services.cpp host/sorting.cpp host/thread_team.cpp host/workspace.cpp
+  SOURCES call_times.cpp engine.cpp executor.cpp library.cpp link.cpp module_files.cpp stage.cpp stage_builder.cpp
+          trial.cpp unpack.cpp weights.cpp host/services.cpp host/sorting.cpp host/thread_team.cpp host/workspace.cpp
   PUBLIC sluice_tvm_format
   PRIVATE LibArchive::LibArchive ${CMAKE_DL_LIBS})

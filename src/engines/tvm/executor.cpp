@@ -62,6 +62,8 @@ GraphExecutor::GraphExecutor(const TvmStage& stage, const std::vector<std::size_
     offsets.emplace_back(&buffers_[i], arena_bytes);
     arena_bytes += round_up(buffers_[i].bytes, kAlignment);
   }
+  working_bytes_ = arena_bytes;
+  for (const std::size_t output : output_buffers_) working_bytes_ += buffers_[output].bytes;
   const std::shared_ptr<std::byte> arena = allocate_pages(arena_bytes);
   for (const auto& [buffer, offset] : offsets) buffer->hold({arena, arena.get() + offset});
   for (const Node& node : graph.nodes) {
@@ -80,7 +82,8 @@ GraphExecutor::GraphExecutor(const TvmStage& stage, const std::vector<std::size_
   }
 }
 
-GraphExecutor::GraphExecutor(const TvmStage& stage) : GraphExecutor(stage, all_inputs_of(stage), {}) {}
+GraphExecutor::GraphExecutor(const TvmStage& stage, ThreadTeam::Options threads)
+    : GraphExecutor(stage, all_inputs_of(stage), std::move(threads)) {}
 
 void GraphExecutor::add_step(const TvmStage& stage, std::size_t node,
                              const std::vector<std::size_t>& buffer_of) {

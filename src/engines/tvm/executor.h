@@ -15,10 +15,11 @@ class GraphExecutor final : public Executor {
   // `inputs` says which of the stage's inputs each tensor of a run is. The stage need not live on.
   GraphExecutor(const TvmStage& stage, const std::vector<std::size_t>& inputs, ThreadTeam::Options threads);
 
-  // On the caller's thread alone, with the inputs in the signature's order.
-  explicit GraphExecutor(const TvmStage& stage);
+  // With the inputs in the signature's order, and by default on the caller's thread alone.
+  explicit GraphExecutor(const TvmStage& stage, ThreadTeam::Options threads = {});
 
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs) override;
+  std::uint64_t working_bytes() const override { return working_bytes_; }
 
   // A run for its own sake, in which the observer makes each node's call.
   using Observer = std::function<void(std::size_t node, const std::function<void()>& call)>;
@@ -66,6 +67,7 @@ class GraphExecutor final : public Executor {
   std::vector<Port> inputs_;
   std::vector<Port> outputs_;
   std::vector<std::size_t> output_buffers_;  // those that each run writes afresh
+  std::uint64_t working_bytes_ = 0;
   ThreadTeam team_;
 };
 

@@ -5,6 +5,7 @@
 #include "core/files.h"
 #include "core/pages.h"
 #include "core/text.h"
+#include "engines/tvm/call_times.h"
 #include "engines/tvm/executor.h"
 
 namespace sluice::tvm {
@@ -68,6 +69,16 @@ std::map<std::string, std::size_t> TvmStage::count_kernels() const {
 }
 
 // Integers are 1, which is a valid index whether the model counts from 0 or from 1.
+std::vector<KernelTime> TvmStage::time_kernels(const std::vector<Tensor>& inputs,
+                                               const Device& device) const {
+  const std::vector<double> seconds = time_calls(*this, inputs, device);
+  std::vector<KernelTime> times;
+  for (const std::size_t node : calls_needed_for(graph_, graph_.heads)) {
+    times.push_back({graph_.nodes[node].name, graph_.nodes[node].function, seconds[node]});
+  }
+  return times;
+}
+
 Tensor TvmStage::example_input(std::size_t index) const {
   const Entry& entry = graph_.entries[input_entries_.at(index)];
   Tensor example(data_type_of(entry.type), entry.shape, allocate_pages(entry.bytes()));

@@ -27,6 +27,8 @@ class TvmStage final : public StageModel {
   std::uint64_t weight_bytes() const override;
   std::size_t node_count() const override;
   std::map<std::string, std::size_t> count_kernels() const override;
+  std::vector<KernelTime> time_kernels(const std::vector<Tensor>& inputs,
+                                       const Device& device) const override;
   Tensor example_input(std::size_t index) const override;
   std::vector<TensorSpec> weight_specs() const override;
   std::shared_ptr<const StageModel> with_weights(const std::vector<NamedTensor>& weights) const override;

@@ -120,6 +120,7 @@ class Exchange {
     Response response{reply.denies ? http::status::bad_request : http::status::ok, {std::move(reply.body)}};
     if (operation.kind == Operation::Kind::kMetrics)
       response.type = "text/plain; version=0.0.4; charset=utf-8";
+    if (operation.kind == Operation::Kind::kPage) response.type = "text/html; charset=utf-8";
     co_return response;
   }
 

@@ -29,7 +29,7 @@ struct Pattern {
 };
 
 using enum Operation::Kind;
-constexpr std::array<Pattern, 20> kPatterns{{
+constexpr std::array<Pattern, 24> kPatterns{{
     {"/v2/models/", "/infer", kInfer, true},
     {"/v2/models/stats", "", kStatistics},
     {"/v2/models/", "", kModelMetadata},
@@ -49,6 +49,10 @@ constexpr std::array<Pattern, 20> kPatterns{{
     {"/v2/systemsharedmemory/region/", "/unregister", kUnregisterRegion, true},
     {"/metrics", "", kMetrics},
     {"/sluice/status", "", kStatus},
+    {"/sluice/view", "", kPage},
+    {"/sluice/report", "", kReport},
+    {"/sluice/trace", "", kTrace},
+    {"/sluice/trace/", "", kTrace},
     {"/sluice/reload", "", kReload, true},
 }};
 

@@ -1,0 +1,86 @@
+#include "partitioner/baseline.h"
+
+#include "core/log.h"
+#include "core/machine.h"
+#include "core/text.h"
+#include "partitioner/batch_probe.h"
+#include "partitioner/compare.h"
+#include "partitioner/dealing.h"
+#include "runtime/launch.h"
+
+namespace sluice {
+
+void require_memory(std::uint64_t weight_bytes, std::uint64_t usable_bytes) {
+  if (weight_bytes <= usable_bytes) return;
+  fail(
+      "the model does not fit: its weights take {} and this process may use {}, so at least {} of memory is "
+      "missing",
+      format_bytes(weight_bytes), format_bytes(usable_bytes), format_bytes(weight_bytes - usable_bytes));
+}
+
+Baseline::Baseline(const Pipeline& pipeline, const SampleHints& hints, Device core)
+    : pipeline_(pipeline), core_(std::move(core)) {
+  require_memory(weight_bytes(), usable_memory_bytes());
+  const auto running = launch(dealt(pipeline, {core_}));
+  sample_ = find_sample(pipeline, hints, *running);
+  for (const History::Stage& stage : running->history().stages) working_bytes_ += stage.working_bytes;
+}
+
+std::uint64_t Baseline::weight_bytes() const {
+  std::uint64_t bytes = 0;
+  for (const Stage& stage : pipeline_.stages) bytes += stage.model->weight_bytes();
+  return bytes;
+}
+
+std::vector<NamedTensor> Baseline::batch_of(std::size_t size) const {
+  std::vector<NamedTensor> inputs = sample_.inputs;
+  if (size == 1) return inputs;
+  for (NamedTensor& input : inputs) {
+    const TensorList one{input.tensor};
+    input.tensor = join_rows(std::vector(size, &one)).front();
+  }
+  return inputs;
+}
+
+std::vector<std::size_t> Baseline::batch_sizes(std::size_t most) const {
+  if (most <= 1) return {1};
+  try {
+    const TensorList inputs = arrange_inputs(pipeline_.signature, sample_.inputs);
+    require_independent_rows(pipeline_.signature, inputs, *launch(dealt(pipeline_, {core_})));
+    if (rows_of(inputs) != 1) fail("the sample is a batch already; give one with a single row");
+  } catch (const Error& error) {
+    log::warning("planning without batches: {}", error.what());
+    return {1};
+  }
+  std::vector<std::size_t> sizes;
+  most = std::min(most, kLargestPlannedBatch);
+  for (std::size_t size = 1; size < most; size *= 2) sizes.push_back(size);
+  sizes.push_back(most);
+  return sizes;
+}
+
+Check Baseline::check(Scheduler& running, const Cutter& cutter) const {
+  return with_context("the stages do not match the uncut model", [&] {
+    const std::vector<Tensor> outputs = running.run(arrange_inputs(pipeline_.signature, sample_.inputs));
+    const std::set<std::string> random = cutter.random_outputs();
+    Check result{.random_outputs = {random.begin(), random.end()}};
+    for (std::size_t i = 0; i < sample_.outputs.size(); ++i) {
+      const NamedTensor expected{pipeline_.signature.outputs[i].name, sample_.outputs[i]};
+      if (random.contains(expected.name)) {
+        compare_kinds(expected, outputs.at(i));
+      } else {
+        result.largest_difference =
+            std::max(result.largest_difference, compare_values(expected, outputs.at(i)));
+      }
+    }
+    return result;
+  });
+}
+
+Plan Baseline::checked(Plan plan, const Cutter& cutter) const {
+  log::info("checking {} against the uncut model", count_of(plan.pipeline.stages.size(), "stage"));
+  plan.check = check(*launch(plan.pipeline), cutter);
+  return plan;
+}
+
+}  // namespace sluice

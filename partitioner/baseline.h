@@ -1,0 +1,39 @@
+#pragma once
+
+#include "partitioner/cutter.h"
+#include "partitioner/plan.h"
+
+namespace sluice {
+
+// What a source does with one request on one core, as it was given. Every plan is compared with that.
+class Baseline {
+ public:
+  // The pipeline must outlive this.
+  Baseline(const Pipeline& pipeline, const SampleHints& hints, Device core);
+
+  const Pipeline& pipeline() const { return pipeline_; }
+  const Sample& sample() const { return sample_; }
+  std::uint64_t weight_bytes() const;
+  std::uint64_t working_bytes() const { return working_bytes_; }
+
+  // So many copies of the sample, joined.
+  std::vector<NamedTensor> batch_of(std::size_t size) const;
+
+  // From 1 to `most`, doubling. Only 1, with a warning, if requests cannot be joined.
+  std::vector<std::size_t> batch_sizes(std::size_t most) const;
+
+  // Throws unless `running`, which runs the stages that the cutter made, gives the sample's answer.
+  Check check(Scheduler& running, const Cutter& cutter) const;
+  Plan checked(Plan plan, const Cutter& cutter) const;
+
+ private:
+  const Pipeline& pipeline_;
+  Device core_;
+  Sample sample_;
+  std::uint64_t working_bytes_ = 0;
+};
+
+// Throws, saying how much is missing, unless weights of this size fit in so much memory.
+void require_memory(std::uint64_t weight_bytes, std::uint64_t usable_bytes);
+
+}  // namespace sluice

@@ -1,0 +1,96 @@
+#include "partitioner/core_pools.h"
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+
+#include "core/error.h"
+#include "partitioner/search/cost_table.h"
+
+namespace sluice {
+namespace {
+
+// Some processors rank every core by its top frequency. Three kinds are worth measuring.
+std::size_t speed_class(const Topology& topology, int cpu) {
+  return std::min<std::size_t>(topology.kind_of(cpu), 2);
+}
+
+std::pair<std::size_t, std::size_t> domain_of(const Topology& topology, int cpu) {
+  return {topology.group_of(cpu, "numa"), topology.group_of(cpu, "L3")};
+}
+
+bool spans_numa_nodes(const Topology& topology, const std::vector<int>& cpus) {
+  return std::ranges::any_of(cpus, [&](int cpu) {
+    return topology.group_of(cpu, "numa") != topology.group_of(cpus.front(), "numa");
+  });
+}
+
+std::vector<std::size_t> widths_for(const Topology& topology, const std::vector<int>& cpus) {
+  std::map<std::pair<std::size_t, std::size_t>, std::size_t> domain_sizes;
+  for (const int cpu : cpus) ++domain_sizes[domain_of(topology, cpu)];
+  std::size_t common = 0;
+  for (const auto& [domain, size] : domain_sizes) common = std::gcd(common, size);
+  std::set<std::size_t> widths{common, cpus.size()};
+  for (std::size_t width = 1; common % width == 0; width *= 2) widths.insert(width);
+  return {widths.begin(), widths.end()};
+}
+
+}  // namespace
+
+std::size_t CorePools::most_seats() const {
+  std::size_t seats = 0;
+  for (const Pool& pool : pools) seats += pool.cpus.size() / pool.widths.front();
+  return seats;
+}
+
+std::optional<Device> CorePools::sibling_of(const Device& device) const {
+  std::vector<int> cpus;
+  for (const int cpu : device.cpus()) {
+    if (!siblings.contains(cpu)) return std::nullopt;
+    cpus.push_back(siblings.at(cpu));
+  }
+  return Device(std::move(cpus));
+}
+
+CorePools pool_whole_devices(const Topology& topology, const std::vector<Device>& devices) {
+  CorePools result{.spans_numa_nodes = spans_numa_nodes(topology, cpus_of(devices))};
+  std::map<std::pair<std::size_t, std::size_t>, std::size_t> pool_of;
+  for (const Device& device : devices) {
+    const std::vector<int> cpus = device.cpus();
+    const auto [known, is_new] =
+        pool_of.try_emplace({cpus.size(), speed_class(topology, cpus.back())}, pool_of.size());
+    if (is_new) result.pools.push_back({.widths = {cpus.size()}});
+    std::ranges::copy(cpus, std::back_inserter(result.pools[known->second].cpus));
+  }
+  if (result.pools.size() > kMostPools) {
+    fail(ErrorCode::kUsage, "the devices are of {} sizes and speeds, and a plan can have {}; make some alike",
+         result.pools.size(), kMostPools);
+  }
+  return result;
+}
+
+CorePools pool_single_cores(const Topology& topology, const std::vector<int>& cpus, std::size_t least_seats) {
+  CorePools result{.spans_numa_nodes = spans_numa_nodes(topology, cpus)};
+  std::vector<int> used;
+  std::map<std::size_t, int> first_of_core;
+  for (const int cpu : cpus) {
+    const std::size_t core = topology.group_of(cpu, "core");
+    const int first = core < topology.groups.size() ? first_of_core.emplace(core, cpu).first->second : cpu;
+    if (first == cpu) {
+      used.push_back(cpu);
+    } else {
+      result.siblings.emplace(first, cpu);
+    }
+  }
+  if (used.size() < least_seats) {
+    used = cpus;
+    result.siblings.clear();
+  }
+  std::ranges::stable_sort(used, {}, [&](int cpu) { return domain_of(topology, cpu); });
+  std::map<std::size_t, std::vector<int>> by_speed;
+  for (const int cpu : used) by_speed[speed_class(topology, cpu)].push_back(cpu);
+  for (const auto& [speed, alike] : by_speed) result.pools.push_back({alike, widths_for(topology, alike)});
+  return result;
+}
+
+}  // namespace sluice

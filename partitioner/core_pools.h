@@ -1,0 +1,35 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "core/device.h"
+#include "core/machine.h"
+
+namespace sluice {
+
+// The cores that a plan may use, sorted into sets that are alike.
+struct CorePools {
+  struct Pool {
+    std::vector<int> cpus;            // those that share a NUMA node and a cache are neighbours
+    std::vector<std::size_t> widths;  // of the replicas worth trying; each divides the next
+  };
+
+  std::vector<Pool> pools;
+  std::map<int, int> siblings;  // the SMT threads that the pools leave idle, by the CPU that they do use
+  bool spans_numa_nodes = false;
+
+  std::size_t most_seats() const;
+
+  // The same cores' other threads, if they all have one to spare.
+  std::optional<Device> sibling_of(const Device& device) const;
+};
+
+// Each of the devices is one replica's.
+CorePools pool_whole_devices(const Topology& topology, const std::vector<Device>& devices);
+
+// Takes one thread of each core, unless that makes fewer than `least_seats`. A replica stays within a cache,
+// or takes its whole pool.
+CorePools pool_single_cores(const Topology& topology, const std::vector<int>& cpus, std::size_t least_seats);
+
+}  // namespace sluice

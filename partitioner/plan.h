@@ -1,0 +1,47 @@
+#pragma once
+
+#include "profiler/sample.h"
+
+namespace sluice {
+
+struct PartitionOptions {
+  std::vector<Device> devices;  // none means every usable core
+  std::optional<std::size_t> stages;
+  std::vector<std::string> cuts;
+  SampleHints sample;
+  std::optional<Clock::duration> max_latency;  // of a request that waits in no queue
+  std::size_t max_batch = 1;
+  bool replicas = true;
+  bool contiguous = false;
+  std::vector<Device> spare_devices;  // for a pipeline's stages that have none; by default every usable core
+
+  bool asks_for_cuts() const { return stages.value_or(1) > 1 || !cuts.empty(); }
+  bool sets_limits() const { return max_latency || max_batch > 1 || !replicas; }
+};
+
+// The outcome of running the stages and the uncut model on one sample.
+struct Check {
+  double largest_difference = 0;
+  std::vector<std::string> random_outputs;  // only their types and ranks were compared
+};
+
+struct Forecast {
+  double rate = 0;     // requests a second
+  double latency = 0;  // in seconds, without waiting in queues
+  std::string bottleneck;
+  double gap = 0;      // by the measured costs, no plan within the limits is faster by more than this share
+  bool timed = false;  // whether the plan has run under load, and is not only a sum of its nodes' times
+
+  double lower_bound() const { return 1 / rate / (1 + gap); }  // seconds for each request
+};
+
+std::string describe_forecast(const Forecast& forecast);
+
+struct Plan {
+  Pipeline pipeline;  // every stage has a device
+  std::string reason;
+  std::optional<Forecast> forecast;
+  std::optional<Check> check;
+};
+
+}  // namespace sluice

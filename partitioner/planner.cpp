@@ -1,0 +1,241 @@
+#include "partitioner/planner.h"
+
+#include <algorithm>
+
+#include "core/log.h"
+#include "core/text.h"
+#include "partitioner/dealing.h"
+#include "partitioner/finalist.h"
+#include "partitioner/measure_costs.h"
+
+namespace sluice {
+namespace {
+
+constexpr double kClearWin = 1.05;     // less than this is noise, and the simpler arrangement stays
+constexpr double kWorthMoving = 1.03;  // the gain for which cuts are moved
+constexpr int kMostMoves = 3;
+constexpr std::size_t kMostTrialStages = 4;
+constexpr std::chrono::seconds kSearchBudget{2};
+
+CorePools pools_for(const PartitionOptions& options) {
+  const Topology topology = read_topology();
+  if (options.devices.size() >= options.stages.value_or(2))
+    return pool_whole_devices(topology, options.devices);
+  std::vector<int> cpus;
+  for (const Device& core : single_cores(options.devices)) cpus.push_back(core.cpus().front());
+  return pool_single_cores(topology, cpus, std::max<std::size_t>(2, options.stages.value_or(2)));
+}
+
+class Planner {
+ public:
+  Planner(Subject& subject, const PartitionOptions& options, Effort effort)
+      : subject_(subject), options_(options), effort_(effort), cores_(pools_for(options)) {
+    limits_ = {.replicas = options.replicas,
+               .contiguous = options.contiguous,
+               .stages = options.stages,
+               .budget = kSearchBudget};
+    if (options.max_latency) limits_.max_latency = seconds_of(*options.max_latency);
+    std::vector<std::size_t> batches = subject.baseline().batch_sizes(options.max_batch);
+    keep_within_memory(batches);
+    if (options.stages && options.replicas && !options.max_latency) {  // then replicas do more than threads
+      for (CorePools::Pool& pool : cores_.pools) pool.widths.resize(1);
+    }
+    table_ = measure_costs(subject, cores_, batches);
+  }
+
+  Plan plan() && {
+    if (effort_ == Effort::kQuick) return untimed_plan();
+    for (const SearchLimits& limits : shortlist()) {
+      try {
+        try_finalist(limits);
+      } catch (const Error& error) {
+        log::debug("not using that arrangement: {}", error.what());
+        refusal_ = error;
+      }
+    }
+    if (!best_) throw Error(refusal_.value_or(Error(ErrorCode::kInternal, "no arrangement was tried")));
+    try_siblings(*best_);
+    const Trial& trial = best_->trial;
+    return {best_->built.pipeline, reason(*best_),
+            Forecast{trial.rate, trial.latency, trial.bottleneck, gap_of(*best_), true}, trial.check};
+  }
+
+ private:
+  // The weights are there once, and each replica adds what its runs need.
+  void keep_within_memory(std::vector<std::size_t>& batches) {
+    const Baseline& baseline = subject_.baseline();
+    const std::uint64_t room =
+        usable_memory_bytes() - std::min(usable_memory_bytes(), baseline.weight_bytes());
+    const auto fits = [&](std::size_t batch) {
+      return cores_.most_seats() * batch * baseline.working_bytes() <= room;
+    };
+    for (CorePools::Pool& pool : cores_.pools) {
+      while (pool.widths.size() > 1 && !fits(1)) pool.widths.erase(pool.widths.begin());
+    }
+    while (batches.size() > 1 && !fits(batches.back())) batches.pop_back();
+  }
+
+  // The simplest first. The last is all that the options allow, so its refusal says what is really missing.
+  std::vector<SearchLimits> shortlist() const {
+    std::vector<SearchLimits> list;
+    const auto add = [&](std::optional<std::size_t> stages, std::size_t most_width) -> SearchLimits& {
+      SearchLimits& limits = list.emplace_back(limits_);
+      limits.stages = stages;
+      limits.most_width = most_width;
+      limits.most_batch = 1;
+      return limits;
+    };
+    std::size_t narrow = 1;
+    for (const CorePools::Pool& pool : cores_.pools) narrow = std::max(narrow, pool.widths.front());
+    if (options_.stages) {
+      add(options_.stages, kMostDevicesInPool);
+    } else if (subject_.has_fixed_stages()) {
+      add(table_.graph.nodes.size(), narrow);
+      add(std::nullopt, narrow).replicas = false;
+    } else {
+      add(1, narrow);
+      if (const std::size_t wide = cores_.pools.front().widths.back(); wide > narrow)
+        add(1, wide).least_width = wide;
+      if (cores_.most_seats() > 1) add(std::min(cores_.most_seats(), kMostTrialStages), narrow);
+    }
+    if (!limits_.contiguous && !options_.stages) list.emplace_back(limits_).contiguous = true;
+    list.push_back(limits_);
+    return list;
+  }
+
+  void try_finalist(const SearchLimits& limits) {
+    Placement placement = search(table_, limits).placement;
+    if (std::ranges::find(tried_, placement) != tried_.end()) return;
+    Finalist finalist = timed(table_, std::move(placement), false);
+    for (int move = 0; move < kMostMoves && improve(finalist, limits);) ++move;
+    if (finalist.trial.latency > limits_.max_latency) {
+      fail(
+          "no arrangement has a latency within {:.4g} s: {} took {:.4g} s; raise the limit, or add faster "
+          "devices",
+          limits_.max_latency, finalist.name, finalist.trial.latency);
+    }
+    challenge(std::move(finalist));
+  }
+
+  Finalist timed(const CostTable& table, Placement placement, bool mirrored) {
+    tried_.push_back(placement);
+    Finalist finalist(subject_, table, std::move(placement), options_.devices);
+    finalist.time(subject_, mirrored);
+    return finalist;
+  }
+
+  // Searches again with the times that the stages really took. Returns whether that gave a better finalist.
+  bool improve(Finalist& finalist, SearchLimits limits) {
+    const bool too_slow = finalist.trial.latency > limits_.max_latency;
+    if (!too_slow && finalist.placement.seats.size() == 1) return false;
+    const Estimate measured = estimate(finalist.table, finalist.placement);
+    limits.max_latency *= measured.latency / finalist.trial.latency;
+    std::optional<Placement> placement;
+    try {
+      placement = search(finalist.table, limits).placement;
+    } catch (const Error&) {
+      return false;
+    }
+    const double gain = measured.time_per_sample / estimate(finalist.table, *placement).time_per_sample;
+    if ((!too_slow && gain < kWorthMoving) || std::ranges::find(tried_, *placement) != tried_.end())
+      return false;
+    log::info("moving the cuts by the stages' measured times");
+    // On other cores: if a slow core made the stage look slow, the moved cuts now turn out worse.
+    Finalist moved = timed(finalist.table, std::move(*placement), !finalist.was_mirrored);
+    const bool better =
+        moved.trial.latency <= limits_.max_latency && moved.unevenness() < finalist.unevenness();
+    if (too_slow || better) finalist = std::move(moved);
+    return too_slow || better;
+  }
+
+  // A machine's speed drifts, so a challenger must also win a rematch.
+  void challenge(Finalist challenger) {
+    const auto wins = [&] { return challenger.trial.rate > kClearWin * best_->trial.rate; };
+    if (best_ && wins()) {
+      for (Finalist* side : {&*best_, &challenger}) {
+        log::info("timing {} again", side->name);
+        side->trial.rate = run_trial(subject_, side->built.pipeline, side->trial.latency).rate;
+      }
+    }
+    if (!best_) {
+      best_ = std::move(challenger);
+      return;
+    }
+    if (wins()) std::swap(*best_, challenger);
+    losers_.emplace_back(challenger.name, challenger.trial.rate);
+  }
+
+  // Two threads of one core run the same stage, so that they share its weights in the core's caches.
+  void try_siblings(Finalist doubled) {
+    if (cores_.siblings.empty() || !options_.replicas) return;
+    Subject::Built& built = doubled.built;
+    for (std::size_t stage = 0; stage < built.seat_of_stage.size(); ++stage) {
+      std::vector<Device>& devices = built.pipeline.stages[stage].devices;
+      for (std::size_t i = 0, count = built.seat_of_stage[stage] ? devices.size() : 0; i < count; ++i) {
+        if (auto sibling = cores_.sibling_of(devices[i])) devices.push_back(std::move(*sibling));
+      }
+    }
+    doubled.name += ", doubled on the SMT siblings";
+    log::info("timing {}", doubled.name);
+    doubled.trial = run_trial(subject_, built.pipeline, doubled.trial.latency);
+    if (doubled.trial.latency <= limits_.max_latency) challenge(std::move(doubled));
+  }
+
+  double gap_of(const Finalist& finalist) const {
+    const Estimate own = estimate(finalist.table, finalist.placement);
+    SearchLimits limits = limits_;
+    limits.max_latency = std::max(limits.max_latency, own.latency * (1 + 1e-6));
+    return std::max(0.0, (own.time_per_sample / search(finalist.table, limits).lower_bound) - 1);
+  }
+
+  Plan untimed_plan() const {
+    const auto [placement, lower_bound] = search(table_, limits_);
+    const Estimate expected = estimate(table_, placement);
+    const Finalist only(subject_, table_, placement, options_.devices);
+    const auto slowest =
+        std::ranges::find(only.built.seat_of_stage, expected.bottleneck) - only.built.seat_of_stage.begin();
+    Plan plan{
+        only.built.pipeline, reason(only),
+        Forecast{1 / expected.time_per_sample, expected.latency, only.built.pipeline.stages[slowest].name,
+                 (expected.time_per_sample / lower_bound) - 1}};
+    return subject_.cutter() != nullptr ? subject_.baseline().checked(std::move(plan), *subject_.cutter())
+                                        : plan;
+  }
+
+  std::string reason(const Finalist& winner) const {
+    if (options_.stages && losers_.empty() && !subject_.has_fixed_stages()) {
+      if (*options_.stages == 1) return "one stage was asked for: " + winner.name;
+      return fmt::format("{} stages were asked for; these cuts balance their measured times",
+                         *options_.stages);
+    }
+    if (effort_ == Effort::kQuick) return winner.name + " is the fastest by the nodes' times";
+    std::string text = fmt::format("{} ran at {:.1f}/s", winner.name, winner.trial.rate);
+    bool was_outrun = false;
+    for (const auto& loser : losers_) {
+      text += fmt::format("{} {:.1f}/s for {}", &loser == &losers_.front() ? ", against" : " and",
+                          loser.second, loser.first);
+      was_outrun |= loser.second > winner.trial.rate;
+    }
+    return was_outrun ? text + "; the simpler arrangement stays unless it loses twice by 5%" : text;
+  }
+
+  Subject& subject_;
+  const PartitionOptions& options_;
+  const Effort effort_;
+  CorePools cores_;
+  SearchLimits limits_;
+  CostTable table_;
+
+  std::vector<Placement> tried_;
+  std::optional<Finalist> best_;
+  std::vector<std::pair<std::string, double>> losers_;  // with their rates
+  std::optional<Error> refusal_;
+};
+
+}  // namespace
+
+Plan choose_plan(Subject& subject, const PartitionOptions& options, Effort effort) {
+  return Planner(subject, options, effort).plan();
+}
+
+}  // namespace sluice

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "partitioner/subject.h"
+
+namespace sluice {
+
+enum class Effort : std::uint8_t {
+  kQuick,  // trusts the nodes' times
+  kTimed,  // times the finalists, and moves their cuts until their stages are even
+};
+
+// Measures the subject and gives it the fastest arrangement within the options. Only one arrangement is
+// loaded at a time, so planning needs no more memory than running.
+Plan choose_plan(Subject& subject, const PartitionOptions& options, Effort effort);
+
+}  // namespace sluice

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string_view>
+
+#include "core/clock.h"
+
+// Sizes and times as people write them.
+namespace sluice {
+
+std::size_t parse_size(std::string_view text);            // "64MiB"; above 0
+Clock::duration parse_duration(std::string_view text);    // "2ms" or "1.5 s"; up to a year
+Clock::duration parse_time_limit(std::string_view text);  // likewise, and above 0
+
+}  // namespace sluice

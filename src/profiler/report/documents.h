@@ -1,0 +1,19 @@
+#pragma once
+
+#include "core/json.h"
+#include "profiler/report/profile.h"
+
+namespace sluice {
+
+Json to_json(const Summary& summary);
+
+// The rate and the latency of one load.
+Json load_json(const Profile& profile);
+
+// That, and the stages, the bottleneck and the advice.
+Json profile_json(const Profile& profile);
+
+// The last runs of each replica, few enough to draw.
+Json timeline_json(const History& history);
+
+}  // namespace sluice
