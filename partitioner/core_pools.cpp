@@ -59,6 +59,7 @@ CorePools pool_whole_devices(const Topology& topology, const std::vector<Device>
     const std::vector<int> cpus = device.cpus();
     const auto [known, is_new] =
         pool_of.try_emplace({cpus.size(), speed_class(topology, cpus.back())}, pool_of.size());
+    result.pool_of_device.push_back(known->second);
     if (is_new) result.pools.push_back({.widths = {cpus.size()}});
     std::ranges::copy(cpus, std::back_inserter(result.pools[known->second].cpus));
   }

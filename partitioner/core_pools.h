@@ -17,6 +17,7 @@ struct CorePools {
 
   std::vector<Pool> pools;
   std::map<int, int> siblings;  // the SMT threads that the pools leave idle, by the CPU that they do use
+  std::vector<std::size_t> pool_of_device;  // if the devices are kept whole
   bool spans_numa_nodes = false;
 
   std::size_t most_seats() const;

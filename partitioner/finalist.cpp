@@ -55,7 +55,7 @@ Finalist::Finalist(const Subject& subject, CostTable costs, Placement chosen,
                    const std::vector<Device>& named)
     : table(std::move(costs)), placement(std::move(chosen)), built(subject.build(placement)) {
   built.pipeline = with_devices(built, deal_ids(table, placement), named);
-  built.pipeline.batch = std::max(built.pipeline.batch, placement.batch(table));
+  built.pipeline.batch = placement.batch(table);
   name = describe_stages(subject, placement, built.pipeline);
   if (built.pipeline.batch > 1) name += fmt::format(" in batches of {}", built.pipeline.batch);
 }

@@ -29,8 +29,7 @@ void validate(const Source& source, const PartitionOptions& options) {
   }
 }
 
-// Without measuring anything.
-Plan keep_stages(const Source& source, const PartitionOptions& options) {
+Plan deal_stages(const Source& source, const PartitionOptions& options) {
   if (is_model(source)) return {dealt(source.pipeline, options.devices), "the model runs whole"};
   if (!options.devices.empty()) {
     return {dealt(source.pipeline, options.devices), "its stages were moved to the given devices"};
@@ -46,6 +45,16 @@ Plan keep_stages(const Source& source, const PartitionOptions& options) {
   Plan plan{source.pipeline, "its stages run where its file says, or else on the free cores"};
   deal_to_the_rest(plan.pipeline, options.spare_devices);
   return plan;
+}
+
+Plan with_own_batch(Plan plan, const Source& source, const PartitionOptions& options) {
+  plan.pipeline.batch = std::min(source.pipeline.batch, options.max_batch.value_or(kLargestPlannedBatch));
+  return plan;
+}
+
+// Without measuring anything.
+Plan keep_stages(const Source& source, const PartitionOptions& options) {
+  return with_own_batch(deal_stages(source, options), source, options);
 }
 
 Pipeline without_devices(Pipeline pipeline) {
@@ -75,7 +84,7 @@ Plan plan_pipeline(const Source& source, PartitionOptions options, Effort effort
   const bool has_unplaced =
       std::ranges::any_of(pipeline.stages, [](const Stage& stage) { return stage.devices.empty(); });
   const bool has_choice = has_unplaced || !options.devices.empty();
-  if (options.sets_limits() && !has_choice) {
+  if ((options.max_latency || !options.replicas) && !has_choice) {
     log::warning(
         "every stage of {} has its device, so limits have no effect; name devices to place them anew",
         source.path.string());
@@ -91,10 +100,15 @@ Plan plan_pipeline(const Source& source, PartitionOptions options, Effort effort
   }
   if (single_cores(options.devices).size() == 1 && !options.sets_limits()) {
     deal_to_the_rest(pipeline, options.devices);
-    return {std::move(pipeline), "its stages run where its file says, or else on the one free core"};
+    return with_own_batch(
+        {std::move(pipeline), "its stages run where its file says, or else on the one free core"}, source,
+        options);
   }
   const Baseline baseline(source.pipeline, options.sample, single_cores(options.devices).front());
-  return choose_plan(*subject_of_stages(std::move(pipeline), baseline, nullptr), options, effort);
+  const auto subject = subject_of_stages(std::move(pipeline), baseline, nullptr);
+  if (!options.sets_limits()) return with_own_batch(choose_plan(*subject, options, effort), source, options);
+  options.max_batch = options.max_batch.value_or(source.pipeline.batch);
+  return choose_plan(*subject, options, effort);
 }
 
 Plan plan_source(const Source& source, const PartitionOptions& options, Effort effort) {
@@ -141,8 +155,11 @@ CostTable measure_source(const Source& source, const PartitionOptions& options) 
                           : nullptr;
   const auto subject = cutter ? subject_of_model(baseline, *cutter, 1)
                               : subject_of_stages(without_devices(source.pipeline), baseline, nullptr);
-  return measure_costs(*subject, pool_single_cores(read_topology(), cpus_of(cores), 2),
-                       baseline.batch_sizes(options.max_batch));
+  CostTable table = measure_costs(*subject, pool_single_cores(read_topology(), cpus_of(cores), 2),
+                                  baseline.batch_sizes(options.max_batch.value_or(source.pipeline.batch)));
+  if (table.graph.nodes.empty())
+    fail("{} has no costs: none of its nodes depends on its inputs", source.path.string());
+  return table;
 }
 
 std::vector<CutPoint> find_cut_points(const Source& source, const PartitionOptions& options) {

@@ -10,13 +10,13 @@ struct PartitionOptions {
   std::vector<std::string> cuts;
   SampleHints sample;
   std::optional<Clock::duration> max_latency;  // of a request that waits in no queue
-  std::size_t max_batch = 1;
+  std::optional<std::size_t> max_batch;        // by default 1, or a pipeline's own
   bool replicas = true;
   bool contiguous = false;
   std::vector<Device> spare_devices;  // for a pipeline's stages that have none; by default every usable core
 
   bool asks_for_cuts() const { return stages.value_or(1) > 1 || !cuts.empty(); }
-  bool sets_limits() const { return max_latency || max_batch > 1 || !replicas; }
+  bool sets_limits() const { return max_latency || max_batch.value_or(1) > 1 || !replicas; }
 };
 
 // The outcome of running the stages and the uncut model on one sample.

@@ -34,8 +34,9 @@ class Planner {
                .contiguous = options.contiguous,
                .stages = options.stages,
                .budget = kSearchBudget};
+    if (options.stages == cores_.pool_of_device.size()) limits_.pool_of_stage = cores_.pool_of_device;
     if (options.max_latency) limits_.max_latency = seconds_of(*options.max_latency);
-    std::vector<std::size_t> batches = subject.baseline().batch_sizes(options.max_batch);
+    std::vector<std::size_t> batches = subject.baseline().batch_sizes(options.max_batch.value_or(1));
     keep_within_memory(batches);
     if (options.stages && options.replicas && !options.max_latency) {  // then replicas do more than threads
       for (CorePools::Pool& pool : cores_.pools) pool.widths.resize(1);
@@ -44,6 +45,12 @@ class Planner {
   }
 
   Plan plan() && {
+    if (table_.graph.nodes.empty() && !options_.asks_for_cuts()) {
+      const Baseline& baseline = subject_.baseline();
+      return baseline.checked(
+          {dealt(baseline.pipeline(), options_.devices), "it computes only constants, and runs whole"},
+          *subject_.cutter());
+    }
     if (effort_ == Effort::kQuick) return untimed_plan();
     for (const SearchLimits& limits : shortlist()) {
       try {
@@ -103,8 +110,21 @@ class Planner {
     return list;
   }
 
+  // With a named device for each of a pipeline's stages, even stages that could swap places keep their order.
+  SearchResult find(const CostTable& table, const SearchLimits& limits) const {
+    SearchResult result = search(table, limits);
+    if (limits.pool_of_stage.empty() || !subject_.has_fixed_stages()) return result;
+    Placement& placement = result.placement;
+    const std::size_t timing = placement.seats.front().front().timing;  // the pools list the same batch sizes
+    for (std::size_t stage = 0; stage < placement.seats.size(); ++stage) {
+      placement.seats[stage] = {{limits.pool_of_stage[stage], timing}};
+      placement.stage_of[stage] = placement.seat_of_stage[stage] = stage;
+    }
+    return result;
+  }
+
   void try_finalist(const SearchLimits& limits) {
-    Placement placement = search(table_, limits).placement;
+    Placement placement = find(table_, limits).placement;
     if (std::ranges::find(tried_, placement) != tried_.end()) return;
     Finalist finalist = timed(table_, std::move(placement), false);
     for (int move = 0; move < kMostMoves && improve(finalist, limits);) ++move;
@@ -132,7 +152,7 @@ class Planner {
     limits.max_latency *= measured.latency / finalist.trial.latency;
     std::optional<Placement> placement;
     try {
-      placement = search(finalist.table, limits).placement;
+      placement = find(finalist.table, limits).placement;
     } catch (const Error&) {
       return false;
     }
@@ -185,11 +205,18 @@ class Planner {
     const Estimate own = estimate(finalist.table, finalist.placement);
     SearchLimits limits = limits_;
     limits.max_latency = std::max(limits.max_latency, own.latency * (1 + 1e-6));
-    return std::max(0.0, (own.time_per_sample / search(finalist.table, limits).lower_bound) - 1);
+    double bound = 0;
+    try {
+      bound = search(finalist.table, limits).lower_bound;
+    } catch (const Error&) {  // a search that is not exact may miss the finalist itself
+      limits.max_latency = kUnlimited;
+      bound = search(finalist.table, limits).lower_bound;
+    }
+    return std::max(0.0, (own.time_per_sample / bound) - 1);
   }
 
   Plan untimed_plan() const {
-    const auto [placement, lower_bound] = search(table_, limits_);
+    const auto [placement, lower_bound] = find(table_, limits_);
     const Estimate expected = estimate(table_, placement);
     const Finalist only(subject_, table_, placement, options_.devices);
     const auto slowest =

@@ -22,7 +22,7 @@ class Annealer {
  public:
   Annealer(const Problem& problem, const Split& start, Deadline deadline)
       : problem_(problem), deadline_(deadline), seating_(problem), marks_(problem.blocks.size()) {
-    for (const Split::Seat& seat : start.seats) seating_.open(seat.mode);
+    for (const Split::Seat& seat : start.seats) seating_.open(seat.mode, seat.replicas);
     for (std::size_t mode = 0; mode < problem.modes.size(); ++mode) {
       while (seating_.can_open(mode) && seating_.seats().size() < 2 * problem.blocks.size())
         seating_.open(mode);
@@ -75,11 +75,13 @@ class Annealer {
     const double slowest = seating_.time();
     double sum = 0;
     double work = 0;
+    double latency = 0;
     for (const Seating::Seat& seat : seating_.seats()) {
-      if (const double lag = (seat.time - slowest) / softness_; lag > -12) sum += std::exp(lag);
-      work += seat.time;
+      if (const double lag = (seat.load() - slowest) / softness_; lag > -12) sum += std::exp(lag);
+      work += seat.load();
+      latency += problem_.batch * seat.time;
     }
-    if (problem_.batch * work > problem_.limits.max_latency) return kUnlimited;
+    if (latency > problem_.limits.max_latency) return kUnlimited;
     return slowest + (softness_ * std::log(sum)) + (kWeightOfWork * softness_ / best_time_ * work);
   }
 

@@ -7,10 +7,28 @@
 namespace sluice::planning {
 namespace {
 
-double work_bound(const Problem& problem, const Prices& prices) {
+double work_bound(const Problem& problem, const Prices& prices, Block stride = 1) {
   double work = 0;
-  for (Block block = 0; block < problem.blocks.size(); ++block) work += cheapest_work(problem, prices, block);
+  for (Block block = 0; block < problem.blocks.size(); block += stride)
+    work += cheapest_work(problem, prices, block);
   return std::isinf(work) ? work : work / price_of(problem.devices, prices);
+}
+
+// Each pool by its speed, which is best if the pools differ in nothing else.
+Prices first_prices(const Problem& problem) {
+  Prices prices{};
+  for (std::size_t i = 0; i < problem.modes.size(); ++i) {
+    double own = 0;
+    double least = 0;
+    for (Block block = 0; block < problem.blocks.size(); ++block) {
+      if (problem.time(block, i) == kUnlimited) continue;
+      own += problem.time(block, i) * static_cast<double>(problem.modes[i].width);
+      least += least_time(problem, block);
+    }
+    double& price = prices[problem.modes[i].pool()];
+    price = std::max({price, 1e-6, own > 0 ? least / own : 1});
+  }
+  return prices;
 }
 
 }  // namespace
@@ -29,13 +47,16 @@ double price_of(const DeviceCounts& devices, const Prices& prices) {
   return std::inner_product(devices.begin(), devices.end(), prices.begin(), 0.0);
 }
 
-// The bound has ridges where several prices must move together, so it tries each subset of the pools.
+// The bound has ridges where several prices must move together, so it tries each subset of the pools. Any
+// prices are valid, so a sample of a large graph will do.
 Prices best_prices(const Problem& problem) {
   constexpr int kHalvings = 24;
   constexpr int kMostStepsOfOneSize = 4;
-  Prices best;
-  best.fill(1);
-  double highest = work_bound(problem, best);
+  constexpr std::size_t kMostTermsInStep = 100'000;
+  const auto stride =
+      static_cast<Block>(1 + ((problem.times.size() << problem.pool_count) / kMostTermsInStep));
+  Prices best = first_prices(problem);
+  double highest = work_bound(problem, best, stride);
   for (int halving = 0; halving < kHalvings && problem.pool_count > 1; ++halving) {
     const double factor = std::exp(std::ldexp(2.0, -halving));
     bool rose = true;
@@ -45,7 +66,7 @@ Prices best_prices(const Problem& problem) {
         for (std::size_t pool = 0; pool < problem.pool_count; ++pool) {
           if (((subset >> pool) & 1U) != 0) prices[pool] *= factor;
         }
-        if (const double bound = work_bound(problem, prices); bound > highest * (1 + kTolerance)) {
+        if (const double bound = work_bound(problem, prices, stride); bound > highest * (1 + kTolerance)) {
           highest = bound;
           best = prices;
           rose = true;
@@ -61,6 +82,12 @@ double least_time(const Problem& problem, Block block) {
   for (std::size_t mode = 0; mode < problem.modes.size(); ++mode)
     least = std::min(least, problem.time(block, mode));
   return least;
+}
+
+double least_latency(const Problem& problem) {
+  double time = 0;
+  for (Block block = 0; block < problem.blocks.size(); ++block) time += least_time(problem, block);
+  return problem.batch * time;
 }
 
 double lower_bound_of(const Problem& problem) {

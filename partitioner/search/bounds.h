@@ -17,6 +17,8 @@ Prices best_prices(const Problem& problem);
 // On its fastest mode.
 double least_time(const Problem& problem, Block block);
 
+double least_latency(const Problem& problem);
+
 // No placement takes less time for each sample. kUnlimited if a block can run nowhere.
 double lower_bound_of(const Problem& problem);
 

@@ -36,7 +36,7 @@ class BranchAndBound {
     if (++branches_ > kMostBranches || deadline_.passed_lately()) return false;
     if (!seating_.fits(block, seat)) return true;
     seating_.add(block, seat);
-    const bool promising = seating_.time() < progress_.to_beat * (1 - kTolerance) &&
+    const bool promising = seating_.can_beat(progress_.to_beat * (1 - kTolerance)) &&
                            seating_.latency() <= problem_.limits.max_latency * (1 + kTolerance);
     const bool complete = !promising || seat_from(block + 1);
     seating_.remove(block);

@@ -54,6 +54,7 @@ bool ChainLabels::can_finish(const Way& way, bool is_last) const {
 
 bool ChainLabels::try_stage(bool is_last) {
   const Stop& origin = places_[origin_];
+  const std::vector<std::size_t>& pool_of_stage = problem_.limits.pool_of_stage;
   arrivals_.ways.clear();
   arrivals_.work_left = stage_.left_of(origin.work_left);
   for (std::size_t index = 0; index < problem_.modes.size(); ++index) {
@@ -66,6 +67,7 @@ bool ChainLabels::try_stage(bool is_last) {
     for (std::uint32_t i = 0; i < origin.ways.size(); ++i) {
       const Way& last = origin.ways[i];
       if (devices > last.spare[mode.pool()]) continue;
+      if (last.stages < pool_of_stage.size() && pool_of_stage[last.stages] != mode.pool()) continue;
       Way way{last.spare,
               last.stages + 1,
               last.latency + (problem_.batch * time),

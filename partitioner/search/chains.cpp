@@ -15,27 +15,6 @@ constexpr double kRoughly = 1e-4;
 constexpr std::size_t kCoarsestCuts = 256;
 constexpr int kMostFruitlessOrders = 24;
 
-// Gives the devices that a chain leaves over to its slowest stages.
-void use_spare_devices(const Problem& problem, Split& split) {
-  DeviceCounts spare = problem.devices;
-  for (const Split::Seat& seat : split.seats) {
-    const Mode& mode = problem.modes[seat.mode];
-    spare[mode.pool()] -= static_cast<std::uint16_t>(seat.replicas * mode.width);
-  }
-  while (problem.limits.replicas) {
-    Split::Seat* slowest = nullptr;
-    for (Split::Seat& seat : split.seats) {
-      const Mode& mode = problem.modes[seat.mode];
-      if (spare[mode.pool()] >= mode.width && (slowest == nullptr || seat.load() > slowest->load()))
-        slowest = &seat;
-    }
-    if (slowest == nullptr) return;
-    const Mode& mode = problem.modes[slowest->mode];
-    ++slowest->replicas;
-    spare[mode.pool()] -= static_cast<std::uint16_t>(mode.width);
-  }
-}
-
 // About `count` positions in the order, a like share of the work apart, and each where least crosses nearby.
 std::vector<std::size_t> choose_cuts(GrowingStage& stage, const Problem& problem,
                                      const std::vector<Block>& order, std::size_t count) {
@@ -94,6 +73,10 @@ std::vector<Block> given_order(const Problem& problem) {
   return order;
 }
 
+std::size_t coarsest_cuts(const Problem& problem) {
+  return std::max(kCoarsestCuts, 8 * problem.limits.stages.value_or(0));
+}
+
 class ChainSearch {
  public:
   ChainSearch(const Problem& problem, double to_beat)
@@ -102,7 +85,8 @@ class ChainSearch {
         progress_{.to_beat = to_beat, .lower_bound = lower_bound_of(problem)} {}
 
   Progress run(const Deadline& deadline) && {
-    if (progress_.settled()) return progress_;
+    if (progress_.settled() || least_latency(problem_) > problem_.limits.max_latency * (1 + kTolerance))
+      return {.lower_bound = progress_.to_beat};
     const bool exact = has_few_enough_places(problem_.blocks);
     search_order(given_order(problem_), deadline.after_share(0.3), true);
     if (!progress_.settled()) search_order(another_order(false), deadline.after_share(0.3), true);
@@ -128,14 +112,14 @@ class ChainSearch {
 
   // A rough answer from few cuts lets the finer searches drop nearly every way at once.
   void search_order(const std::vector<Block>& order, const Deadline& deadline, bool from_coarse) {
-    for (std::size_t count = from_coarse ? kCoarsestCuts : order.size();; count *= 4) {
+    for (std::size_t count = from_coarse ? coarsest_cuts(problem_) : order.size();; count *= 4) {
       const std::vector<std::size_t> cuts = choose_cuts(stage_, problem_, order, count);
       const auto probe = [&](double target) {
-        const bool must_finish = from_coarse && target == kAnyTime;
+        const bool must_finish = count == coarsest_cuts(problem_) && target == kAnyTime;
         return probe_order(problem_, stage_, target, must_finish ? Deadline(kNever) : deadline, order, cuts);
       };
       bisect(probe, deadline, kRoughly);
-      if (count >= order.size()) return;
+      if (count >= order.size() || deadline.passed()) return;
     }
   }
 
@@ -187,7 +171,7 @@ bool some_chain_fits(const Problem& problem) {
   if (lower_bound_of(problem) == kUnlimited) return false;
   GrowingStage stage(problem);
   const std::vector<Block> order = given_order(problem);
-  const std::vector<std::size_t> cuts = choose_cuts(stage, problem, order, 4 * kCoarsestCuts);
+  const std::vector<std::size_t> cuts = choose_cuts(stage, problem, order, coarsest_cuts(problem));
   return probe_order(problem, stage, kAnyTime, Deadline(kNever), order, cuts).has_value();
 }
 

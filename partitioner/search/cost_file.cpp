@@ -15,7 +15,7 @@ namespace {
 
 constexpr std::size_t kCostFormat = 1;
 constexpr std::size_t kMostCostNodes = 200'000;
-constexpr std::size_t kMostTimings = 64;
+constexpr std::size_t kMostTimings = 256;
 constexpr std::size_t kLargestBatch = 1U << 20U;
 
 std::size_t read_count(const JsonValue& value, std::size_t least, std::size_t most) {
@@ -153,6 +153,29 @@ class CostReader {
     }
     for (const JsonValue& pool : read_list(root.at("devices"), kMostPools))
       file_.table.pools.push_back(read_pool(pool));
+    add_missing_batches();
+  }
+
+  // All stages run one batch size. Where a pool lacks one, its next smaller stands in.
+  void add_missing_batches() {
+    std::set<std::size_t> batches;
+    for (const CostTable::Pool& pool : file_.table.pools) {
+      for (const CostTable::Timing& timing : pool.timings) batches.insert(timing.batch);
+    }
+    for (CostTable::Pool& pool : file_.table.pools) {
+      std::map<std::size_t, std::map<std::size_t, std::size_t>> given;  // by width and batch
+      for (std::size_t i = 0; i < pool.timings.size(); ++i)
+        given[pool.timings[i].width][pool.timings[i].batch] = i;
+      if (given.size() * batches.size() > kMostTimings)
+        fail("it has more than {} combinations of width and batch", kMostTimings);
+      for (const auto& [width, by_batch] : given) {
+        for (const std::size_t batch : batches) {
+          if (by_batch.contains(batch) || batch < by_batch.begin()->first) continue;
+          pool.timings.push_back(
+              {width, batch, pool.timings[std::prev(by_batch.lower_bound(batch))->second].times});
+        }
+      }
+    }
   }
 
   CostTable::Pool read_pool(const JsonValue& value) {

@@ -9,7 +9,7 @@ namespace {
 using BlockSet = boost::dynamic_bitset<>;
 using Place = ChainLabels::Place;
 
-constexpr std::size_t kMostWaysInOrder = 48;
+constexpr std::size_t kMostWaysTimesModes = 96;
 constexpr std::size_t kMostExactBlocks = 2048;
 constexpr std::size_t kMostPlaces = 300'000;
 
@@ -96,7 +96,8 @@ Split split_by_places(const std::vector<ChainLabels::Step>& steps, const PlaceIn
 std::optional<Split> probe_order(const Problem& problem, GrowingStage& stage, double target,
                                  Deadline deadline, const std::vector<Block>& order,
                                  const std::vector<std::size_t>& cuts) {
-  ChainLabels labels(problem, stage, target, kMostWaysInOrder);
+  ChainLabels labels(problem, stage, target,
+                     std::max<std::size_t>(4, kMostWaysTimesModes / problem.modes.size()));
   const auto last = static_cast<Place>(cuts.size() - 1);
   for (Place from = 0; from < last && !deadline.passed(); ++from) {
     if (!labels.reached(from)) continue;

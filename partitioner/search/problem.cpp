@@ -50,6 +50,26 @@ double Split::time() const {
   return slowest;
 }
 
+void use_spare_devices(const Problem& problem, Split& split) {
+  DeviceCounts spare = problem.devices;
+  for (const Split::Seat& seat : split.seats) {
+    const Mode& mode = problem.modes[seat.mode];
+    spare[mode.pool()] -= static_cast<std::uint16_t>(seat.replicas * mode.width);
+  }
+  while (problem.limits.replicas) {
+    Split::Seat* slowest = nullptr;
+    for (Split::Seat& seat : split.seats) {
+      const Mode& mode = problem.modes[seat.mode];
+      if (spare[mode.pool()] >= mode.width && (slowest == nullptr || seat.load() > slowest->load()))
+        slowest = &seat;
+    }
+    if (slowest == nullptr) return;
+    const Mode& mode = problem.modes[slowest->mode];
+    ++slowest->replicas;
+    spare[mode.pool()] -= static_cast<std::uint16_t>(mode.width);
+  }
+}
+
 void Progress::offer(Split split) {
   if (split.time() >= to_beat) return;
   to_beat = split.time();

@@ -62,6 +62,9 @@ struct Split {
   double time() const;
 };
 
+// Gives the devices that a split leaves over to its slowest seats, if replicas are allowed.
+void use_spare_devices(const Problem& problem, Split& split);
+
 // What a search of one space has found and proved so far.
 struct Progress {
   std::optional<Split> best;

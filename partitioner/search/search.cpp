@@ -108,17 +108,22 @@ class Search {
   }
 
   void search_batch(std::size_t batch, const Deadline& deadline) {
-    Problem chain = chain_problem(batch);
+    const Problem chain = chain_problem(batch);
     if (chain.limits.stages.value_or(1) == 1) {
       if (auto whole = whole_graph(chain)) consider(std::move(*whole));
     }
     if (limits_.contiguous || limits_.stages) {
       search_chains(chain, time_, deadline);
-      return;
+    } else {
+      search_everywhere(chain, deadline);
     }
-    if (limits_.replicas) search_chains(chain, time_, deadline.after_share(0.35));
-    chain.limits.replicas = false;
-    search_scattered(chain, deadline);
+    // No search gives a stage of a pipeline replicas in several pools, so none has proved anything about
+    // those.
+    const bool several_pools =
+        !chain.modes.empty() && chain.modes.front().pool() != chain.modes.back().pool();
+    if (limits_.replicas && several_pools && chain.limits.stages.value_or(0) < chain.most_seats()) {
+      lower_bound_ = std::min(lower_bound_, lower_bound_of(Problem(table_, blocks_, batch, limits_)));
+    }
   }
 
   std::optional<Split> search_chains(const Problem& chain, double to_beat, const Deadline& deadline) {
@@ -128,17 +133,26 @@ class Search {
     return std::move(progress.best);
   }
 
-  // It starts from the best chain without replicas, however slow that is.
-  void search_scattered(const Problem& chain, const Deadline& deadline) {
-    const Problem problem(table_, blocks_, static_cast<std::size_t>(chain.batch), chain.limits);
+  // The best chain without replicas is a good start however slow it is, as it has a seat for each device.
+  void search_everywhere(Problem chain, const Deadline& deadline) {
+    const Problem problem(table_, blocks_, static_cast<std::size_t>(chain.batch), limits_);
     Progress progress{.to_beat = time_, .lower_bound = lower_bound_of(problem)};
-    if (!progress.settled()) {
-      std::optional<Split> start = search_chains(chain, kUnlimited, deadline.after_share(0.55));
-      if (start) start->seat_of = seats_of_blocks(*start);
+    std::vector<Split> starts;
+    const auto start_from_chain = [&](double to_beat) {
+      if (progress.settled()) return;
+      if (auto start = search_chains(chain, to_beat, deadline.after_share(0.6))) {
+        start->seat_of = seats_of_blocks(*start);
+        starts.push_back(std::move(*start));
+      }
       progress.to_beat = time_;
-      branch_and_bound(problem, progress, deadline.after_share(0.2));
-      if (progress.best) start = progress.best;
-      if (start) anneal(problem, *start, progress, deadline);
+    };
+    if (limits_.replicas) start_from_chain(time_);
+    chain.limits.replicas = false;
+    start_from_chain(kUnlimited);
+    branch_and_bound(problem, progress, deadline.after_share(0.2));
+    if (progress.best) starts.insert(starts.begin(), *progress.best);
+    for (std::size_t i = 0; i < starts.size(); ++i) {
+      anneal(problem, starts[i], progress, deadline.after_share(1 / static_cast<double>(starts.size() - i)));
     }
     if (progress.best) consider(placement_of(table_, problem, *progress.best));
     lower_bound_ = std::min(lower_bound_, progress.lower_bound);
@@ -172,8 +186,10 @@ class Search {
 }  // namespace planning
 
 SearchResult search(const CostTable& table, const SearchLimits& limits) {
-  if (table.graph.nodes.empty())
-    fail("the model has no node that depends on its inputs, so there is nothing to plan");
+  if (table.graph.nodes.empty()) {
+    fail("the model cannot be cut into {}: it has no node that depends on its inputs",
+         count_of(limits.stages.value_or(1), "stage"));
+  }
   return planning::Search(table, limits).run();
 }
 

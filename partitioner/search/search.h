@@ -6,9 +6,10 @@
 namespace sluice {
 
 struct SearchLimits {
-  bool replicas = true;               // whether a seat may have more than one
-  bool contiguous = false;            // whether each seat must hold a single stage
-  std::optional<std::size_t> stages;  // exactly so many; they share a seat only if devices are fewer
+  bool replicas = true;                    // whether a seat may have more than one
+  bool contiguous = false;                 // whether each seat must hold a single stage
+  std::optional<std::size_t> stages;       // exactly so many; they share a seat only if devices are fewer
+  std::vector<std::size_t> pool_of_stage;  // if not empty, one for each of those stages
   double max_latency = kUnlimited;
   std::size_t least_width = 1;
   std::size_t most_width = kMostDevicesInPool;
@@ -27,7 +28,7 @@ struct SearchResult {
 };
 
 // The placement with the least time for each sample: see Estimate. It considers the whole graph on any
-// devices, chains of stages with replicas on like devices, and, without replicas, any node on any device.
+// devices, and then seats of like devices: first as a chain of stages, and then with any node on any seat.
 // Of equal ones it prefers the first in that list, and the smaller batch. The result is reproducible unless
 // the budget runs out. Throws, saying what is missing, if it finds none.
 SearchResult search(const CostTable& table, const SearchLimits& limits);

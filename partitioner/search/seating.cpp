@@ -1,6 +1,7 @@
 #include "partitioner/search/seating.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace sluice::planning {
 
@@ -14,14 +15,14 @@ bool Seating::can_open(std::size_t mode) const {
   return spare_[problem_.modes[mode].pool()] >= problem_.modes[mode].width;
 }
 
-void Seating::open(std::size_t mode) {
-  spare_[problem_.modes[mode].pool()] -= static_cast<std::uint16_t>(problem_.modes[mode].width);
-  seats_.push_back({mode});
+void Seating::open(std::size_t mode, std::size_t replicas) {
+  spare_[problem_.modes[mode].pool()] -= static_cast<std::uint16_t>(replicas * problem_.modes[mode].width);
+  seats_.push_back({mode, replicas});
 }
 
 void Seating::close_last() {
   const Mode& mode = problem_.modes[seats_.back().mode];
-  spare_[mode.pool()] += static_cast<std::uint16_t>(mode.width);
+  spare_[mode.pool()] += static_cast<std::uint16_t>(seats_.back().replicas * mode.width);
   seats_.pop_back();
 }
 
@@ -67,7 +68,18 @@ void Seating::remove(Block block) {
 }
 
 double Seating::time() const {
-  return std::ranges::max(seats_, {}, &Seat::time).time;
+  return std::ranges::max(seats_, {}, &Seat::load).load();
+}
+
+bool Seating::can_beat(double time) const {
+  if (!problem_.limits.replicas) return this->time() < time;
+  std::array<double, kMostPools> needed{};
+  return std::ranges::all_of(seats_, [&](const Seat& seat) {
+    const Mode& mode = problem_.modes[seat.mode];
+    needed[mode.pool()] +=
+        (std::floor(std::max(0.0, seat.time) / time) + 1) * static_cast<double>(mode.width);
+    return needed[mode.pool()] <= problem_.devices[mode.pool()];
+  });
 }
 
 double Seating::latency() const {
@@ -86,6 +98,7 @@ Split Seating::split() const {
     }
     split.seat_of.push_back(number[seat]);
   }
+  use_spare_devices(problem_, split);
   return split;
 }
 

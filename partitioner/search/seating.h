@@ -4,7 +4,7 @@
 
 namespace sluice::planning {
 
-// Any blocks on any seats, each of one replica, with the sums kept as they come and go. Only tensors between
+// Any blocks on any seats, with the sums kept as they come and go. Only tensors between
 // seated blocks count, so seating one more never lowers a time.
 class Seating {
  public:
@@ -12,15 +12,18 @@ class Seating {
 
   struct Seat {
     std::size_t mode = 0;
-    double time = 0;
+    std::size_t replicas = 1;
+    double time = 0;  // on one replica
     double weight_bytes = 0;
+
+    double load() const { return time / static_cast<double>(replicas); }
   };
 
   explicit Seating(const Problem& problem);
 
   // Only while there are devices for it.
   bool can_open(std::size_t mode) const;
-  void open(std::size_t mode);
+  void open(std::size_t mode, std::size_t replicas = 1);
   void close_last();
 
   bool fits(Block block, std::uint32_t seat) const;
@@ -32,7 +35,10 @@ class Seating {
   double time() const;
   double latency() const;
 
-  // Every block must have a seat. Empty seats are left out.
+  // Whether the devices suffice to keep every seat below this time, with more replicas if those are allowed.
+  bool can_beat(double time) const;
+
+  // Every block must have a seat. The devices of empty seats, and unused ones, go to the slowest seats.
   Split split() const;
 
  private:

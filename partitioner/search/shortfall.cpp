@@ -11,10 +11,11 @@
 namespace sluice::planning {
 namespace {
 
-// The least value above `low` that passes, to four digits. `high` passes.
+// The least value above `low` that passes, to four digits or as near as two seconds get. `high` passes.
 template <typename Test>
 double least_passing(double low, double high, const Test& passes) {
-  for (int step = 0; step < 64 && high - low > 1e-4 * high; ++step) {
+  const Deadline deadline(Clock::now() + std::chrono::seconds(2));
+  for (int step = 0; step < 64 && high - low > 1e-4 * high && !deadline.passed(); ++step) {
     const double middle = (low + high) / 2;
     (passes(middle) ? high : low) = middle;
   }
@@ -34,7 +35,7 @@ class Shortfall {
   [[noreturn]] void explain() {
     if (fits(0, kUnlimited)) explain_latency();
     if (fits(kUnlimited, kUnlimited)) explain_memory();
-    const Problem problem(with_more_memory(kUnlimited), blocks_, batches_.front(), limits_);
+    const Problem problem(with_more_memory(kUnlimited), blocks_, batches_.back(), limits_);
     for (std::size_t node = 0; node < blocks_.block_of.size(); ++node) {
       if (least_time(problem, blocks_.block_of[node]) != kUnlimited) continue;
       fail("none of the devices can run node {} with the nodes that it must stay with; add one that can",
@@ -61,12 +62,18 @@ class Shortfall {
   }
 
   [[noreturn]] void explain_latency() const {
-    double high = 2 * std::max(limits_.max_latency, 1e-9);
-    while (!fits(0, high)) high *= 4;
-    const double least =
-        least_passing(limits_.max_latency, high, [&](double latency) { return fits(0, latency); });
+    double low = kUnlimited;
+    for (const std::size_t batch : batches_)
+      low = std::min(low, least_latency(Problem(table_, blocks_, batch, limits_)));
+    double high = std::max(low, limits_.max_latency) * (1 + kTolerance);
+    while (!fits(0, high)) {
+      low = high;
+      high *= 2;
+    }
+    const double least = least_passing(low, high, [&](double latency) { return fits(0, latency); });
     fail(
-        "no arrangement has a latency within {:.4g}{}: the least is {:.4g}{}; raise the limit, or add faster "
+        "no arrangement has a latency within {:.4g}{}: the least found is {:.4g}{}; raise the limit, or add "
+        "faster "
         "devices",
         limits_.max_latency, table_.unit_suffix(), least, table_.unit_suffix());
   }

@@ -9,6 +9,7 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "core/descriptor.h"
 #include "core/error.h"
 #include "core/files.h"
 #include "core/scratch_dir.h"
@@ -57,7 +58,7 @@ std::optional<ProgramResult> run_program(std::vector<std::string> command) {
   if (error == ENOENT) return std::nullopt;
   int status = 0;
   while (error == 0 && waitpid(child, &status, 0) < 0) error = errno == EINTR ? 0 : errno;
-  if (error != 0) fail("cannot run {}: {}", command.front(), std::generic_category().message(error));
+  if (error != 0) fail("cannot run {}: {}", command.front(), system_error_text(error));
   return ProgramResult{status == 0, std::string(MappedFile(log).text().substr(0, kMostProgramOutput))};
 }
 

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <set>
 
+#include "core/descriptor.h"
 #include "core/error.h"
 #include "core/process.h"
 
@@ -37,7 +38,7 @@ ScratchDir::ScratchDir(const fs::path& parent) {
   const std::scoped_lock lock(live_folders().mutex);
   std::string name = (parent / ".sluice-XXXXXX").string();
   if (mkdtemp(name.data()) == nullptr) {
-    fail("cannot make a temporary folder in {}: {}", parent.string(), std::generic_category().message(errno));
+    fail("cannot make a temporary folder in {}: {}", parent.string(), system_error_text());
   }
   path_ = fs::canonical(name);
   live_folders().paths.insert(path_);

@@ -3,8 +3,8 @@
 #include <pthread.h>
 
 #include <array>
-#include <system_error>
 
+#include "core/descriptor.h"
 #include "core/error.h"
 #include "core/machine.h"
 
@@ -14,7 +14,7 @@ void pin_thread(std::thread::native_handle_type thread, int cpu) {
   std::array<cpu_set_t, kMaxCpus / CPU_SETSIZE> mask{};
   CPU_SET_S(cpu, sizeof mask, mask.data());
   if (const int error = pthread_setaffinity_np(thread, sizeof mask, mask.data())) {
-    fail("cannot pin a thread to CPU {}: {}", cpu, std::generic_category().message(error));
+    fail("cannot pin a thread to CPU {}: {}", cpu, system_error_text(error));
   }
 }
 

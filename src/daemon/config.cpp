@@ -116,7 +116,7 @@ ModelConfig read_model(const YamlValue& value) {
   }
   read_key(value, "max_batch_delay", model.max_batch_delay, parse_duration);
   read_key(value, "max_latency", options.max_latency, parse_time_limit);
-  if (options.max_latency) options.max_batch = model.max_batch.value_or(1);
+  if (options.max_latency) options.max_batch = model.max_batch;
   read_key(value, "timeout", model.timeout, parse_time_limit);
   read_key(value, "stuck_after", model.stuck_after, parse_time_limit);
   return model;
@@ -129,7 +129,7 @@ std::string ModelConfig::planning_settings() const {
             partition.stages.value_or(0),
             partition.cuts,
             partition.max_latency.value_or(Clock::duration()).count(),
-            partition.max_batch,
+            partition.max_batch.value_or(0),
             partition.replicas,
             partition.contiguous};
   for (const auto& [input, shape] : partition.sample.shapes) json.push_back(input + format_shape(shape));

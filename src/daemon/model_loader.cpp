@@ -52,7 +52,7 @@ ServedModel serve_plan(const ModelConfig& config, Plan plan) {
   std::unique_ptr<Scheduler> scheduler = launch(plan.pipeline, 0);
   const std::optional<TensorList> sample = warm_up(config, plan.pipeline, *scheduler);
 
-  const bool planner_chose_batch = plan.forecast && config.partition.max_batch > 1;
+  const bool planner_chose_batch = plan.forecast && config.partition.max_batch;
   const std::size_t max_batch =
       planner_chose_batch ? plan.pipeline.batch : config.max_batch.value_or(plan.pipeline.batch);
   Entrance::Options entrance{config.queue, max_batch, config.max_batch_delay};

@@ -110,6 +110,9 @@ def test_partition_uses_the_named_devices(layers, tmp_path):
     assert devices("--stages=2", "--device", b, "--device", a) == [[b], [a]]
     assert devices("--stages=3", "--device", a, "--device", b) in ([[a], [a], [b]], [[a], [b], [b]])
     assert devices("--stages=1", "--device", a, "--device", b) == [[a, b]]
+    wide = f"{a}{'-' if CPUS[1] == CPUS[0] + 1 else ','}{CPUS[1]}"
+    for named in ([a, wide], [wide, a]):
+        assert devices("--stages=2", *(f"--device={device}" for device in named)) == [[d] for d in named]
     assert devices("--stages=2", f"--device={a},{CPUS[1]}") == [[a], [b]]
 
 

@@ -178,8 +178,27 @@ def test_the_chosen_batch_size_reaches_the_daemon(layers, tmp_path):
     )
     profile = sluice_json("profile", tmp_path / "p.yaml", "--seconds=0.05")
     assert (profile["batch"], profile["stages"][0]["bytes_in"]) == (4, 4096)
-    with Daemon(tmp_path / "p.yaml") as daemon:
-        assert call(daemon, "/v2/models/p/config")[1]["max_batch_size"] == 4
+    sluice("export", tmp_path / "p.yaml", "--device=cpu", "-o", tmp_path / "p")
+    for source, flags, size in (
+        ("p.yaml", [], 4),
+        ("p.yaml", ["--max-batch=1"], 0),
+        ("p", [], 4),
+        ("p", ["--max-batch=1"], 0),
+    ):
+        with Daemon(tmp_path / source, *flags) as daemon:
+            assert call(daemon, "/v2/models/p/config")[1]["max_batch_size"] == size
+    for flags in ([], ["--device=cpu"]):
+        assert (
+            sluice_json("partition", tmp_path / "p", "--max-batch=2", *flags, "-o", tmp_path / "b")["batch"]
+            <= 2
+        )
+
+
+@pytest.mark.parametrize("flags", [[], ["--stages=1"]])
+def test_a_model_of_constants_stays_whole(flags, tmp_path):
+    model = save("g () => (float[2] y) { y = Constant<value = float[2] {1, 2}>() }", tmp_path / "m.onnx")
+    sluice("partition", model, *flags, "-o", tmp_path / "b")
+    assert run(tmp_path / "b", {}, tmp_path)["y"].tolist() == [1, 2]
 
 
 def test_rows_that_depend_on_each_other_are_planned_singly(tmp_path):

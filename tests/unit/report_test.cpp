@@ -90,6 +90,7 @@ TEST(OpenLoop, KeepsSendingAndCountsTheWait) {
   const Profile profile = profile_open_loop(scheduler, {{number(1)}, std::chrono::milliseconds(100)}, 5000);
   EXPECT_NEAR(static_cast<double>(profile.requests + profile.unfinished), 500, 70);
   EXPECT_GT(profile.unfinished, profile.requests);
+  EXPECT_THAT(advise(profile), HasSubstr("Offer less"));
   EXPECT_GT(profile.latency_ms.median, profile.stages[0].service_ms.min);
   EXPECT_EQ(profile.history.stages[0].replicas[0].runs.size(), profile.requests);
 }

@@ -43,7 +43,6 @@ class BruteForce {
     if (splits_a_group() || ((limits_.contiguous || limits_.stages) && !chain) ||
         limits_.stages.value_or(seats) != seats)
       return;
-    may_replicate_ = limits_.replicas && chain;
     staff(seats);
     if (seats == 1 && limits_.replicas) mix_pools(0, 0);
   }
@@ -100,7 +99,7 @@ class BruteForce {
     for (std::size_t timing = 0; timing < table_.pools[pool].timings.size(); ++timing) {
       const auto& [width, batch, times] = table_.pools[pool].timings[timing];
       for (std::size_t replicas = 1;
-           batch == batch_ && replicas * width <= spare && (may_replicate_ || replicas == 1); ++replicas) {
+           batch == batch_ && replicas * width <= spare && (limits_.replicas || replicas == 1); ++replicas) {
         crews.push_back({pool, timing, replicas});
       }
     }
@@ -137,7 +136,6 @@ class BruteForce {
   const CostTable& table_;
   const SearchLimits& limits_;
   std::size_t batch_ = 1;
-  bool may_replicate_ = false;
   std::vector<std::size_t> seat_of_;
   std::vector<Crew> crews_;
   double best_ = kUnlimited;

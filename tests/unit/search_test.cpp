@@ -46,10 +46,34 @@ TEST(Search, PrefersReplicasOfTheWholeToAnEqualPipeline) {
   EXPECT_EQ(lower_bound, 1);
 }
 
+TEST(Search, ReplicatesAStageBetweenTwoThatShareADevice) {
+  CostTable table = chain({1, kUnlimited, 1}, 1);
+  table.pools.push_back(
+      {.kind = "cuda", .ids = {0, 1, 2, 3}, .timings = {{.times = {kUnlimited, 20, kUnlimited}}}});
+  const Placement placement = search(table, {}).placement;
+  EXPECT_THAT(placement.seat_of_stage, ElementsAre(0, 1, 0));
+  EXPECT_EQ(estimate(table, placement).time_per_sample, 5);
+}
+
+TEST(Search, ItsBoundCoversStagesWithUnlikeReplicas) {
+  CostTable table = chain({1, kUnlimited}, 1);
+  for (const char* kind : {"cuda", "opencl"})
+    table.pools.push_back({.kind = kind, .ids = {0}, .timings = {{.times = {kUnlimited, 10}}}});
+  const Placement unlike{{{{0, 0}}, {{1, 0}, {2, 0}}}, {0, 1}, {0, 1}};
+  EXPECT_LE(search(table, {}).lower_bound, estimate(table, unlike).time_per_sample);
+}
+
+TEST(CostFile, ASmallerBatchStandsInForAMissingOne) {
+  CostTable table = chain({1, kUnlimited}, 1);
+  table.pools.push_back({.kind = "cuda", .ids = {0}, .timings = {{1, 8, {kUnlimited, 2}}}});
+  table = parse_cost_file(format_cost_file(table)).table;
+  EXPECT_EQ(estimate(table, search(table, {}).placement).latency, 8 * 3);
+}
+
 TEST(Search, SaysWhatIsMissing) {
   CostTable table = chain({1, 1, 1}, 2);
   for (CostGraph::Node& node : table.graph.nodes) node.weight_bytes = 0x1p30;
-  EXPECT_THAT([&] { search(table, {.max_latency = 2}); }, fails_with("within 2 s: the least is 3 s"));
+  EXPECT_THAT([&] { search(table, {.max_latency = 2}); }, fails_with("within 2 s: the least found is 3 s"));
   table.pools[0].memory = 0x1p30;
   EXPECT_THAT([&] { search(table, {}); },
               fails_with("needs 3.0 GiB and the devices have 2.0 GiB, so at least 1.0 GiB"));
@@ -70,6 +94,7 @@ TEST(Search, DealsWideReplicasFirstSoThatTheyStayAligned) {
 TEST(CostFile, ReadsWhatItWroteAndSurvivesDamage) {
   CostTable table = chain({1, kUnlimited, 3}, 2);
   table.pools.push_back({"cuda", {0}, 100, 0.5, 0.25, {{1, 1, {1, 1, 1}}, {1, 4, {0.5, 0.5, 0.5}}}});
+  table.pools[0].timings.push_back({1, 4, {1, 2, 3}});
   table.graph.nodes[0].group = table.graph.nodes[2].group = 7;
   const std::string text = format_cost_file(table);
   EXPECT_EQ(format_cost_file(parse_cost_file(text).table), text);

@@ -28,7 +28,7 @@ std::vector<NamedTensor> read_input(const std::string& argument) {
 PartitionOptions partition_options(const Arguments& arguments) {
   PartitionOptions options{.stages = arguments.stages,
                            .cuts = arguments.cuts,
-                           .max_batch = arguments.max_batch.value_or(1),
+                           .max_batch = arguments.max_batch,
                            .replicas = !arguments.no_replicas,
                            .contiguous = arguments.contiguous};
   if (!arguments.max_latency.empty())

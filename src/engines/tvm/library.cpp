@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <mutex>
 
+#include "core/descriptor.h"
 #include "core/files.h"
 #include "core/text.h"
 #include "engines/tvm/format/byte_reader.h"
@@ -36,7 +37,7 @@ std::string with_services_bound(std::string file, const ElfLibrary& elf) {
 class MemoryImage {
  public:
   MemoryImage() : descriptor_(memfd_create("tvm-library", MFD_CLOEXEC)) {
-    if (descriptor_ < 0) fail("cannot copy it to memory: {}", std::generic_category().message(errno));
+    if (descriptor_ < 0) fail("cannot copy it to memory: {}", system_error_text());
   }
 
   ~MemoryImage() {

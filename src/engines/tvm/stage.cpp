@@ -68,7 +68,6 @@ std::map<std::string, std::size_t> TvmStage::count_kernels() const {
   return counts;
 }
 
-// Integers are 1, which is a valid index whether the model counts from 0 or from 1.
 std::vector<KernelTime> TvmStage::time_kernels(const std::vector<Tensor>& inputs,
                                                const Device& device) const {
   const std::vector<double> seconds = time_calls(*this, inputs, device);
@@ -79,6 +78,7 @@ std::vector<KernelTime> TvmStage::time_kernels(const std::vector<Tensor>& inputs
   return times;
 }
 
+// Integers are 1, which is a valid index whether the model counts from 0 or from 1.
 Tensor TvmStage::example_input(std::size_t index) const {
   const Entry& entry = graph_.entries[input_entries_.at(index)];
   Tensor example(data_type_of(entry.type), entry.shape, allocate_pages(entry.bytes()));

@@ -37,6 +37,12 @@ std::string advise(const Profile& profile) {
       *std::ranges::max_element(cores, {}, [](const auto& core) { return core.second.busy; });
   if (busiest.busy == 0) return "No request has run lately.";
   const StageProfile& slowest = profile.bottleneck();
+  if (profile.unfinished > 0) {
+    return fmt::format(
+        "The load is far above the {:.1f} requests/s that get through. Offer less, or give stage {} more "
+        "devices.",
+        profile.throughput, quote(slowest.name));
+  }
   if (busiest.busy < kSaturated) {
     return fmt::format(
         "No core is busier than {:.0f}%, so the load or the hand-offs set the rate. Send more requests at "
