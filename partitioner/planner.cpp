@@ -1,6 +1,7 @@
 #include "partitioner/planner.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "core/log.h"
 #include "core/text.h"
@@ -23,7 +24,7 @@ CorePools pools_for(const PartitionOptions& options) {
     return pool_whole_devices(topology, options.devices);
   std::vector<int> cpus;
   for (const Device& core : single_cores(options.devices)) cpus.push_back(core.cpus().front());
-  return pool_single_cores(topology, cpus, std::max<std::size_t>(2, options.stages.value_or(2)));
+  return pool_single_cores(topology, cpus, options.stages.value_or(2));
 }
 
 class Planner {
@@ -60,11 +61,9 @@ class Planner {
         refusal_ = error;
       }
     }
+    if (best_) try_siblings(*best_);
     if (!best_) throw Error(refusal_.value_or(Error(ErrorCode::kInternal, "no arrangement was tried")));
-    try_siblings(*best_);
-    const Trial& trial = best_->trial;
-    return {best_->built.pipeline, reason(*best_),
-            Forecast{trial.rate, trial.latency, trial.bottleneck, gap_of(*best_), true}, trial.check};
+    return timed_plan(*best_);
   }
 
  private:
@@ -125,7 +124,7 @@ class Planner {
 
   void try_finalist(const SearchLimits& limits) {
     Placement placement = find(table_, limits).placement;
-    if (std::ranges::find(tried_, placement) != tried_.end()) return;
+    if (was_tried(placement)) return;
     Finalist finalist = timed(table_, std::move(placement), false);
     for (int move = 0; move < kMostMoves && improve(finalist, limits);) ++move;
     if (finalist.trial.latency > limits_.max_latency) {
@@ -135,6 +134,16 @@ class Planner {
           limits_.max_latency, finalist.name, finalist.trial.latency);
     }
     challenge(std::move(finalist));
+  }
+
+  // Where the stages are given, only their seats matter.
+  bool was_tried(const Placement& placement) const {
+    return std::ranges::any_of(tried_, [&](const Placement& other) {
+      if (!subject_.has_fixed_stages()) return other == placement;
+      const auto same_seat = [&](std::size_t node) { return other.seat_of(node) == placement.seat_of(node); };
+      return other.seats == placement.seats &&
+             std::ranges::all_of(std::views::iota(std::size_t{0}, other.stage_of.size()), same_seat);
+    });
   }
 
   Finalist timed(const CostTable& table, Placement placement, bool mirrored) {
@@ -157,8 +166,7 @@ class Planner {
       return false;
     }
     const double gain = measured.time_per_sample / estimate(finalist.table, *placement).time_per_sample;
-    if ((!too_slow && gain < kWorthMoving) || std::ranges::find(tried_, *placement) != tried_.end())
-      return false;
+    if ((!too_slow && gain < kWorthMoving) || was_tried(*placement)) return false;
     log::info("moving the cuts by the stages' measured times");
     // On other cores: if a slow core made the stage look slow, the moved cuts now turn out worse.
     Finalist moved = timed(finalist.table, std::move(*placement), !finalist.was_mirrored);
@@ -213,6 +221,12 @@ class Planner {
       bound = search(finalist.table, limits).lower_bound;
     }
     return std::max(0.0, (own.time_per_sample / bound) - 1);
+  }
+
+  Plan timed_plan(const Finalist& winner) const {
+    const Trial& trial = winner.trial;
+    return {winner.built.pipeline, reason(winner),
+            Forecast{trial.rate, trial.latency, trial.bottleneck, gap_of(winner), true}, trial.check};
   }
 
   Plan untimed_plan() const {

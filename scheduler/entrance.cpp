@@ -33,8 +33,8 @@ Entrance::Entrance(std::unique_ptr<Scheduler> scheduler, const Options& options)
 
 Entrance::~Entrance() {
   std::unique_lock lock(mutex_);
-  closed_ = true;
-  wake_timer_by(Clock::now());
+  closed_ = hurried_ = true;
+  wake_timer_by(Clock::now());  // starting a batch can throw, so that is left to the timer
   emptied_.wait(lock, [&] { return waiting_.empty() && running_ == 0; });
   ended_ = true;
   alarm_moved_.notify_one();
@@ -44,10 +44,13 @@ Entrance::~Entrance() {
 }
 
 // While a credit is free, those who wait are only gathering into a batch.
+bool Entrance::has_room() const {
+  return waiting_.size() < options_.queue + (running_ < scheduler_->credits() ? options_.max_batch : 0);
+}
+
 std::optional<Error> Entrance::refusal_under_lock() const {
   if (closed_) return shutting_down();
-  if (waiting_.size() < options_.queue + (running_ < scheduler_->credits() ? options_.max_batch : 0))
-    return std::nullopt;
+  if (has_room()) return std::nullopt;
   return queue_is_full(options_.queue);
 }
 
@@ -126,7 +129,7 @@ Entrance::Tickets Entrance::gather(const std::shared_ptr<Ticket>& like, bool eve
 // The oldest request's batch if it is full or due, or else one that the newest has just filled.
 Entrance::Tickets Entrance::take_batch() {
   const Clock::time_point due = waiting_.front()->arrived_ + options_.max_batch_delay;
-  Tickets members = gather(waiting_.front(), hurried_ || refusal_under_lock() || Clock::now() >= due);
+  Tickets members = gather(waiting_.front(), hurried_ || !has_room() || Clock::now() >= due);
   if (members.empty()) members = gather(waiting_.back(), false);
   if (members.empty()) wake_timer_by(due);
   auto position = waiting_.begin();

@@ -70,6 +70,7 @@ class Entrance {
   using Tickets = std::vector<std::shared_ptr<Ticket>>;
   struct Batch;
 
+  bool has_room() const;
   std::optional<Error> refusal_under_lock() const;
   Tickets gather(const std::shared_ptr<Ticket>& like, bool even_if_not_full) const;
   Tickets take_batch();

@@ -301,7 +301,6 @@ bool Scheduler::run_next(Worker& worker) {
 void Scheduler::execute(Replica& replica, Job& job, Run& run) {
   const Stage& stage = *replica.stage;
   for (std::size_t i = 0; i < stage.inputs.size(); ++i) replica.inputs[i] = job.take(stage.inputs[i]);
-  if (aborted_.load(std::memory_order_relaxed)) job.fail_with(shutting_down());
   if (job.interest != nullptr && !job.interest->lasts(run.began))
     job.fail_with({ErrorCode::kCancelled, "nobody waits for the answer"});
   if (!job.failed.load(std::memory_order_relaxed)) {
@@ -358,18 +357,6 @@ void Scheduler::drain() {
       if (worker->thread.joinable()) worker->thread.join();
     }
   });
-}
-
-void Scheduler::abort() {
-  std::deque<Request> dropped;
-  {
-    const std::scoped_lock lock(admission_mutex_);
-    closed_ = true;
-    aborted_.store(true);
-    dropped.swap(waiting_);
-  }
-  for (const Request& request : dropped) request.callback({.error = shutting_down()});
-  drain();
 }
 
 std::vector<StageCounters> Scheduler::counters() const {

@@ -32,7 +32,7 @@ Error queue_is_full(std::size_t limit);
 // graph can deadlock, and the tensors alive at once are bounded. All methods are thread-safe.
 class Scheduler {
  public:
-  // Called exactly once for each request: on a worker, or inside submit or abort for a refusal. It may
+  // Called exactly once for each request: on a worker, or inside submit for a refusal. It may
   // submit, but must not throw, block for long, or stop the scheduler.
   using Callback = std::function<void(Answer)>;
 
@@ -58,9 +58,6 @@ class Scheduler {
 
   // Refuses new requests, and returns when every accepted one has been run and answered.
   void drain();
-
-  // Like drain, but requests fail where they wait, or at their next stage.
-  void abort();
 
   std::size_t credits() const { return jobs_.size(); }
   std::size_t worker_count() const { return workers_.size(); }
@@ -111,7 +108,6 @@ class Scheduler {
   std::atomic<bool> out_of_credits_ = false;
   std::atomic<std::uint64_t> started_ = 0;
 
-  std::atomic<bool> aborted_ = false;
   std::atomic<bool> stopping_ = false;
   std::once_flag joined_;
 };

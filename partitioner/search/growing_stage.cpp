@@ -9,7 +9,7 @@ GrowingStage::GrowingStage(const Problem& problem)
     : problem_(problem), prices_{best_prices(problem)}, inside_(problem.blocks.nets.size()) {
   constexpr double kDear = 1000;
   for (std::size_t pool = 0; pool < problem.pool_count && problem.pool_count > 1; ++pool) {
-    prices_.emplace_back(Prices(prices_.front()))[pool] *= kDear;
+    prices_.emplace_back(prices_.front())[pool] *= kDear;
   }
   own_columns_ = problem.modes.size() + prices_.size() + 2;
   for (Block block = 0; block < problem.blocks.size(); ++block) {

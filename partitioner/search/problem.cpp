@@ -4,11 +4,10 @@
 
 namespace sluice::planning {
 
-Problem::Problem(const CostTable& table, Blocks merged, std::size_t batch_size,
-                 const SearchLimits& search_limits)
+Problem::Problem(const CostTable& table, Blocks merged, std::size_t batch_size, SearchLimits search_limits)
     : blocks(std::move(merged)),
       batch(static_cast<double>(batch_size)),
-      limits(search_limits),
+      limits(std::move(search_limits)),
       pool_count(table.pools.size()),
       weight_bytes(blocks.size()) {
   for (std::size_t index = 0; index < pool_count; ++index) {

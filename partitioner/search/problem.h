@@ -29,7 +29,7 @@ struct Mode {
 
 // A cost table at one batch size, summed over blocks.
 struct Problem {
-  Problem(const CostTable& table, Blocks merged, std::size_t batch_size, const SearchLimits& search_limits);
+  Problem(const CostTable& table, Blocks merged, std::size_t batch_size, SearchLimits search_limits);
 
   double time(Block block, std::size_t mode) const { return times[(block * modes.size()) + mode]; }
 

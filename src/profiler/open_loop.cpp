@@ -21,10 +21,9 @@ class OpenLoop final : public Scheduler::Interest {
   Profile run(double batches_per_second, std::size_t batch) && {
     std::mt19937_64 random(1);
     std::exponential_distribution<double> gap(batches_per_second);
+    const auto next_gap = [&] { return duration_of(std::min(gap(random), seconds_of(end_ - begin_))); };
     std::uint64_t sent = 0;
-    for (double second = 0; second < seconds_of(end_ - begin_) && !failed_.load();
-         second += gap(random), ++sent) {
-      const Clock::time_point due = begin_ + duration_of(second);
+    for (Clock::time_point due = begin_; due < end_ && !failed_.load(); due += next_gap(), ++sent) {
       std::this_thread::sleep_until(due);
       scheduler_.submit(inputs_, [this, due](const Answer& answer) { on_answer(due, answer); }, this);
     }

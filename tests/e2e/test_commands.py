@@ -17,7 +17,6 @@ from support import (
     example_request,
     floats,
     needs_two_cpus,
-    parse,
     refusal,
     run,
     save,

@@ -1,6 +1,7 @@
 """`sluice plan`, and the planner's choices for real models and pipelines."""
 
 import json
+import os
 
 import pytest
 
@@ -223,3 +224,44 @@ def test_a_heavy_stage_without_a_device_gets_a_core_to_itself(tmp_path):
     first, second, third = (stage["devices"] for stage in result["stages"])
     assert first != second == third
     assert result["forecast"]["bottleneck"] == "s0"
+
+
+first_cpus = pytest.mark.skipif(CPUS[:2] != [0, 1], reason="describes CPUs 0 and 1")
+
+
+@first_cpus
+def test_smt_siblings_are_tried_as_twins(layers, tmp_path, monkeypatch):
+    monkeypatch.setenv("HWLOC_SYNTHETIC", "package:1 core:1 pu:2")
+    done = sluice(
+        "partition",
+        layers,
+        "--stages=1",
+        "--json",
+        "-o",
+        tmp_path / "b",
+        preexec_fn=lambda: os.sched_setaffinity(0, {0, 1}),
+    )
+    result = json.loads(done.stdout)
+    assert "1 replica of the whole model, doubled on the SMT siblings" in result["reason"]
+    assert result["stages"][0]["devices"] in (["cpu:0"], ["cpu:0", "cpu:1"])
+
+
+@first_cpus
+def test_unlike_cores_are_measured_apart(layers, tmp_path, monkeypatch):
+    def place(kind, number, cpus, inside=""):
+        sets = f'cpuset="{cpus}" complete_cpuset="{cpus}" nodeset="0x1" complete_nodeset="0x1"'
+        return f'<object type="{kind}" os_index="{number}" {sets}>{inside}</object>'
+
+    parts = place("NUMANode", 0, "0x3") + place("PU", 0, "0x1") + place("PU", 1, "0x2")
+    kinds = '<cpukind cpuset="0x1" forced_efficiency="0"/><cpukind cpuset="0x2" forced_efficiency="1"/>'
+    (tmp_path / "machine.xml").write_text(
+        f'<topology version="2.0">{place("Machine", 0, "0x3", parts)}{kinds}</topology>'
+    )
+    monkeypatch.setenv("HWLOC_XMLFILE", str(tmp_path / "machine.xml"))
+    assert sluice_json("devices")["core_kinds"] == [[1], [0]]
+    result = sluice_json("profile", layers, TWO_CORES, "--seconds=0.01", "--costs", tmp_path / "costs.json")
+    assert "2 replicas of the whole model" in result["plan"]
+    assert [pool["ids"] for pool in json.loads((tmp_path / "costs.json").read_text())["devices"]] == [
+        [1],
+        [0],
+    ]

@@ -69,7 +69,7 @@ Expected evaluate(const RandomDag& dag, std::uint64_t request) {
   return expected;
 }
 
-class Experiment {
+class Experiment final : Scheduler::Interest {
  public:
   explicit Experiment(int seed) : random_(seed), dag_(random_), answers_(kRequests) {}
 
@@ -81,7 +81,10 @@ class Experiment {
     for (std::size_t client = 0; client < kClients; ++client) {
       clients.emplace_back([&, client] {
         for (std::size_t request = client; request < kRequests; request += kClients) {
-          if (request == stop_after) aborts ? scheduler.abort() : scheduler.drain();
+          if (request == stop_after) {
+            interested_.store(!aborts);
+            scheduler.drain();
+          }
           submit(scheduler, request);
         }
       });
@@ -106,6 +109,8 @@ class Experiment {
     std::vector<std::uint64_t> outputs;
     std::optional<Error> error;
   };
+
+  bool lasts(Clock::time_point /*now*/) const override { return interested_.load(); }
 
   Tensor tracked(std::uint64_t value) {
     const std::size_t alive = ++alive_;
@@ -141,13 +146,16 @@ class Experiment {
     for (std::size_t i = 0; i < dag_.input_count; ++i) inputs.push_back(number(mix(request, i + 1)));
     static thread_local std::size_t submitting = kRequests;
     submitting = request;
-    scheduler.submit(std::move(inputs), [this, request](const Answer& answer) {
-      Outcome& outcome = answers_[request];
-      ++outcome.count;
-      outcome.refused_at_once = submitting == request;
-      outcome.error = answer.error;
-      for (const Tensor& output : answer.outputs) outcome.outputs.push_back(value_of(output));
-    });
+    scheduler.submit(
+        std::move(inputs),
+        [this, request](const Answer& answer) {
+          Outcome& outcome = answers_[request];
+          ++outcome.count;
+          outcome.refused_at_once = submitting == request;
+          outcome.error = answer.error;
+          for (const Tensor& output : answer.outputs) outcome.outputs.push_back(value_of(output));
+        },
+        this);
     submitting = kRequests;
     if (request % 4 == 0) std::this_thread::sleep_for(std::chrono::microseconds(100));
   }
@@ -160,10 +168,12 @@ class Experiment {
       ++successes;
       EXPECT_THAT(expected.errors, testing::IsEmpty());
       EXPECT_EQ(outcome.outputs, expected.outputs);
+    } else if (outcome.error->code() == ErrorCode::kCancelled) {
+      EXPECT_TRUE(aborted) << "a request that was still wanted was dropped";
     } else if (outcome.error->code() == ErrorCode::kUnavailable ||
                outcome.error->code() == ErrorCode::kOverloaded) {
       ++refusals;
-      EXPECT_TRUE(outcome.refused_at_once || aborted) << "an accepted request was dropped";
+      EXPECT_TRUE(outcome.refused_at_once) << "an accepted request was dropped";
     } else {
       ++failures;
       EXPECT_THAT(expected.errors, testing::Contains(outcome.error->what()));
@@ -174,6 +184,7 @@ class Experiment {
   std::mt19937 random_;
   RandomDag dag_;
   std::vector<Outcome> answers_;
+  std::atomic<bool> interested_ = true;
   std::atomic<std::size_t> alive_ = 0;
   std::atomic<std::size_t> most_alive_ = 0;
 };

@@ -23,11 +23,6 @@ Flow one_stage(const Body& body, const std::vector<Device>& devices = {core(0)})
   return flow;
 }
 
-std::string error_of(std::future<Answer>& future) {
-  const Answer answer = future.get();
-  return answer.error ? answer.error->what() : "";
-}
-
 TEST(Scheduler, TensorsMoveWithoutCopies) {
   Flow flow = one_stage(pass_on);
   add_stage(flow, {1}, {2}, {core(1)}, pass_on);
@@ -133,15 +128,6 @@ TEST_F(HeldScheduler, RefusesPastTheQueueAndDrainsTheRest) {
   for (std::size_t i = 0; i < accepted.size(); ++i) EXPECT_EQ(value_of(accepted[i].get().outputs.at(0)), i);
   EXPECT_THAT([&] { scheduler.run({number(0)}); }, fails_with("shutting down"));
   EXPECT_EQ(scheduler.counters().at(0).runs, accepted.size());
-}
-
-TEST_F(HeldScheduler, AbortFailsAllThatHaveNotStarted) {
-  const std::jthread aborting([&] { scheduler.abort(); });
-  accepted.back().wait();
-  gate.count_down();
-  for (auto& future : std::span(accepted).subspan(1)) {
-    EXPECT_THAT(error_of(future), HasSubstr("shutting down"));
-  }
 }
 
 }  // namespace

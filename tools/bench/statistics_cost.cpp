@@ -8,7 +8,7 @@
 #include "scheduler/meter.h"
 #include "server/statistics.h"
 
-int main() {
+int main() try {
   using namespace sluice;
   constexpr std::uint64_t kRequests = 2'000'000;
   const Tensor tensor = Tensor::allocate(DataType::kFloat32, {1, 3, 224, 224});
@@ -37,4 +37,7 @@ int main() {
     statistics.record({.latency = Clock::now() - arrived, .batch_rows = 1});
   }
   fmt::println("{}", static_cast<double>(std::clock() - began) / CLOCKS_PER_SEC / kRequests);
+} catch (const std::exception& error) {
+  std::fputs(error.what(), stderr);
+  return 1;
 }

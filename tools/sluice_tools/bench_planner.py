@@ -1,8 +1,9 @@
-"""`make bench-planner`: how good the planner's choices and predictions are, and how long its searches take."""
+"""`make bench-planner`: the planner's choices and predictions, and the time that its searches take."""
 
 import argparse
 import json
 import os
+import re
 import statistics
 import subprocess
 import time
@@ -76,7 +77,8 @@ class ChoiceRace(Race):
             within = sum(abs(ratio - 1) <= 0.1 for ratio in ratios)
             verdict(
                 abs(statistics.median(ratios) - 1) <= 0.1,
-                f"prediction for {contender}: {spread(ratios)} of the rate, target 0.9-1.1; {within} of {len(ratios)} rounds within",
+                f"prediction for {contender}: {spread(ratios)} of the rate, target 0.9-1.1; "
+                f"{within} of {len(ratios)} rounds within",
             )
         if self.name == "resnet50":
             verdict(
@@ -97,11 +99,16 @@ class ChoiceRace(Race):
 def timed_search(file: Path, flags: list[str]) -> tuple[Document, float, int]:
     """The plan, which is checked against the objective, and the seconds and bytes that it took."""
     began = time.monotonic()
-    with subprocess.Popen([SLUICE, "plan", file, *flags, "--json"], stdout=subprocess.PIPE) as process:
-        assert process.stdout is not None
-        plan = json.load(process.stdout)
-        peak = 1024 * os.wait4(process.pid, 0)[2].ru_maxrss
-    seconds = time.monotonic() - began
+    peak = 0
+    with (FOLDER / "plan.json").open("w+") as output:
+        process = subprocess.Popen([SLUICE, "plan", file, *flags, "--json"], stdout=output)
+        while process.poll() is None:  # wait4 would include the peak of this process, which forked it
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            peak = max([peak, *(1024 * int(kib) for kib in re.findall(r"VmHWM:\s*(\d+)", status))])
+            time.sleep(0.01)
+        seconds = time.monotonic() - began
+        output.seek(0)
+        plan = json.load(output)
     assert abs(time_per_sample(json.loads(file.read_text()), plan) / plan["time_per_sample"] - 1) < 1e-9
     return plan, seconds, peak
 
@@ -127,7 +134,8 @@ def report_searches() -> None:
         plan, seconds, peak = timed_search(large, flags)
         verdict(
             seconds < 30 and peak < 1e9,
-            f"10,000 nodes on 64 devices: {kind} {plan['time_per_sample']:.2f} ({plan['gap']:.1%}, {seconds:.1f} s, {peak / MIB:.0f} MiB)",
+            f"10,000 nodes on 64 devices: {kind} {plan['time_per_sample']:.2f} "
+            f"({plan['gap']:.1%}, {seconds:.1f} s, {peak / MIB:.0f} MiB)",
         )
 
 

@@ -1,4 +1,4 @@
-"""Placement workloads in the format of Tarnawski et al.: made-up ones, and the objective, apart from Sluice."""
+"""Placement workloads in the format of Tarnawski et al.: made-up ones, and their objective in Python."""
 
 import random
 from collections import defaultdict
