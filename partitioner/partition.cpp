@@ -29,15 +29,18 @@ void validate(const Source& source, const PartitionOptions& options) {
   }
 }
 
+bool has_its_devices(const Pipeline& pipeline) {
+  return std::ranges::all_of(pipeline.stages, [](const Stage& stage) {
+    return std::ranges::all_of(stage.devices, &Device::available);
+  });
+}
+
 Plan deal_stages(const Source& source, const PartitionOptions& options) {
   if (is_model(source)) return {dealt(source.pipeline, options.devices), "the model runs whole"};
   if (!options.devices.empty()) {
     return {dealt(source.pipeline, options.devices), "its stages were moved to the given devices"};
   }
-  const bool fits = std::ranges::all_of(source.pipeline.stages, [](const Stage& stage) {
-    return std::ranges::all_of(stage.devices, &Device::available);
-  });
-  if (!fits && source.kind != Source::Kind::kPipelineFile) {
+  if (!has_its_devices(source.pipeline) && source.kind != Source::Kind::kPipelineFile) {
     log::warning("{} names CPUs that this process may not use; placing its stages anew",
                  source.path.string());
     return {dealt(source.pipeline, {}), "its stages were moved to this machine's cores"};
@@ -81,6 +84,7 @@ Plan plan_model(const Source& source, const PartitionOptions& options, Effort ef
 // Named devices are meant one for each stage, if there are enough.
 Plan plan_pipeline(const Source& source, PartitionOptions options, Effort effort) {
   Pipeline pipeline = source.pipeline;
+  if (options.devices.empty() && !has_its_devices(pipeline)) return keep_stages(source, options);
   const bool has_unplaced =
       std::ranges::any_of(pipeline.stages, [](const Stage& stage) { return stage.devices.empty(); });
   const bool has_choice = has_unplaced || !options.devices.empty();
@@ -134,7 +138,7 @@ Plan plan_for_serving(const Source& source, const PartitionOptions& options) {
   try {
     return plan_source(source, options, Effort::kTimed);
   } catch (const Error& error) {
-    if (!options.sample.shapes.empty() || !options.sample.tensors.empty()) throw;
+    if (is_model(source) && (!options.sample.shapes.empty() || !options.sample.tensors.empty())) throw;
     log::warning("{}", error.what());
     return keep_stages(source, options);
   }

@@ -10,6 +10,7 @@ from sluice_tools.program import Daemon, sluice_json
 from sluice_tools.workloads import random_workload, time_per_sample
 from support import (
     CPUS,
+    EXAMPLE,
     ROOT,
     call,
     floats,
@@ -224,6 +225,26 @@ def test_a_heavy_stage_without_a_device_gets_a_core_to_itself(tmp_path):
     first, second, third = (stage["devices"] for stage in result["stages"])
     assert first != second == third
     assert result["forecast"]["bottleneck"] == "s0"
+
+
+def test_a_pipeline_that_runs_on_no_sample_is_still_placed(tmp_path):
+    model = save("g (float[N] x, int64[2] s) => (float[A,B] y) { y = Reshape(x, s) }", tmp_path / "m.onnx")
+    stages = {"s": {"model": str(model), "inputs": {"x": "input.x", "s": "input.s"}}}
+    (tmp_path / "p.yaml").write_text(json.dumps({"stages": stages, "outputs": {"y": "s.0"}}))
+    result = sluice_json("partition", tmp_path / "p.yaml", "--shape=x=6", "-o", tmp_path / "b")
+    assert "forecast" not in result
+    assert result["stages"][0]["devices"]
+
+
+def test_a_partly_placed_bundle_from_a_larger_machine_is_placed_anew(tmp_path):
+    sluice("export", EXAMPLE, "-o", tmp_path / "b")
+    described = manifest(tmp_path / "b")
+    described["stages"]["first"]["device"] = "cpu:4000"
+    (tmp_path / "b/pipeline.yaml").write_text(json.dumps(described))
+    done = sluice(
+        "profile", tmp_path / "b", "--seconds=0.01", preexec_fn=lambda: os.sched_setaffinity(0, CPUS[:1])
+    )
+    assert "placing its stages anew" in done.stderr
 
 
 first_cpus = pytest.mark.skipif(CPUS[:2] != [0, 1], reason="describes CPUs 0 and 1")
