@@ -83,6 +83,7 @@ class Exchange {
       response = failure(error);
       if (inference_) std::exchange(inference_, nullptr)->settle(code_of(error));
     }
+    if (service_.stopping()) channel_.begin_draining();  // its loop may hear of that later than others
     const bool keep_alive =
         body && parser_.keep_alive() && body->can_skip_rest() && channel_.takes_another_request();
     co_await send(response, keep_alive);
