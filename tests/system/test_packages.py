@@ -48,7 +48,8 @@ def test_the_manual_page_and_completion(prefix):
     assert r"\-\-token\-file" in page
     script = f"source {prefix}/share/bash-completion/completions/sluice; COMP_WORDS=($0); COMP_CWORD=$1; _sluice; echo ${{COMPREPLY[@]}}"
     assert output_of("bash", "-c", script, "sluice s", "1").split() == ["serve", "status"]
-    assert output_of("bash", "-c", script, "sluice serve --con", "2").split() == ["--control", "--config"]
+    flags = output_of("bash", "-c", script, "sluice serve --con", "2").split()
+    assert flags == ["--contiguous", "--control", "--config"]
 
 
 @pytest.mark.parametrize("gpu", [False, True], ids=["plain", "gpu"])
