@@ -1,6 +1,7 @@
 # Each target sets up all that it needs, inside build/. Only make and Python 3 must exist.
 PYTHON ?= python3
 ENV := build/env
+ENVIRONMENT ?= environment.yml
 export PATH := $(CURDIR)/$(ENV)/bin:$(PATH)
 export PYTHONPATH := $(CURDIR)/tools
 export PYTHONNOUSERSITE := 1
@@ -8,7 +9,7 @@ export PYTHONNOUSERSITE := 1
 SYSTEM_PYTHON := $(shell PATH='$(subst $(CURDIR)/$(ENV)/bin:,,$(PATH))' command -v $(PYTHON))
 PYTEST := $(ENV)/bin/python -m pytest
 CXX_FILES = $(shell find cmake examples include src scheduler partitioner tools tests -name '*.cpp' -o -name '*.h')
-QUICK_TESTS := --numprocesses=logical --maxprocesses=4 --dist=loadfile tests/service tests/e2e tests/tvm
+QUICK_TESTS := --numprocesses=logical --maxprocesses=4 --dist=loadfile tests/gpu tests/service tests/e2e tests/tvm
 PREFIX ?= /usr/local
 FUZZ_SECONDS ?= 20
 
@@ -16,25 +17,29 @@ FUZZ_SECONDS ?= 20
 export CXX := $(CURDIR)/$(ENV)/bin/x86_64-conda-linux-gnu-g++
 COMPILE_WITH_TVM := build/tvm-env/bin/python -m sluice_tvm.fixtures build/tvm
 TVM_FIXTURES := pipeline_runtime forms refused three_stage residual odd_outputs sorting division barrier narrowing partial fp16
+TVM_GPU_FIXTURES := opencl_resnet opencl_mlp opencl_mixed opencl_odd_outputs opencl_first_stage cuda cuda_launches
 TVM_SMALL_NETWORKS := bert int8 yolo dcgan dqn lenet mlp nhwc graph_convolution sparse fp16
 TVM_LARGE_NETWORKS := densenet inception_v3 resnet3d mobilenet resnet18 vgg squeezenet
 
 .NOTPARALLEL:
-.PHONY: all env tvm-env tvm-fixtures release asan tsan install package demo test test-release test-asan test-tsan test-sanitizers \
-        test-small-models test-minilm test-models test-system test-systemd fuzz test-workloads soak bench bench-planner \
-        lint format clean
+.PHONY: all env tvm-env tvm-fixtures pocl release asan tsan install package demo test test-release test-asan test-tsan test-sanitizers \
+        test-gpu test-small-models test-minilm test-models test-system test-systemd fuzz test-workloads soak bench \
+        bench-planner lint format clean
 
 all: build/release/build.ninja
 	cmake --build --preset release --target sluice
 
 env:
-	@$(SYSTEM_PYTHON) tools/bootstrap.py environment.yml $(ENV)
+	@$(SYSTEM_PYTHON) tools/bootstrap.py $(ENVIRONMENT) $(ENV)
 
 tvm-env: env
 	@$(SYSTEM_PYTHON) tools/bootstrap.py tools/tvm-environment.yml build/tvm-env
 
 tvm-fixtures: tvm-env
-	$(COMPILE_WITH_TVM) $(TVM_FIXTURES)
+	$(COMPILE_WITH_TVM) $(TVM_FIXTURES) $(TVM_GPU_FIXTURES)
+
+pocl:
+	@$(SYSTEM_PYTHON) tools/bootstrap.py tools/pocl-environment.yml build/pocl-env
 
 .PRECIOUS: build/%/build.ninja
 build/%/build.ninja: CMakePresets.json | env
@@ -59,6 +64,11 @@ test: test-release
 
 test-sanitizers: test-asan test-tsan
 
+# OpenCL is PoCL here, whatever else the machine has.
+test-release test-asan test-tsan: export OCL_ICD_VENDORS := $(CURDIR)/build/pocl-env/etc/OpenCL/vendors
+test-release test-asan test-tsan: export POCL_CACHE_DIR := $(CURDIR)/build/pocl-cache
+test-release test-asan test-tsan: pocl
+
 test-release: release tvm-fixtures
 	ctest --parallel --preset release
 	$(PYTEST) $(QUICK_TESTS)
@@ -74,6 +84,12 @@ test-tsan: export TSAN_OPTIONS := suppressions=$(CURDIR)/tests/races.supp
 test-tsan: tsan tvm-fixtures
 	ctest --parallel --preset tsan
 	SLUICE=build/tsan/bin/sluice $(PYTEST) $(QUICK_TESTS) -m threads
+
+# On the machine's own drivers. What it lacks is skipped, with the reason.
+test-gpu: release tvm-fixtures
+	build/bin/transport-tests --gtest_filter='*Transport*'
+	SLUICE_REAL_GPUS=1 $(PYTEST) -rs tests/gpu
+	build/bin/transport-bench
 
 test-minilm: all
 	$(PYTEST) tests/models -k minilm

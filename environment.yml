@@ -27,6 +27,9 @@ dependencies:
   - cli11=2.7
   - fmt=12.1
   - spdlog=1.17
+  - opencl-headers=2025.06.13
+  - ocl-icd=2.3
+  - ocl-icd-system=1.0 # so that the loader finds the drivers in /etc/OpenCL/vendors
   # Tests, the demo and benchmarks
   - gtest=1.17
   - gmock=1.17

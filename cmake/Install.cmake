@@ -11,10 +11,23 @@ set(dependency_dir ${CMAKE_INSTALL_LIBDIR}/sluice)
 install(TARGETS sluice RUNTIME_DEPENDENCY_SET dependencies)
 install(TARGETS sluice_shared EXPORT SluiceTargets RUNTIME_DEPENDENCY_SET dependencies FILE_SET HEADERS)
 
+# The drivers, NCCL and the OpenCL loader are the machine's own.
+foreach(module IN ITEMS sluice-cuda sluice-opencl)
+  if(TARGET ${module})
+    install(TARGETS ${module} LIBRARY DESTINATION ${dependency_dir})
+    set_target_properties(${module} PROPERTIES INSTALL_RPATH $ORIGIN)
+  endif()
+endforeach()
+
 if(SLUICE_INSTALL_DEPENDENCIES)
   # All but the system's C library, so that the installed tree can be moved and outlives the build's.
   install(RUNTIME_DEPENDENCY_SET dependencies DESTINATION ${dependency_dir}
           PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|dl|m|pthread|rt|util)\\.so")
+  # ONNX Runtime opens these beside itself. The CUDA libraries that they need are left to the machine.
+  get_target_property(engine onnxruntime::onnxruntime LOCATION)
+  cmake_path(GET engine PARENT_PATH engine_dir)
+  install(FILES ${engine_dir}/libonnxruntime_providers_shared.so ${engine_dir}/libonnxruntime_providers_cuda.so
+          DESTINATION ${dependency_dir} OPTIONAL)
   set_target_properties(sluice PROPERTIES INSTALL_RPATH $ORIGIN/../${dependency_dir})
   set_target_properties(sluice_shared PROPERTIES INSTALL_RPATH $ORIGIN/sluice)
   # A program has one C++ runtime, and that of an older compiler would not do for these libraries.

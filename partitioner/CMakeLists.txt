@@ -7,8 +7,8 @@ sluice_library(search
   PUBLIC sluice_core)
 
 sluice_library(partitioner
-  SOURCES baseline.cpp batch_probe.cpp compare.cpp core_pools.cpp cutter.cpp dealing.cpp finalist.cpp
-          measure_costs.cpp
+  SOURCES baseline.cpp batch_probe.cpp compare.cpp cutter.cpp dealing.cpp device_pools.cpp finalist.cpp
+          gpu_times.cpp measure_costs.cpp
           partition.cpp plan.cpp planner.cpp subject.cpp trial.cpp onnx/cutter.cpp onnx/node_times.cpp onnx/split.cpp
           onnx/split_graph.cpp tvm/cutter.cpp tvm/split.cpp
   PUBLIC sluice_profiler sluice_runtime sluice_search

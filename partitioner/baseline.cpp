@@ -1,5 +1,7 @@
 #include "partitioner/baseline.h"
 
+#include <algorithm>
+
 #include "core/log.h"
 #include "core/machine.h"
 #include "core/text.h"
@@ -18,12 +20,27 @@ void require_memory(std::uint64_t weight_bytes, std::uint64_t usable_bytes) {
       format_bytes(weight_bytes), format_bytes(usable_bytes), format_bytes(weight_bytes - usable_bytes));
 }
 
-Baseline::Baseline(const Pipeline& pipeline, const SampleHints& hints, Device core)
-    : pipeline_(pipeline), core_(std::move(core)) {
+Baseline::Baseline(const Pipeline& pipeline, const SampleHints& hints, const std::vector<Device>& devices)
+    : pipeline_(pipeline), core_(first_core(devices)), gpus_(gpus_among(devices)) {
   require_memory(weight_bytes(), usable_memory_bytes());
-  const auto running = launch(dealt(pipeline, {core_}));
+  const auto running = launch(on_cpus(pipeline, core_));
   sample_ = find_sample(pipeline, hints, *running);
   for (const History::Stage& stage : running->history().stages) working_bytes_ += stage.working_bytes;
+}
+
+Pipeline Baseline::on_cpus(Pipeline pipeline, const Device& cpus) const {
+  for (Stage& stage : pipeline.stages) {
+    const auto named =
+        std::ranges::find_if(gpus_, [&](const Device& gpu) { return stage.model->runs_on(gpu); });
+    if (!stage.model->needs_gpu()) {
+      stage.devices = {cpus};
+    } else if (named != gpus_.end()) {
+      stage.devices = {*named};
+    }
+  }
+  deal_gpus_to_the_rest(pipeline);
+  for (Stage& stage : pipeline.stages) stage.devices.resize(1);
+  return pipeline;
 }
 
 std::uint64_t Baseline::weight_bytes() const {
@@ -46,7 +63,7 @@ std::vector<std::size_t> Baseline::batch_sizes(std::size_t most) const {
   if (most <= 1) return {1};
   try {
     const TensorList inputs = arrange_inputs(pipeline_.signature, sample_.inputs);
-    require_independent_rows(pipeline_.signature, inputs, *launch(dealt(pipeline_, {core_})));
+    require_independent_rows(pipeline_.signature, inputs, *launch(on_cpus(pipeline_, core_)));
     if (rows_of(inputs) != 1) fail("the sample is a batch already; give one with a single row");
   } catch (const Error& error) {
     log::warning("planning without batches: {}", error.what());
@@ -79,6 +96,7 @@ Check Baseline::check(Scheduler& running, const Cutter& cutter) const {
 
 Plan Baseline::checked(Plan plan, const Cutter& cutter) const {
   log::info("checking {} against the uncut model", count_of(plan.pipeline.stages.size(), "stage"));
+  plan.pipeline.link = pipeline_.link;
   plan.check = check(*launch(plan.pipeline), cutter);
   return plan;
 }

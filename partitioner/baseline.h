@@ -5,11 +5,17 @@
 
 namespace sluice {
 
-// What a source does with one request on one core, as it was given. Every plan is compared with that.
+// What a source does with one request on one core, as it was given. A stage that needs a GPU has one. Every
+// plan is compared with that.
 class Baseline {
  public:
-  // The pipeline must outlive this.
-  Baseline(const Pipeline& pipeline, const SampleHints& hints, Device core);
+  // The pipeline must outlive this. It runs on the first of the devices that suit it.
+  Baseline(const Pipeline& pipeline, const SampleHints& hints, const std::vector<Device>& devices);
+
+  const Device& core() const { return core_; }
+
+  // With every stage on `cpus`, or on one GPU if it needs that.
+  Pipeline on_cpus(Pipeline pipeline, const Device& cpus) const;
 
   const Pipeline& pipeline() const { return pipeline_; }
   const Sample& sample() const { return sample_; }
@@ -29,6 +35,7 @@ class Baseline {
  private:
   const Pipeline& pipeline_;
   Device core_;
+  std::vector<Device> gpus_;
   Sample sample_;
   std::uint64_t working_bytes_ = 0;
 };

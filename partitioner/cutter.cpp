@@ -6,10 +6,10 @@
 
 namespace sluice {
 
-std::unique_ptr<Cutter> make_cutter(const StageModel& model, const std::vector<NamedTensor>& sample) {
-  for (const auto make : {make_onnx_cutter, make_tvm_cutter}) {
-    if (auto cutter = make(model, sample)) return cutter;
-  }
+std::unique_ptr<Cutter> make_cutter(const StageModel& model, const std::vector<NamedTensor>& sample,
+                                    bool for_gpus) {
+  if (auto cutter = make_onnx_cutter(model, sample, for_gpus)) return cutter;
+  if (auto cutter = make_tvm_cutter(model, sample)) return cutter;
   fail("a model of this kind cannot be cut");
 }
 

@@ -30,12 +30,17 @@ class Cutter {
   // One stage for each tensor, with what it depends on and no earlier stage has, and one for the rest.
   virtual Pipeline cut_after(const std::vector<std::string>& tensors) const = 0;
 
+  // For a model that was compiled for a CPU and a GPU together: the stages that each have one of the two.
+  virtual std::optional<Pipeline> cut_between_devices() const { return std::nullopt; }
+
   // The outputs that differ from run to run.
   virtual std::set<std::string> random_outputs() const = 0;
 };
 
-// `sample` is a request that the model runs. The model must outlive the cutter.
-std::unique_ptr<Cutter> make_cutter(const StageModel& model, const std::vector<NamedTensor>& sample);
+// `sample` is a request that the model runs. The model must outlive the cutter. Stages that may get a GPU are
+// given nothing that only a CPU can run.
+std::unique_ptr<Cutter> make_cutter(const StageModel& model, const std::vector<NamedTensor>& sample,
+                                    bool for_gpus);
 
 // What every cutter says of a bad cut by hand.
 [[noreturn]] void refuse_unknown_cut(const std::string& tensor, const std::vector<std::string>& known);

@@ -1,23 +1,100 @@
 #include "partitioner/dealing.h"
 
 #include <algorithm>
+#include <functional>
+#include <map>
 #include <set>
 
-namespace sluice {
+#include "core/log.h"
+#include "gpu/devices.h"
 
-std::vector<Device> single_cores(const std::vector<Device>& devices) {
-  std::vector<Device> cores;
+namespace sluice {
+namespace {
+
+std::vector<Device> single_cores_and_gpus(const std::vector<Device>& devices) {
+  std::vector<Device> units;
   std::set<int> seen;
   for (const Device& device : devices.empty() ? std::vector<Device>(1) : devices) {
+    if (!device.is_cpu()) units.push_back(device);
     for (const int cpu : device.cpus()) {
-      if (seen.insert(cpu).second) cores.emplace_back(std::vector{cpu});
+      if (seen.insert(cpu).second) units.emplace_back(std::vector{cpu});
     }
   }
+  return units;
+}
+
+bool is_taken(const Pipeline& pipeline, const Device& device) {
+  return std::ranges::any_of(
+      pipeline.stages, [&](const Stage& stage) { return std::ranges::count(stage.devices, device) > 0; });
+}
+
+// Stages that have the same devices to choose from share them out.
+template <typename Choices>
+void deal_to_unplaced(Pipeline& pipeline, const Choices& choices_for) {
+  std::map<std::string, std::pair<std::vector<Device>, std::vector<Stage*>>> groups;
+  for (Stage& stage : pipeline.stages) {
+    if (!stage.devices.empty()) continue;
+    const std::vector<Device> choices =
+        with_context(stage.where.text(), [&] { return choices_for(*stage.model); });
+    if (choices.empty()) continue;
+    auto& [devices, stages] = groups[format_devices(choices)];
+    devices = choices;
+    stages.push_back(&stage);
+  }
+  for (const auto& [names, group] : groups) {
+    const auto hands = deal_devices(group.first, group.second.size());
+    for (std::size_t i = 0; i < hands.size(); ++i) group.second[i]->devices = hands[i];
+  }
+}
+
+}  // namespace
+
+std::vector<Device> single_cores(const std::vector<Device>& devices) {
+  std::vector<Device> cores = single_cores_and_gpus(devices);
+  std::erase_if(cores, std::not_fn(&Device::is_cpu));
   return cores;
 }
 
+Device first_core(const std::vector<Device>& devices) {
+  const std::vector<Device> cores = single_cores(devices);
+  return cores.empty() ? single_cores({}).front() : cores.front();
+}
+
+std::vector<Device> gpus_among(const std::vector<Device>& devices) {
+  std::vector<Device> gpus;
+  std::ranges::copy_if(devices, std::back_inserter(gpus), &Device::is_gpu);
+  return gpus;
+}
+
+std::vector<Device> gpus_for(const StageModel& model) {
+  const auto* kind =
+      std::ranges::find_if(kGpuKinds, [&](Device::Kind each) { return !model.obstacle_to(each); });
+  if (kind == kGpuKinds.end()) return {};
+  std::vector<Device> gpus;
+  try {
+    gpus = list_gpus(*kind);
+  } catch (const Error& error) {
+    if (model.needs_gpu()) fail("it was compiled for {}, but {}", name_of(*kind), error.what());
+    log::info("planning without GPUs: {}", error.what());
+  }
+  const auto is_cpu = [](const Device& gpu) { return info_of(gpu).is_cpu; };
+  if (!model.needs_gpu() || !std::ranges::all_of(gpus, is_cpu)) std::erase_if(gpus, is_cpu);
+  return gpus;
+}
+
+std::vector<Device> gpus_for(const Pipeline& pipeline, const std::vector<Device>& devices) {
+  std::vector<Device> gpus = gpus_among(devices);
+  for (const Stage& stage : pipeline.stages) {
+    if (!devices.empty() || !stage.devices.empty()) continue;
+    for (const Device& gpu : with_context(stage.where.text(), [&] { return gpus_for(*stage.model); })) {
+      if (std::ranges::count(gpus, gpu) == 0 && !is_taken(pipeline, gpu)) gpus.push_back(gpu);
+    }
+  }
+  return gpus;
+}
+
 std::vector<std::vector<Device>> deal_devices(const std::vector<Device>& devices, std::size_t stage_count) {
-  const std::vector<Device> units = devices.size() >= stage_count ? devices : single_cores(devices);
+  const std::vector<Device> units = devices.size() >= stage_count ? devices : single_cores_and_gpus(devices);
   std::vector<std::vector<Device>> hands(stage_count);
   if (units.size() >= stage_count) {
     for (std::size_t unit = 0; unit < units.size(); ++unit)
@@ -30,8 +107,25 @@ std::vector<std::vector<Device>> deal_devices(const std::vector<Device>& devices
 }
 
 Pipeline dealt(Pipeline pipeline, const std::vector<Device>& devices) {
-  const auto hands = deal_devices(devices, pipeline.stages.size());
-  for (std::size_t i = 0; i < hands.size(); ++i) pipeline.stages[i].devices = hands[i];
+  if (devices.size() != pipeline.stages.size()) return dealt_by_kind(std::move(pipeline), devices);
+  for (std::size_t i = 0; i < devices.size(); ++i) pipeline.stages[i].devices = {devices[i]};
+  return pipeline;
+}
+
+Pipeline dealt_by_kind(Pipeline pipeline, const std::vector<Device>& devices) {
+  for (Stage& stage : pipeline.stages) stage.devices.clear();
+  if (devices.empty()) deal_gpus_to_the_rest(pipeline);
+  const bool gpus_are_needed =
+      std::ranges::any_of(pipeline.stages, [](const Stage& stage) { return stage.model->needs_gpu(); });
+  deal_to_unplaced(pipeline, [&](const StageModel& model) {
+    if (devices.empty()) return single_cores({});
+    std::vector<Device> suited;
+    std::ranges::copy_if(devices, std::back_inserter(suited),
+                         [&](const Device& device) { return model.runs_on(device); });
+    if (gpus_are_needed && std::ranges::any_of(suited, &Device::is_cpu))
+      std::erase_if(suited, std::mem_fn(&Device::is_gpu));
+    return suited.empty() ? devices : suited;  // a launch says why not
+  });
   return pipeline;
 }
 
@@ -43,14 +137,24 @@ std::vector<Device> cores_for_the_rest(const Pipeline& pipeline, const std::vect
   return free.empty() ? single_cores(devices) : free;
 }
 
+void deal_gpus_to_the_rest(Pipeline& pipeline) {
+  deal_to_unplaced(pipeline, [&](const StageModel& model) {
+    const std::vector<Device> all = model.needs_gpu() ? gpus_for(model) : std::vector<Device>();
+    std::vector<Device> free = all;
+    std::erase_if(free, [&](const Device& gpu) { return is_taken(pipeline, gpu); });
+    return free.empty() ? all : free;
+  });
+}
+
 void deal_to_the_rest(Pipeline& pipeline, const std::vector<Device>& devices) {
-  std::vector<Stage*> unplaced;
-  for (Stage& stage : pipeline.stages) {
-    if (stage.devices.empty()) unplaced.push_back(&stage);
-  }
-  if (unplaced.empty()) return;
-  const auto hands = deal_devices(cores_for_the_rest(pipeline, devices), unplaced.size());
-  for (std::size_t i = 0; i < hands.size(); ++i) unplaced[i]->devices = hands[i];
+  deal_gpus_to_the_rest(pipeline);
+  const std::vector<Device> cores = cores_for_the_rest(pipeline, devices);
+  deal_to_unplaced(pipeline, [&](const StageModel& /*any*/) { return cores; });
+}
+
+Pipeline without_cores(Pipeline pipeline) {
+  for (Stage& stage : pipeline.stages) std::erase_if(stage.devices, std::mem_fn(&Device::is_cpu));
+  return pipeline;
 }
 
 }  // namespace sluice

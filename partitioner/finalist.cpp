@@ -10,20 +10,23 @@
 namespace sluice {
 namespace {
 
-Device device_with(const std::vector<int>& cpus, const std::vector<Device>& named) {
-  const Device device(cpus);
+Device device_with(const std::string& kind, const std::vector<int>& ids, const std::vector<Device>& named) {
+  if (kind != "cpu") return Device::parse(fmt::format("{}:{}", kind, ids.front()));
+  const Device device(ids);
   const auto same = std::ranges::find(named, device.cpus(), &Device::cpus);
   return same != named.end() ? *same : device;
 }
 
-Pipeline with_devices(const Subject::Built& built, const std::vector<SeatIds>& ids,
+Pipeline with_devices(const Subject::Built& built, const CostTable& table, const Placement& placement,
                       const std::vector<Device>& named) {
+  const std::vector<SeatIds> ids = deal_ids(table, placement);
   Pipeline pipeline = built.pipeline;
   for (std::size_t stage = 0; stage < built.seat_of_stage.size(); ++stage) {
     const std::optional<std::size_t> seat = built.seat_of_stage[stage];
     if (!seat) continue;
     std::vector<Device>& devices = pipeline.stages[stage].devices = {};
-    for (const std::vector<int>& cpus : ids[*seat]) devices.push_back(device_with(cpus, named));
+    for (const Placement::Replica& replica : placement.seats[*seat])
+      devices.push_back(device_with(table.pools[replica.pool].kind, ids[*seat][devices.size()], named));
   }
   return pipeline;
 }
@@ -43,7 +46,9 @@ std::string describe_stages(const Subject& subject, const Placement& placement, 
     return fmt::format("a pipeline of {} stages{}", stages,
                        seats < stages ? " on " + count_of(seats, "device") : "");
   }
-  const std::size_t threads = pipeline.stages.front().devices.front().cpus().size();
+  const std::vector<Device>& devices = pipeline.stages.front().devices;
+  if (std::ranges::any_of(devices, &Device::is_gpu)) return "the whole model on " + format_devices(devices);
+  const std::size_t threads = devices.front().cpus().size();
   if (replicas == 1 && threads > 1) return fmt::format("one stage with {} threads", threads);
   return count_of(replicas, "replica") + " of the whole model" +
          (threads > 1 ? fmt::format(" with {} threads each", threads) : "");
@@ -54,7 +59,8 @@ std::string describe_stages(const Subject& subject, const Placement& placement, 
 Finalist::Finalist(const Subject& subject, CostTable costs, Placement chosen,
                    const std::vector<Device>& named)
     : table(std::move(costs)), placement(std::move(chosen)), built(subject.build(placement)) {
-  built.pipeline = with_devices(built, deal_ids(table, placement), named);
+  built.pipeline = with_devices(built, table, placement, named);
+  built.pipeline.link = subject.baseline().pipeline().link;
   built.pipeline.batch = placement.batch(table);
   name = describe_stages(subject, placement, built.pipeline);
   if (built.pipeline.batch > 1) name += fmt::format(" in batches of {}", built.pipeline.batch);
@@ -67,7 +73,7 @@ void Finalist::time(const Subject& subject, bool mirrored) {
   for (CostTable::Pool& pool : dealing.pools) {
     if (mirrored) std::ranges::reverse(pool.ids);
   }
-  trial = run_trial(subject, with_devices(built, deal_ids(dealing, placement), {}), expected.latency);
+  trial = run_trial(subject, with_devices(built, dealing, placement, {}), expected.latency);
   was_mirrored = mirrored;
   std::vector<double> seconds(placement.seats.size());
   for (std::size_t stage = 0; stage < built.seat_of_stage.size(); ++stage) {

@@ -1,7 +1,10 @@
 #include "partitioner/measure_costs.h"
 
+#include <algorithm>
+
 #include "core/log.h"
 #include "core/text.h"
+#include "gpu/devices.h"
 
 namespace sluice {
 namespace {
@@ -13,9 +16,58 @@ constexpr double kSecondsPerTensor = 0.5e-6;
 
 constexpr double kLeastSeconds = 1e-9;  // so that every plan has a rate
 
+// For the driver, and the workspaces of an engine's libraries.
+constexpr double kReservedShareOfGpu = 0.1;
+
+CostTable::Pool core_pool(const DevicePools& all, const std::vector<int>& cpus) {
+  return {.kind = "cpu",
+          .ids = cpus,
+          .time_per_byte = 1 / (all.spans_numa_nodes ? kBytesPerSecondBetweenNumaNodes : kBytesPerSecond),
+          .time_per_transfer = kSecondsPerTensor};
+}
+
+// A pool has one cost for its tensors: that of the host's copies or of its link, whichever is higher.
+gpu::CopyCost measure_copies(const DevicePools& all, const Device& own, LinkChoice choice) {
+  const auto opened = open_gpu(own);
+  gpu::CopyCost cost = gpu::measure_host_copies(opened);
+  for (const DevicePools::Pool& pool : all.pools) {
+    const Device other = pool.kind == own.kind() ? Device::gpu(pool.kind, pool.ids.back()) : own;
+    if (other == own || own.kind() != Device::Kind::kCuda) continue;
+    try {
+      const gpu::CopyCost link =
+          gpu::measure_link(open_gpu(other), opened, *link_gpus(other, own, choice).link);
+      cost = {std::max(cost.seconds_per_copy, link.seconds_per_copy),
+              std::max(cost.seconds_per_byte, link.seconds_per_byte)};
+    } catch (const Error& error) {  // replicas need none
+      log::warning("{}", error.what());
+    }
+  }
+  return cost;
+}
+
+CostTable::Pool gpu_pool(const DevicePools& all, const DevicePools::Pool& own, const Baseline& baseline,
+                         std::size_t batch) {
+  const Device first = own.first(1);
+  const gpu::CopyCost cost =
+      with_context(first.name(), [&] { return measure_copies(all, first, baseline.pipeline().link); });
+  CostTable::Pool pool{.kind = std::string(name_of(own.kind)),
+                       .ids = own.ids,
+                       .time_per_byte = cost.seconds_per_byte,
+                       .time_per_transfer = cost.seconds_per_copy};
+  for (const int id : own.ids) {
+    const double share = (1 - kReservedShareOfGpu) / static_cast<double>(std::ranges::count(own.ids, id));
+    const double room = share * static_cast<double>(free_bytes_of(Device::gpu(own.kind, id)));
+    pool.memory = std::clamp(room - static_cast<double>(batch * baseline.working_bytes()), 1.0, pool.memory);
+  }
+  log::info("{} has room for {} of weights", first.name(),
+            format_bytes(static_cast<std::uint64_t>(pool.memory)));
+  return pool;
+}
+
 }  // namespace
 
-CostTable measure_costs(Subject& subject, const CorePools& cores, const std::vector<std::size_t>& batches) {
+CostTable measure_costs(Subject& subject, const DevicePools& devices,
+                        const std::vector<std::size_t>& batches) {
   CostTable table;
   std::optional<Measurement> first;
   const auto time_nodes = [&](const Device& device, std::size_t batch) {
@@ -26,16 +78,13 @@ CostTable measure_costs(Subject& subject, const CorePools& cores, const std::vec
     for (double& time : times) time = std::max(kLeastSeconds, time / static_cast<double>(batch));
     return times;
   };
-  for (const auto& [cpus, widths] : cores.pools) {
-    CostTable::Pool pool{
-        .kind = "cpu",
-        .ids = cpus,
-        .time_per_byte = 1 / (cores.spans_numa_nodes ? kBytesPerSecondBetweenNumaNodes : kBytesPerSecond),
-        .time_per_transfer = kSecondsPerTensor};
-    for (const std::size_t width : widths) {
-      const Device device(std::vector(cpus.begin(), cpus.begin() + static_cast<std::ptrdiff_t>(width)));
+  for (const DevicePools::Pool& own : devices.pools) {
+    CostTable::Pool pool = own.kind == Device::Kind::kCpu
+                               ? core_pool(devices, own.ids)
+                               : gpu_pool(devices, own, subject.baseline(), batches.back());
+    for (const std::size_t width : own.widths) {
       for (const std::size_t batch : batches)
-        pool.timings.push_back({width, batch, time_nodes(device, batch)});
+        pool.timings.push_back({width, batch, time_nodes(own.first(width), batch)});
     }
     table.pools.push_back(std::move(pool));
   }

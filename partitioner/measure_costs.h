@@ -1,11 +1,12 @@
 #pragma once
 
-#include "partitioner/core_pools.h"
+#include "partitioner/device_pools.h"
 #include "partitioner/subject.h"
 
 namespace sluice {
 
 // Times the nodes on each pool, at each of its widths and each batch size. The first batch size must be 1.
-CostTable measure_costs(Subject& subject, const CorePools& cores, const std::vector<std::size_t>& batches);
+CostTable measure_costs(Subject& subject, const DevicePools& devices,
+                        const std::vector<std::size_t>& batches);
 
 }  // namespace sluice

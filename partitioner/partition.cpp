@@ -5,6 +5,7 @@
 
 #include "core/log.h"
 #include "core/text.h"
+#include "gpu/devices.h"
 #include "partitioner/dealing.h"
 #include "partitioner/measure_costs.h"
 #include "partitioner/planner.h"
@@ -16,8 +17,21 @@ bool is_model(const Source& source) {
   return source.kind == Source::Kind::kModel;
 }
 
+const StageModel& first_model(const Source& source) {
+  return *source.pipeline.stages.front().model;
+}
+
+// A GPU that was named is never passed over quietly.
+void require_use_for(const Device& gpu, const Source& source) {
+  const auto can_use = [&](const Stage& stage) { return stage.model->runs_on(gpu); };
+  if (std::ranges::any_of(source.pipeline.stages, can_use)) return;
+  with_context(source.pipeline.stages.front().where.text(),
+               [&] { first_model(source).require_runs_on(gpu); });
+}
+
 void validate(const Source& source, const PartitionOptions& options) {
-  for (const Device& device : options.devices) device.require_available();
+  for (const Device& device : options.devices) require_device(device);
+  for (const Device& gpu : gpus_among(options.devices)) require_use_for(gpu, source);
   const std::size_t stage_count = source.pipeline.stages.size();
   if (!is_model(source) && (!options.cuts.empty() || options.stages.value_or(stage_count) != stage_count)) {
     fail(ErrorCode::kUsage, "{} is already a pipeline of {}; only a single model can be cut",
@@ -29,23 +43,30 @@ void validate(const Source& source, const PartitionOptions& options) {
   }
 }
 
-bool has_its_devices(const Pipeline& pipeline) {
+bool has_its_cpus(const Pipeline& pipeline) {
   return std::ranges::all_of(pipeline.stages, [](const Stage& stage) {
-    return std::ranges::all_of(stage.devices, &Device::available);
+    return std::ranges::all_of(stage.devices, &Device::cpus_allowed);
   });
 }
 
+Pipeline dealt_by(Pipeline pipeline, const PartitionOptions& options) {
+  if (!options.devices.empty() || options.spare_devices.empty())
+    return dealt(std::move(pipeline), options.devices);
+  deal_to_the_rest(pipeline, options.spare_devices);
+  return pipeline;
+}
+
 Plan deal_stages(const Source& source, const PartitionOptions& options) {
-  if (is_model(source)) return {dealt(source.pipeline, options.devices), "the model runs whole"};
+  if (is_model(source)) return {dealt_by(source.pipeline, options), "the model runs whole"};
   if (!options.devices.empty()) {
     return {dealt(source.pipeline, options.devices), "its stages were moved to the given devices"};
   }
-  if (!has_its_devices(source.pipeline) && source.kind != Source::Kind::kPipelineFile) {
+  Plan plan{source.pipeline, "its stages run where its file says, or else on the free cores"};
+  if (!has_its_cpus(source.pipeline) && source.kind != Source::Kind::kPipelineFile) {
     log::warning("{} names CPUs that this process may not use; placing its stages anew",
                  source.path.string());
-    return {dealt(source.pipeline, {}), "its stages were moved to this machine's cores"};
+    plan = {without_cores(source.pipeline), "its stages were moved to this machine's cores"};
   }
-  Plan plan{source.pipeline, "its stages run where its file says, or else on the free cores"};
   deal_to_the_rest(plan.pipeline, options.spare_devices);
   return plan;
 }
@@ -65,26 +86,58 @@ Pipeline without_devices(Pipeline pipeline) {
   return pipeline;
 }
 
+// Where a model is measured and checked.
+std::vector<Device> home_devices(const PartitionOptions& options) {
+  return options.devices.empty() ? options.spare_devices : options.devices;
+}
+
+std::unique_ptr<Cutter> cutter_for(const Baseline& baseline, const PartitionOptions& options) {
+  return make_cutter(*baseline.pipeline().stages.front().model, baseline.sample().inputs,
+                     !gpus_for(baseline.pipeline(), options.devices).empty());
+}
+
+bool names_a_cpu(const PartitionOptions& options) {
+  return std::ranges::any_of(options.devices, &Device::is_cpu);
+}
+
+Plan place_cut_stages(Pipeline stages, const std::string& reason, const Baseline& baseline,
+                      const Cutter& cutter, PartitionOptions options, Effort effort) {
+  const bool needs_gpu = baseline.pipeline().stages.front().model->needs_gpu();
+  if ((effort == Effort::kQuick || needs_gpu) && !options.sets_limits())
+    return baseline.checked({dealt_by(std::move(stages), options), reason}, cutter);
+  options.stages = needs_gpu ? std::nullopt : std::optional(stages.stages.size());
+  Plan plan = choose_plan(*subject_of_stages(std::move(stages), baseline, &cutter), options, effort);
+  plan.reason = reason;
+  return plan;
+}
+
 Plan plan_model(const Source& source, const PartitionOptions& options, Effort effort) {
-  const Baseline baseline(source.pipeline, options.sample, single_cores(options.devices).front());
-  const auto cutter = make_cutter(*source.pipeline.stages.front().model, baseline.sample().inputs);
-  if (!options.cuts.empty()) {
-    Pipeline stages = cutter->cut_after(options.cuts);
-    if (effort == Effort::kQuick && !options.sets_limits())
-      return baseline.checked({dealt(stages, options.devices), "cut by hand"}, *cutter);
-    PartitionOptions placing = options;
-    placing.stages = stages.stages.size();
-    Plan plan = choose_plan(*subject_of_stages(std::move(stages), baseline, cutter.get()), placing, effort);
-    plan.reason = "cut by hand";
-    return plan;
+  const Baseline baseline(source.pipeline, options.sample, home_devices(options));
+  const auto cutter = cutter_for(baseline, options);
+  if (!options.cuts.empty())
+    return place_cut_stages(cutter->cut_after(options.cuts), "cut by hand", baseline, *cutter, options,
+                            effort);
+  if (auto stages = cutter->cut_between_devices();
+      stages && options.stages.value_or(stages->stages.size()) == stages->stages.size()) {
+    const std::string reason = "cut at its copies between the CPU and the GPU";
+    if (options.devices.empty())
+      return place_cut_stages(std::move(*stages), reason, baseline, *cutter, options, effort);
+    PartitionOptions both = options;  // its CPU kernels run on cores whether or not any are named
+    if (!names_a_cpu(options)) both.devices.emplace_back();
+    if (options.sets_limits())
+      return place_cut_stages(std::move(*stages), reason, baseline, *cutter, both, effort);
+    return baseline.checked({dealt_by_kind(std::move(*stages), both.devices), reason}, *cutter);
   }
+  if (names_a_cpu(options))
+    with_context(source.path.string(), [&] { first_model(source).require_runs_on(Device()); });
   return choose_plan(*subject_of_model(baseline, *cutter, options.stages.value_or(1)), options, effort);
 }
 
 // Named devices are meant one for each stage, if there are enough.
 Plan plan_pipeline(const Source& source, PartitionOptions options, Effort effort) {
   Pipeline pipeline = source.pipeline;
-  if (options.devices.empty() && !has_its_devices(pipeline)) return keep_stages(source, options);
+  if (options.devices.empty() && !has_its_cpus(pipeline)) return keep_stages(source, options);
+  if (options.devices.empty() && !options.sets_limits()) deal_gpus_to_the_rest(pipeline);
   const bool has_unplaced =
       std::ranges::any_of(pipeline.stages, [](const Stage& stage) { return stage.devices.empty(); });
   const bool has_choice = has_unplaced || !options.devices.empty();
@@ -97,18 +150,18 @@ Plan plan_pipeline(const Source& source, PartitionOptions options, Effort effort
     return keep_stages(source, options);
   options.stages.reset();
   if (options.devices.empty()) {
-    options.devices = {Device(cpus_of(cores_for_the_rest(pipeline, options.spare_devices)))};
+    options.spare_devices = cores_for_the_rest(pipeline, options.spare_devices);
   } else {
     pipeline = without_devices(std::move(pipeline));
     options.stages = pipeline.stages.size();
   }
-  if (single_cores(options.devices).size() == 1 && !options.sets_limits()) {
-    deal_to_the_rest(pipeline, options.devices);
+  if (!options.sets_limits() && options.spare_devices.size() == 1 && gpus_for(pipeline, {}).empty()) {
+    deal_to_the_rest(pipeline, options.spare_devices);
     return with_own_batch(
         {std::move(pipeline), "its stages run where its file says, or else on the one free core"}, source,
         options);
   }
-  const Baseline baseline(source.pipeline, options.sample, single_cores(options.devices).front());
+  const Baseline baseline(source.pipeline, options.sample, home_devices(options));
   const auto subject = subject_of_stages(std::move(pipeline), baseline, nullptr);
   if (!options.sets_limits()) return with_own_batch(choose_plan(*subject, options, effort), source, options);
   options.max_batch = options.max_batch.value_or(source.pipeline.batch);
@@ -120,7 +173,10 @@ Plan plan_source(const Source& source, const PartitionOptions& options, Effort e
 }
 
 bool asks_for_a_search(const Source& source, const PartitionOptions& options) {
-  return (is_model(source) && options.asks_for_cuts()) || options.sets_limits();
+  if (options.sets_limits()) return true;
+  return is_model(source) &&
+         (options.asks_for_cuts() ||
+          (first_model(source).needs_gpu() && names_a_cpu(options) && !gpus_among(options.devices).empty()));
 }
 
 }  // namespace
@@ -138,6 +194,7 @@ Plan plan_for_serving(const Source& source, const PartitionOptions& options) {
   try {
     return plan_source(source, options, Effort::kTimed);
   } catch (const Error& error) {
+    if (gpu::fatal_fault()) throw;
     if (is_model(source) && (!options.sample.shapes.empty() || !options.sample.tensors.empty())) throw;
     log::warning("{}", error.what());
     return keep_stages(source, options);
@@ -152,14 +209,13 @@ Plan arrange(const Source& source, const PartitionOptions& options) {
 
 CostTable measure_source(const Source& source, const PartitionOptions& options) {
   validate(source, options);
-  const std::vector<Device> cores = single_cores(options.devices);
-  const Baseline baseline(source.pipeline, options.sample, cores.front());
-  const auto cutter = is_model(source)
-                          ? make_cutter(*source.pipeline.stages.front().model, baseline.sample().inputs)
-                          : nullptr;
+  const Baseline baseline(source.pipeline, options.sample, options.devices);
+  const auto cutter = is_model(source) ? cutter_for(baseline, options) : nullptr;
   const auto subject = cutter ? subject_of_model(baseline, *cutter, 1)
                               : subject_of_stages(without_devices(source.pipeline), baseline, nullptr);
-  CostTable table = measure_costs(*subject, pool_single_cores(read_topology(), cpus_of(cores), 2),
+  PartitionOptions pooled{.devices = gpus_among(options.devices)};  // so that the cores are measured singly
+  if (names_a_cpu(options)) pooled.devices.emplace_back(cpus_of(options.devices));
+  CostTable table = measure_costs(*subject, pools_for(*subject, pooled),
                                   baseline.batch_sizes(options.max_batch.value_or(source.pipeline.batch)));
   if (table.graph.nodes.empty())
     fail("{} has no costs: none of its nodes depends on its inputs", source.path.string());
@@ -171,10 +227,9 @@ std::vector<CutPoint> find_cut_points(const Source& source, const PartitionOptio
     fail(ErrorCode::kUsage, "{} is already a pipeline; only a single model has cut points",
          source.path.string());
   }
-  const Device core = single_cores(options.devices).front();
-  const Baseline baseline(source.pipeline, options.sample, core);
-  auto [graph, shares] =
-      make_cutter(*source.pipeline.stages.front().model, baseline.sample().inputs)->measure(1, core);
+  const Baseline baseline(source.pipeline, options.sample, options.devices);
+  const Device device = baseline.on_cpus(source.pipeline, baseline.core()).stages.front().devices.front();
+  auto [graph, shares] = cutter_for(baseline, options)->measure(1, device);
   const double total = std::reduce(shares.begin(), shares.end());
   for (double& share : shares) share = total > 0 ? share / total : 0;
   return good_cut_points(graph, shares);

@@ -5,7 +5,7 @@
 namespace sluice {
 
 struct PartitionOptions {
-  std::vector<Device> devices;  // none means every usable core
+  std::vector<Device> devices;  // none means every usable core and GPU
   std::optional<std::size_t> stages;
   std::vector<std::string> cuts;
   SampleHints sample;
@@ -13,7 +13,7 @@ struct PartitionOptions {
   std::optional<std::size_t> max_batch;        // by default 1, or a pipeline's own
   bool replicas = true;
   bool contiguous = false;
-  std::vector<Device> spare_devices;  // for a pipeline's stages that have none; by default every usable core
+  std::vector<Device> spare_devices;  // the cores to use where none are named; by default every usable one
 
   bool asks_for_cuts() const { return stages.value_or(1) > 1 || !cuts.empty(); }
   bool sets_limits() const { return max_latency || max_batch.value_or(1) > 1 || !replicas; }

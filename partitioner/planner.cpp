@@ -5,6 +5,7 @@
 
 #include "core/log.h"
 #include "core/text.h"
+#include "gpu/devices.h"
 #include "partitioner/dealing.h"
 #include "partitioner/finalist.h"
 #include "partitioner/measure_costs.h"
@@ -18,31 +19,26 @@ constexpr int kMostMoves = 3;
 constexpr std::size_t kMostTrialStages = 4;
 constexpr std::chrono::seconds kSearchBudget{2};
 
-CorePools pools_for(const PartitionOptions& options) {
-  const Topology topology = read_topology();
-  if (options.devices.size() >= options.stages.value_or(2))
-    return pool_whole_devices(topology, options.devices);
-  std::vector<int> cpus;
-  for (const Device& core : single_cores(options.devices)) cpus.push_back(core.cpus().front());
-  return pool_single_cores(topology, cpus, options.stages.value_or(2));
+bool has_gpu_pool(const DevicePools& devices) {
+  return std::ranges::any_of(devices.pools, [](const auto& pool) { return pool.kind != Device::Kind::kCpu; });
 }
 
 class Planner {
  public:
   Planner(Subject& subject, const PartitionOptions& options, Effort effort)
-      : subject_(subject), options_(options), effort_(effort), cores_(pools_for(options)) {
+      : subject_(subject), options_(options), effort_(effort), devices_(pools_for(subject, options)) {
     limits_ = {.replicas = options.replicas,
                .contiguous = options.contiguous,
                .stages = options.stages,
                .budget = kSearchBudget};
-    if (options.stages == cores_.pool_of_device.size()) limits_.pool_of_stage = cores_.pool_of_device;
+    if (options.stages == devices_.pool_of_device.size()) limits_.pool_of_stage = devices_.pool_of_device;
     if (options.max_latency) limits_.max_latency = seconds_of(*options.max_latency);
     std::vector<std::size_t> batches = subject.baseline().batch_sizes(options.max_batch.value_or(1));
     keep_within_memory(batches);
     if (options.stages && options.replicas && !options.max_latency) {  // then replicas do more than threads
-      for (CorePools::Pool& pool : cores_.pools) pool.widths.resize(1);
+      for (DevicePools::Pool& pool : devices_.pools) pool.widths.resize(1);
     }
-    table_ = measure_costs(subject, cores_, batches);
+    table_ = measure_costs(subject, devices_, batches);
   }
 
   Plan plan() && {
@@ -53,14 +49,8 @@ class Planner {
           *subject_.cutter());
     }
     if (effort_ == Effort::kQuick) return untimed_plan();
-    for (const SearchLimits& limits : shortlist()) {
-      try {
-        try_finalist(limits);
-      } catch (const Error& error) {
-        log::debug("not using that arrangement: {}", error.what());
-        refusal_ = error;
-      }
-    }
+    if (has_gpu_pool(devices_) && !options_.stages) try_gpus_alone();
+    for (const SearchLimits& limits : shortlist()) try_finalist(table_, limits);
     if (best_) try_siblings(*best_);
     if (!best_) throw Error(refusal_.value_or(Error(ErrorCode::kInternal, "no arrangement was tried")));
     return timed_plan(*best_);
@@ -73,9 +63,9 @@ class Planner {
     const std::uint64_t room =
         usable_memory_bytes() - std::min(usable_memory_bytes(), baseline.weight_bytes());
     const auto fits = [&](std::size_t batch) {
-      return cores_.most_seats() * batch * baseline.working_bytes() <= room;
+      return devices_.most_seats() * batch * baseline.working_bytes() <= room;
     };
-    for (CorePools::Pool& pool : cores_.pools) {
+    for (DevicePools::Pool& pool : devices_.pools) {
       while (pool.widths.size() > 1 && !fits(1)) pool.widths.erase(pool.widths.begin());
     }
     while (batches.size() > 1 && !fits(batches.back())) batches.pop_back();
@@ -92,7 +82,7 @@ class Planner {
       return limits;
     };
     std::size_t narrow = 1;
-    for (const CorePools::Pool& pool : cores_.pools) narrow = std::max(narrow, pool.widths.front());
+    for (const DevicePools::Pool& pool : devices_.pools) narrow = std::max(narrow, pool.widths.front());
     if (options_.stages) {
       add(options_.stages, kMostDevicesInPool);
     } else if (subject_.has_fixed_stages()) {
@@ -100,9 +90,9 @@ class Planner {
       add(std::nullopt, narrow).replicas = false;
     } else {
       add(1, narrow);
-      if (const std::size_t wide = cores_.pools.front().widths.back(); wide > narrow)
+      if (const std::size_t wide = devices_.pools.front().widths.back(); wide > narrow)
         add(1, wide).least_width = wide;
-      if (cores_.most_seats() > 1) add(std::min(cores_.most_seats(), kMostTrialStages), narrow);
+      if (devices_.most_seats() > 1) add(std::min(devices_.most_seats(), kMostTrialStages), narrow);
     }
     if (!limits_.contiguous && !options_.stages) list.emplace_back(limits_).contiguous = true;
     list.push_back(limits_);
@@ -122,10 +112,33 @@ class Planner {
     return result;
   }
 
-  void try_finalist(const SearchLimits& limits) {
-    Placement placement = find(table_, limits).placement;
+  // Cores beside a fast GPU add little to the rate and much to the latency, so they have to earn their place.
+  void try_gpus_alone() {
+    CostTable table = table_;
+    for (CostTable::Pool& pool : table.pools) {
+      for (CostTable::Timing& timing : pool.timings) {
+        if (pool.kind == "cpu") std::ranges::fill(timing.times, kUnlimited);
+      }
+    }
+    SearchLimits limits = limits_;
+    limits.contiguous = true;
+    try_finalist(table, limits);
+  }
+
+  void try_finalist(const CostTable& table, const SearchLimits& limits) {
+    try {
+      time_finalist(table, limits);
+    } catch (const Error& error) {
+      if (gpu::fatal_fault()) throw;
+      log::debug("not using that arrangement: {}", error.what());
+      refusal_ = error;
+    }
+  }
+
+  void time_finalist(const CostTable& table, const SearchLimits& limits) {
+    Placement placement = find(table, limits).placement;
     if (was_tried(placement)) return;
-    Finalist finalist = timed(table_, std::move(placement), false);
+    Finalist finalist = timed(table, std::move(placement), false);
     for (int move = 0; move < kMostMoves && improve(finalist, limits);) ++move;
     if (finalist.trial.latency > limits_.max_latency) {
       fail(
@@ -195,12 +208,12 @@ class Planner {
 
   // Two threads of one core run the same stage, so that they share its weights in the core's caches.
   void try_siblings(Finalist doubled) {
-    if (cores_.siblings.empty() || !options_.replicas) return;
+    if (devices_.siblings.empty() || !options_.replicas) return;
     Subject::Built& built = doubled.built;
     for (std::size_t stage = 0; stage < built.seat_of_stage.size(); ++stage) {
       std::vector<Device>& devices = built.pipeline.stages[stage].devices;
       for (std::size_t i = 0, count = built.seat_of_stage[stage] ? devices.size() : 0; i < count; ++i) {
-        if (auto sibling = cores_.sibling_of(devices[i])) devices.push_back(std::move(*sibling));
+        if (auto sibling = devices_.sibling_of(devices[i])) devices.push_back(std::move(*sibling));
       }
     }
     doubled.name += ", doubled on the SMT siblings";
@@ -263,7 +276,7 @@ class Planner {
   Subject& subject_;
   const PartitionOptions& options_;
   const Effort effort_;
-  CorePools cores_;
+  DevicePools devices_;
   SearchLimits limits_;
   CostTable table_;
 
@@ -274,6 +287,21 @@ class Planner {
 };
 
 }  // namespace
+
+DevicePools pools_for(const Subject& subject, const PartitionOptions& options) {
+  const Topology topology = read_topology();
+  const std::vector<Device>& named = options.devices;
+  const std::size_t named_gpus = gpus_among(named).size();
+  if (options.stages ? named.size() >= *options.stages : named.size() >= named_gpus + 2)
+    return pool_whole_devices(topology, named);
+  std::vector<int> cpus;
+  for (const Device& core : single_cores(named.empty() ? options.spare_devices : named))
+    cpus.push_back(core.cpus().front());
+  if (!subject.has_work_for_cpus()) cpus.clear();
+  DevicePools pools = pool_single_cores(topology, cpus, options.stages.value_or(2));
+  for (const Device& gpu : gpus_for(subject.given(), named)) pools.add_gpu(gpu);
+  return pools;
+}
 
 Plan choose_plan(Subject& subject, const PartitionOptions& options, Effort effort) {
   return Planner(subject, options, effort).plan();

@@ -2,26 +2,29 @@
 
 #include <algorithm>
 
-#include "runtime/launch.h"
+#include "partitioner/gpu_times.h"
 
 namespace sluice {
 namespace {
-
-constexpr std::size_t kLeastPasses = 3;
-constexpr std::size_t kMostPasses = 50;
-constexpr std::chrono::milliseconds kPassingTime{700};
 
 class ModelSubject final : public Subject {
  public:
   ModelSubject(const Baseline& baseline, Cutter& cutter, std::size_t least_nodes)
       : Subject(baseline, &cutter), measurer_(cutter), least_nodes_(least_nodes) {}
 
+  const Pipeline& given() const override { return baseline().pipeline(); }
   bool has_fixed_stages() const override { return false; }
-  Measurement measure(const Device& device) override { return measurer_.measure(least_nodes_, device); }
+
+  Measurement measure(const Device& device) override {
+    first_ = measurer_.measure(least_nodes_, times_in_pieces(device) ? baseline().core() : device);
+    return times_in_pieces(device) ? Measurement{first_.graph, time_nodes(baseline().sample().inputs, device)}
+                                   : first_;
+  }
 
   std::vector<double> time_nodes(const std::vector<NamedTensor>& inputs,
                                  const Device& device) const override {
-    return measurer_.time_nodes(inputs, device);
+    return times_in_pieces(device) ? time_nodes_in_pieces(baseline(), measurer_, first_, inputs, device)
+                                   : measurer_.time_nodes(inputs, device);
   }
 
   Built build(const Placement& placement) const override {
@@ -31,8 +34,13 @@ class ModelSubject final : public Subject {
   }
 
  private:
+  bool times_in_pieces(const Device& device) const {
+    return device.is_gpu() && !baseline().pipeline().stages.front().model->needs_gpu();
+  }
+
   Cutter& measurer_;
   std::size_t least_nodes_;
+  Measurement first_;
 };
 
 class StagesSubject final : public Subject {
@@ -44,11 +52,13 @@ class StagesSubject final : public Subject {
     }
   }
 
+  const Pipeline& given() const override { return pipeline_; }
   bool has_fixed_stages() const override { return true; }
 
   // A stage's outputs are taken to be of one size.
   Measurement measure(const Device& device) override {
-    const History history = pass_through(baseline().sample().inputs, device);
+    const std::vector<NamedTensor>& inputs = baseline().sample().inputs;
+    const History history = pass_through(inputs, device.is_cpu() ? device : baseline().core());
     CostGraph graph;
     std::map<Port, CostGraph::Value> values;
     for (const auto& [index, node] : node_of_) {
@@ -66,12 +76,15 @@ class StagesSubject final : public Subject {
       }
     }
     for (auto& [port, value] : values) graph.values.push_back(std::move(value));
-    return {std::move(graph), least_times(history)};
+    return {std::move(graph), device.is_cpu() ? times_on_cpus(history) : time_nodes(inputs, device)};
   }
 
   std::vector<double> time_nodes(const std::vector<NamedTensor>& inputs,
                                  const Device& device) const override {
-    return least_times(pass_through(inputs, device));
+    if (device.is_cpu()) return times_on_cpus(pass_through(inputs, device));
+    std::vector<std::size_t> stages;
+    for (const auto& [stage, node] : node_of_) stages.push_back(stage);
+    return time_stages_on_gpu(baseline(), pipeline_, stages, inputs, device);
   }
 
   Built build(const Placement& placement) const override {
@@ -81,25 +94,15 @@ class StagesSubject final : public Subject {
   }
 
  private:
-  // One request at a time, with every stage on this device.
-  History pass_through(const std::vector<NamedTensor>& inputs, const Device& device) const {
-    Pipeline pipeline = pipeline_;
-    for (Stage& stage : pipeline.stages) stage.devices = {device};
-    const auto running = launch(pipeline);
-    const std::vector<Tensor> arranged = arrange_inputs(pipeline.signature, inputs);
-    const Clock::time_point deadline = Clock::now() + kPassingTime;
-    for (std::size_t pass = 0; pass < kLeastPasses || (pass < kMostPasses && Clock::now() < deadline); ++pass)
-      running->run(arranged);
-    return running->history();
+  History pass_through(const std::vector<NamedTensor>& inputs, const Device& cpus) const {
+    return pass_one_by_one(baseline().on_cpus(pipeline_, cpus), arrange_inputs(pipeline_.signature, inputs));
   }
 
-  std::vector<double> least_times(const History& history) const {
+  std::vector<double> times_on_cpus(const History& history) const {
     std::vector<double> seconds;
-    for (const auto& [stage, node] : node_of_) {
-      double& least = seconds.emplace_back(kUnlimited);
-      for (const Run& run : history.stages[stage].replicas.front().runs)
-        least = std::min(least, seconds_of(run.ended - run.began));
-    }
+    for (const auto& [stage, node] : node_of_)
+      seconds.push_back(pipeline_.stages[stage].model->needs_gpu() ? kUnlimited
+                                                                   : least_seconds(history.stages[stage]));
     return seconds;
   }
 
@@ -108,6 +111,11 @@ class StagesSubject final : public Subject {
 };
 
 }  // namespace
+
+bool Subject::has_work_for_cpus() const {
+  return std::ranges::any_of(
+      given().stages, [](const Stage& stage) { return stage.devices.empty() && !stage.model->needs_gpu(); });
+}
 
 std::unique_ptr<Subject> subject_of_model(const Baseline& baseline, Cutter& cutter, std::size_t least_nodes) {
   return std::make_unique<ModelSubject>(baseline, cutter, least_nodes);

@@ -21,6 +21,10 @@ class Subject {
   const Baseline& baseline() const { return baseline_; }
   const Cutter* cutter() const { return cutter_; }
 
+  // What it places is the stages of this that have no devices, or their nodes.
+  virtual const Pipeline& given() const = 0;
+  bool has_work_for_cpus() const;
+
   // Whether each node is a stage already.
   virtual bool has_fixed_stages() const = 0;
 

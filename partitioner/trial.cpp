@@ -23,7 +23,7 @@ Trial run_trial(const Subject& subject, const Pipeline& pipeline, double expecte
     double begin = 0;
     for (const std::size_t producer : profile.history.stages[ends.size()].producers)
       begin = std::max(begin, ends[producer]);
-    ends.push_back(begin + (stage.service_ms.median / 1000));
+    ends.push_back(begin + ((stage.service_ms.median + stage.transfer_ms.median) / 1000));
     trial.least_seconds.push_back(stage.service_ms.min / 1000);
   }
   trial.latency = std::ranges::max(ends);

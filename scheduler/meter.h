@@ -27,20 +27,24 @@ struct StageCounters {
 
 inline constexpr std::size_t kKeptRuns = 512;  // for each replica
 
-// Where one replica's time goes. Its worker writes, and any thread may read.
+// Where one replica's time goes. It is busy while any run is open. Thread-safe.
 class Meter {
  public:
   void begin_run(Clock::time_point now, Clock::duration queued) {
     const std::scoped_lock lock(mutex_);
-    enter(&StageCounters::busy, now);
+    if (open_runs_++ == 0) enter(&StageCounters::busy, now);
     totals_.queued += queued;
   }
 
-  void end_run(const Run& run) {
+  // Of runs that overlap, each is charged the time since the last one ended.
+  void end_run(Run run, Clock::time_point now) {
     const std::scoped_lock lock(mutex_);
+    run.began = std::max(run.began, last_end_);
+    last_end_ = run.ended = std::max(run.ended, run.began);
     ++totals_.runs;
-    totals_.run_seconds.add(seconds_of(run.ended - since_));
-    enter(run.then_blocked ? &StageCounters::blocked : &StageCounters::starved, run.ended);
+    totals_.run_seconds.add(seconds_of(run.ended - run.began));
+    const State idle = run.then_blocked ? &StageCounters::blocked : &StageCounters::starved;
+    enter(--open_runs_ > 0 ? &StageCounters::busy : idle, now);
     if (latest_.size() < kept_runs_) {
       latest_.push_back(run);
     } else {
@@ -98,6 +102,8 @@ class Meter {
   StageCounters totals_;
   State state_ = &StageCounters::starved;
   Clock::time_point since_ = Clock::now();
+  std::size_t open_runs_ = 0;
+  Clock::time_point last_end_;
   std::vector<Run> latest_;  // a ring, once it is full
   std::size_t oldest_ = 0;
   std::size_t kept_runs_ = kKeptRuns;

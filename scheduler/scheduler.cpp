@@ -16,11 +16,24 @@ namespace {
 
 constexpr std::size_t kCacheLine = 64;
 
-// One request for each replica to run and one to pick up next, and slack for uneven stages.
+AsyncExecutor* as_async(const std::unique_ptr<Executor>& executor) {
+  return dynamic_cast<AsyncExecutor*>(executor.get());
+}
+
+// The requests that each replica can run and one to pick up next, and slack for uneven stages.
 std::size_t credits_for(const Flow& flow) {
-  std::size_t replicas = 0;
-  for (const Flow::Stage& stage : flow.stages) replicas += stage.replicas.size();
-  return (2 * replicas) + 2;
+  std::size_t credits = 2;
+  for (const Flow::Stage& stage : flow.stages) {
+    for (const Flow::Replica& replica : stage.replicas) {
+      const AsyncExecutor* async = as_async(replica.executor);
+      credits += (async != nullptr ? async->depth() : 1) + 1;
+    }
+  }
+  return credits;
+}
+
+Error stage_failure(const std::string& stage, const std::exception& cause) {
+  return {code_of(cause), fmt::format("stage {} failed: {}", quote(stage), cause.what())};
 }
 
 }  // namespace
@@ -62,18 +75,43 @@ struct alignas(kCacheLine) Scheduler::Job {
   const Interest* interest = nullptr;
 };
 
+// One request at one replica. Reused from request to request.
+struct Scheduler::Visit final : AsyncExecutor::Call {
+  Visit(Scheduler& owner, Replica& place, std::size_t input_count, std::size_t output_count)
+      : scheduler(owner), replica(place), arguments(input_count), results(output_count) {
+    inputs = arguments;
+    outputs = results;
+  }
+
+  void finish(AsyncExecutor::Outcome outcome) override { scheduler.finish_async(*this, outcome); }
+
+  Scheduler& scheduler;
+  Replica& replica;
+  std::vector<Tensor> arguments;
+  std::vector<Tensor> results;
+  Job* job = nullptr;
+  Run run;
+  std::atomic<bool> open = false;  // while an AsyncExecutor has it
+};
+
 struct alignas(kCacheLine) Scheduler::Replica {
+  Visit* free_visit() {
+    const auto found = std::ranges::find_if(visits, [](const Visit& visit) { return !visit.open.load(); });
+    return found != visits.end() ? &*found : nullptr;
+  }
+
   Stage* stage = nullptr;
-  std::unique_ptr<Executor> executor;
+  Worker* worker = nullptr;
   Device device;
-  std::vector<Tensor> inputs;  // its worker's argument lists
-  std::vector<Tensor> outputs;
+  std::deque<Visit> visits;  // as many as it can run at once
   Meter meter;
+  AsyncExecutor* async = nullptr;  // the executor, if it is one
+  std::unique_ptr<Executor> executor;
 };
 
 struct alignas(kCacheLine) Scheduler::Worker {
   std::vector<Replica*> replicas;  // latest stage first: finishing a request frees its memory
-  int cpu = 0;
+  std::optional<int> cpu;          // one that only feeds another device goes wherever there is time
   Parker parker;
   std::thread thread;
 };
@@ -91,9 +129,9 @@ struct alignas(kCacheLine) Scheduler::Stage {
     wake_one();
   }
 
-  void wake_one() const {
-    for (Worker* worker : workers) {
-      if (worker->parker.wake()) return;
+  void wake_one() {
+    for (Replica& replica : replicas) {
+      if (replica.free_visit() != nullptr && replica.worker->parker.wake()) return;
     }
   }
 
@@ -105,7 +143,6 @@ struct alignas(kCacheLine) Scheduler::Stage {
   int producer_count = 0;
   std::vector<Stage*> consumers;
   std::deque<Replica> replicas;
-  std::vector<Worker*> workers;
   BoundedQueue<Entry> queue;
   std::atomic<std::uint64_t> taken = 0;
 };
@@ -165,8 +202,9 @@ void Scheduler::wire(Flow flow, std::size_t credits) {
       replica.stage = &stage;
       replica.executor = std::move(executor);
       replica.device = std::move(device);
-      replica.inputs.resize(stage.inputs.size());
-      replica.outputs.resize(stage.outputs.size());
+      replica.async = as_async(replica.executor);
+      while (replica.visits.size() < (replica.async != nullptr ? replica.async->depth() : 1))
+        replica.visits.emplace_back(*this, replica, stage.inputs.size(), stage.outputs.size());
     }
   }
 }
@@ -180,9 +218,9 @@ void Scheduler::assign_workers() {
       Worker* own = nullptr;
       Worker*& worker = cpus.size() == 1 ? by_core[cpus.front()] : own;
       if (worker == nullptr) worker = workers_.emplace_back(std::make_unique<Worker>()).get();
-      worker->cpu = cpus.front();  // the executor's own threads take the others
+      if (!cpus.empty()) worker->cpu = cpus.front();  // the executor's own threads take the others
       worker->replicas.push_back(&replica);
-      stage->workers.push_back(worker);
+      replica.worker = worker;
     }
   }
 }
@@ -191,7 +229,7 @@ void Scheduler::start_workers() {
   for (const auto& worker : workers_) {
     worker->thread = std::thread([this, &own = *worker] { work(own); });
     name_thread(worker->thread.native_handle(), worker->replicas.back()->stage->name);
-    pin_thread(worker->thread.native_handle(), worker->cpu);
+    if (const std::optional<int> cpu = worker->cpu) pin_thread(worker->thread.native_handle(), *cpu);
   }
 }
 
@@ -256,8 +294,9 @@ void Scheduler::start(Job& job, Request request) {
 
 void Scheduler::work(Worker& worker) {
   const auto has_news = [&] {
-    return stopping_.load() ||
-           std::ranges::any_of(worker.replicas, [](const Replica* r) { return !r->stage->queue.empty(); });
+    return stopping_.load() || std::ranges::any_of(worker.replicas, [](Replica* r) {
+             return !r->stage->queue.empty() && r->free_visit() != nullptr;
+           });
   };
   while (!stopping_.load()) {
     if (!run_next(worker)) worker.parker.wait_for(has_news);
@@ -267,57 +306,86 @@ void Scheduler::work(Worker& worker) {
 bool Scheduler::run_next(Worker& worker) {
   for (Replica* replica : worker.replicas) {
     Stage& stage = *replica->stage;
-    const auto entry = stage.queue.try_pop();
+    Visit* const visit = replica->free_visit();
+    const auto entry = visit != nullptr ? stage.queue.try_pop() : std::nullopt;
     if (!entry) continue;
+    if (replica->async != nullptr) visit->open.store(true);
     // This worker may have been woken for another job, which a sleeping replica can take instead.
     for (const Replica* other : worker.replicas) {
-      if (other->stage->workers.size() > 1 && !other->stage->queue.empty()) other->stage->wake_one();
+      if (other->stage->replicas.size() > 1 && !other->stage->queue.empty()) other->stage->wake_one();
     }
-
-    Job& job = *entry->job;
-    Run run{.request = job.number, .queued = entry->since, .began = Clock::now()};
-    constexpr auto kRelaxed = std::memory_order_relaxed;
-    stage.taken.fetch_add(1, kRelaxed);
-    replica->meter.begin_run(run.began, run.began - run.queued);
-    execute(*replica, job, run);
-    run.ended = Clock::now();
-    run.then_blocked =
-        out_of_credits_.load(kRelaxed) && stage.taken.load(kRelaxed) == started_.load(kRelaxed);
-    replica->meter.end_run(run);
-    job.busy.fetch_add((run.ended - run.began).count(), kRelaxed);
-
-    for (Stage* consumer : stage.consumers) {
-      if (job.producers_left[consumer->index].fetch_sub(1, std::memory_order_acq_rel) == 1) {
-        consumer->enqueue(job);
-      }
-    }
-    if (job.stages_left.fetch_sub(1, std::memory_order_acq_rel) == 1) finish(job);
+    visit->job = entry->job;
+    visit->run = {.request = entry->job->number, .queued = entry->since, .began = Clock::now()};
+    stage.taken.fetch_add(1, std::memory_order_relaxed);
+    replica->meter.begin_run(visit->run.began, visit->run.began - visit->run.queued);
+    execute(*visit);
     return true;
   }
   return false;
 }
 
 // A failed request still visits its remaining stages, which only let go of their inputs.
-void Scheduler::execute(Replica& replica, Job& job, Run& run) {
+void Scheduler::execute(Visit& visit) {
+  Job& job = *visit.job;
+  Replica& replica = visit.replica;
   const Stage& stage = *replica.stage;
-  for (std::size_t i = 0; i < stage.inputs.size(); ++i) replica.inputs[i] = job.take(stage.inputs[i]);
-  if (job.interest != nullptr && !job.interest->lasts(run.began))
+  for (std::size_t i = 0; i < stage.inputs.size(); ++i) visit.arguments[i] = job.take(stage.inputs[i]);
+  if (job.interest != nullptr && !job.interest->lasts(visit.run.began))
     job.fail_with({ErrorCode::kCancelled, "nobody waits for the answer"});
   if (!job.failed.load(std::memory_order_relaxed)) {
+    if (replica.async != nullptr) {
+      open_calls_.fetch_add(1);
+      replica.async->start(visit);
+      return;
+    }
     try {
-      replica.executor->run(replica.inputs, replica.outputs);
+      replica.executor->run(visit.inputs, visit.outputs);
     } catch (const std::exception& cause) {
-      job.fail_with({code_of(cause), fmt::format("stage {} failed: {}", quote(stage.name), cause.what())});
+      job.fail_with(stage_failure(stage.name, cause));
     } catch (...) {
       job.fail_with({ErrorCode::kInternal, fmt::format("stage {} failed", quote(stage.name))});
     }
   }
-  for (Tensor& input : replica.inputs) run.bytes_in += payload_bytes(std::exchange(input, {}));
+  visit.run.ended = Clock::now();
+  leave(visit, visit.run.ended);
+}
+
+void Scheduler::finish_async(Visit& visit, const AsyncExecutor::Outcome& outcome) {
+  const Clock::time_point now = Clock::now();
+  if (outcome.error) visit.job->fail_with(stage_failure(visit.replica.stage->name, *outcome.error));
+  visit.run.began = std::clamp(outcome.began, visit.run.began, now);
+  visit.run.ended = std::clamp(outcome.ended, visit.run.began, now);
+  visit.run.transfer = outcome.transfer;
+  leave(visit, now);
+  const std::scoped_lock lock(admission_mutex_);
+  if (open_calls_.fetch_sub(1) == 1 && closed_) all_answered_.notify_all();
+}
+
+void Scheduler::leave(Visit& visit, Clock::time_point now) {
+  constexpr auto kRelaxed = std::memory_order_relaxed;
+  Job& job = *visit.job;
+  Replica& replica = visit.replica;
+  const Stage& stage = *replica.stage;
+  Run& run = visit.run;
+  for (Tensor& input : visit.arguments) run.bytes_in += payload_bytes(std::exchange(input, {}));
   for (std::size_t i = 0; i < stage.outputs.size(); ++i) {
-    Tensor output = std::exchange(replica.outputs[i], {});
+    Tensor output = std::exchange(visit.results[i], {});
     run.bytes_out += payload_bytes(output);
     if (reader_counts_[stage.outputs[i]] > 0) job.values[stage.outputs[i]] = std::move(output);
   }
+  run.then_blocked = out_of_credits_.load(kRelaxed) && stage.taken.load(kRelaxed) == started_.load(kRelaxed);
+  replica.meter.end_run(run, now);
+  job.busy.fetch_add((run.ended - run.began).count(), kRelaxed);
+  if (replica.async != nullptr) {
+    visit.open.store(false);
+    if (!stage.queue.empty()) replica.worker->parker.wake();
+  }
+
+  for (Stage* consumer : stage.consumers) {
+    if (job.producers_left[consumer->index].fetch_sub(1, std::memory_order_acq_rel) == 1)
+      consumer->enqueue(job);
+  }
+  if (job.stages_left.fetch_sub(1, std::memory_order_acq_rel) == 1) finish(job);
 }
 
 void Scheduler::finish(Job& job) {
@@ -348,7 +416,7 @@ void Scheduler::drain() {
   {
     std::unique_lock lock(admission_mutex_);
     closed_ = true;
-    all_answered_.wait(lock, [&] { return free_jobs_.size() == jobs_.size(); });
+    all_answered_.wait(lock, [&] { return free_jobs_.size() == jobs_.size() && open_calls_.load() == 0; });
   }
   std::call_once(joined_, [&] {  // joining also waits for the last callbacks
     stopping_.store(true);
@@ -357,6 +425,12 @@ void Scheduler::drain() {
       if (worker->thread.joinable()) worker->thread.join();
     }
   });
+}
+
+std::size_t Scheduler::full_load() const {
+  std::size_t requests = 0;
+  for (const auto& worker : workers_) requests += worker->replicas.front()->visits.size() + 1;
+  return requests;
 }
 
 std::vector<StageCounters> Scheduler::counters() const {

@@ -10,6 +10,7 @@
 #include <optional>
 #include <vector>
 
+#include "core/async_executor.h"
 #include "core/error.h"
 #include "scheduler/flow.h"
 #include "scheduler/meter.h"
@@ -32,8 +33,8 @@ Error queue_is_full(std::size_t limit);
 // graph can deadlock, and the tensors alive at once are bounded. All methods are thread-safe.
 class Scheduler {
  public:
-  // Called exactly once for each request: on a worker, or inside submit for a refusal. It may
-  // submit, but must not throw, block for long, or stop the scheduler.
+  // Called exactly once for each request: on a worker or an executor's thread, or inside submit for a
+  // refusal. It may submit, but must not throw, block for long, or stop the scheduler.
   using Callback = std::function<void(Answer)>;
 
   // Asked before each stage, on that stage's thread. Once it says no, the request fails.
@@ -61,6 +62,7 @@ class Scheduler {
 
   std::size_t credits() const { return jobs_.size(); }
   std::size_t worker_count() const { return workers_.size(); }
+  std::size_t full_load() const;  // the requests in flight that leave no worker without its next one
   std::vector<StageCounters> counters() const;
   History history() const;
 
@@ -71,6 +73,7 @@ class Scheduler {
   struct Job;
   struct Stage;
   struct Replica;
+  struct Visit;
   struct Worker;
   struct Request {
     std::vector<Tensor> inputs;
@@ -85,7 +88,9 @@ class Scheduler {
   void start(Job& job, Request request);
   void work(Worker& worker);
   bool run_next(Worker& worker);
-  void execute(Replica& replica, Job& job, Run& run);
+  void execute(Visit& visit);
+  void finish_async(Visit& visit, const AsyncExecutor::Outcome& outcome);
+  void leave(Visit& visit, Clock::time_point now);
   void finish(Job& job);
 
   const std::size_t queue_limit_;
@@ -103,6 +108,7 @@ class Scheduler {
   std::deque<Request> waiting_;
   bool closed_ = false;
   std::condition_variable all_answered_;
+  std::atomic<std::size_t> open_calls_ = 0;  // to AsyncExecutors; it falls only under that lock
 
   // To tell a stage that is blocked from one that is starved.
   std::atomic<bool> out_of_credits_ = false;

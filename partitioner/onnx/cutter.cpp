@@ -93,13 +93,13 @@ std::vector<double> weight_bytes_by_node(const SplitGraph& graph) {
 
 class OnnxCutter final : public Cutter {
  public:
-  OnnxCutter(const OnnxModel& model, std::vector<NamedTensor> sample)
-      : written_(model), sample_(std::move(sample)) {}
+  OnnxCutter(const OnnxModel& model, std::vector<NamedTensor> sample, bool for_gpus)
+      : written_(model), sample_(std::move(sample)), for_gpus_(for_gpus) {}
 
   Measurement measure(std::size_t least_nodes, const Device& device) override {
     fused_ = fuse(written_.model());
     const bool can_optimize = fused_ != nullptr;
-    if (fused_ && fused_->uncopied_count() < least_nodes) fused_.reset();
+    if (fused_ && (for_gpus_ || fused_->uncopied_count() < least_nodes)) fused_.reset();
     const SplitGraph& graph = measured_graph();
     timer_ = std::make_unique<NodeTimer>(graph.model(), can_optimize);
     const NodeTimes times = timer_->run(sample_, device);
@@ -129,7 +129,7 @@ class OnnxCutter final : public Cutter {
   }
 
   Pipeline cut_after(const std::vector<std::string>& tensors) const override {
-    const std::unique_ptr<SplitGraph> fused = fuse(written_.model());
+    const std::unique_ptr<SplitGraph> fused = for_gpus_ ? nullptr : fuse(written_.model());
     std::vector<std::string> kept;
     for (const std::string& tensor : tensors) {
       if (const auto name = fused ? name_after_fusing(*fused, tensor) : std::nullopt) {
@@ -192,7 +192,7 @@ class OnnxCutter final : public Cutter {
 
   Pipeline split(const SplitGraph& graph, const Assignment& stage_of, std::size_t stage_count) const {
     Pipeline pipeline = split_model(graph, stage_of, stage_count, sample_);
-    if (&graph == &written_) warn_of_half_precision(pipeline);
+    if (&graph == &written_ && !for_gpus_) warn_of_half_precision(pipeline);
     return pipeline;
   }
 
@@ -200,6 +200,8 @@ class OnnxCutter final : public Cutter {
 
   SplitGraph written_;
   std::vector<NamedTensor> sample_;
+  bool for_gpus_;  // the CPU's fusions include operators and casts that would slow a GPU, so it is cut as
+                   // written
   std::unique_ptr<SplitGraph> fused_;
   std::unique_ptr<NodeTimer> timer_;
   std::vector<int> live_nodes_;
@@ -208,9 +210,10 @@ class OnnxCutter final : public Cutter {
 
 }  // namespace
 
-std::unique_ptr<Cutter> make_onnx_cutter(const StageModel& model, const std::vector<NamedTensor>& sample) {
+std::unique_ptr<Cutter> make_onnx_cutter(const StageModel& model, const std::vector<NamedTensor>& sample,
+                                         bool for_gpus) {
   const auto* stage = dynamic_cast<const OnnxStage*>(&model);
-  return stage != nullptr ? std::make_unique<OnnxCutter>(stage->model(), sample) : nullptr;
+  return stage != nullptr ? std::make_unique<OnnxCutter>(stage->model(), sample, for_gpus) : nullptr;
 }
 
 }  // namespace sluice

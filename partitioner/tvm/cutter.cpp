@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engines/tvm/call_times.h"
+#include "engines/tvm/format/device_copies.h"
 #include "partitioner/tvm/split.h"
 
 namespace sluice {
@@ -75,6 +76,11 @@ class TvmCutter final : public Cutter {
     }
     nodes_of.push_back(std::move(rest));
     return split_graph(whole_, nodes_of);
+  }
+
+  std::optional<Pipeline> cut_between_devices() const override {
+    const std::vector<std::vector<std::size_t>> nodes_of = stages_by_device(graph_);
+    return nodes_of.size() > 1 ? std::optional(split_graph(whole_, nodes_of)) : std::nullopt;
   }
 
   // Relay's generators take their key as a tensor.

@@ -14,16 +14,47 @@ Device::Device(std::vector<int> cpus) : cpus_(std::move(cpus)) {
   cpus_.erase(std::ranges::unique(cpus_).begin(), cpus_.end());
 }
 
+Device Device::gpu(Kind kind, int index) {
+  Device device;
+  device.kind_ = kind;
+  device.index_ = index;
+  return device;
+}
+
 Device Device::parse(std::string_view text) {
   const std::string name = lower_case(trim(text));
   if (name == "cpu") return {};
-  const std::string kind = name.substr(0, name.find(':'));
-  if (kind == "cuda" || kind == "opencl" || kind == "grpc") {
-    fail("device {} cannot be used: this version of Sluice runs stages on CPUs only", quote(text));
+  const std::size_t colon = std::min(name.find(':'), name.size());
+  const std::string_view kind = std::string_view(name).substr(0, colon);
+  const std::string_view numbers = std::string_view(name).substr(std::min(colon + 1, name.size()));
+  if (kind == "grpc")
+    fail("device {} cannot be used: this version of Sluice has no remote stages", quote(text));
+  for (const Kind gpu_kind : kGpuKinds) {
+    if (kind != name_of(gpu_kind)) continue;
+    const int index = parse_number<int>(trim(numbers)).value_or(-1);
+    if (index < 0) fail("{} is not a device; name one GPU at a time, as in {}:0", quote(text), kind);
+    return gpu(gpu_kind, index);
   }
-  auto cpus = name.starts_with("cpu:") ? parse_number_list(std::string_view(name).substr(4)) : std::nullopt;
-  if (!cpus) fail("{} is not a device; write cpu, cpu:0 or \"cpu:0-3,8\"", quote(text));
+  auto cpus = kind == "cpu" ? parse_number_list(numbers) : std::nullopt;
+  if (!cpus) fail("{} is not a device; write cpu, cpu:0, \"cpu:0-3,8\", cuda:0 or opencl:0", quote(text));
   return Device(std::move(*cpus));
+}
+
+std::string_view name_of(Device::Kind kind) {
+  constexpr std::array<std::string_view, 3> kNames{"cpu", "cuda", "opencl"};
+  return kNames.at(static_cast<std::size_t>(kind));
+}
+
+std::string_view name_of(LinkChoice choice) {
+  constexpr std::array<std::string_view, 3> kNames{"auto", "peer", "nccl"};
+  return kNames.at(static_cast<std::size_t>(choice));
+}
+
+LinkChoice parse_link_choice(std::string_view text) {
+  for (const LinkChoice choice : {LinkChoice::kAuto, LinkChoice::kPeer, LinkChoice::kNccl}) {
+    if (lower_case(trim(text)) == name_of(choice)) return choice;
+  }
+  fail("{} is not a kind of link; write auto, peer or nccl", quote(text));
 }
 
 std::optional<std::vector<int>> parse_number_list(std::string_view text) {
@@ -40,21 +71,16 @@ std::optional<std::vector<int>> parse_number_list(std::string_view text) {
 }
 
 std::string Device::name() const {
+  if (is_gpu()) return fmt::format("{}:{}", name_of(kind_), index_);
   return cpus_.empty() ? "cpu" : "cpu:" + format_cpu_list(cpus_);
 }
 
 std::vector<int> Device::cpus() const {
-  return cpus_.empty() ? usable_cpus() : cpus_;
+  return is_cpu() && cpus_.empty() ? usable_cpus() : cpus_;
 }
 
-bool Device::available() const {
+bool Device::cpus_allowed() const {
   return std::ranges::includes(allowed_cpus(), cpus_);
-}
-
-void Device::require_available() const {
-  if (!available()) {
-    fail("device {} is not available: this process may use cpu:{}", name(), format_cpu_list(allowed_cpus()));
-  }
 }
 
 std::vector<int> cpus_of(const std::vector<Device>& devices) {

@@ -40,6 +40,16 @@ class StageModel {
   virtual std::uint64_t weight_bytes() const = 0;
   virtual std::size_t node_count() const = 0;
 
+  // Why it cannot run on devices of this kind, and what to do. Nothing if it can.
+  virtual std::optional<std::string> obstacle_to(Device::Kind kind) const = 0;
+
+  bool runs_on(const Device& device) const { return !obstacle_to(device.kind()); }
+  bool needs_gpu() const { return !runs_on(Device()); }
+  void require_runs_on(const Device& device) const {
+    if (const auto obstacle = obstacle_to(device.kind()))
+      fail("it cannot run on {}: {}", device.name(), *obstacle);
+  }
+
   // How many kernels of each kind it would run on this machine, after the engine's optimisations.
   virtual std::map<std::string, std::size_t> count_kernels() const = 0;
 
@@ -61,7 +71,8 @@ class StageModel {
   // one.
   virtual std::shared_ptr<const StageModel> detached() const { return nullptr; }
 
-  // The replicas share one copy of the weights, and may outlive this object.
+  // It must run on all of the devices. The replicas on CPUs share one copy of the weights, and all may
+  // outlive this object.
   virtual std::vector<std::unique_ptr<Executor>> make_executors(const ExecutorRequest& request) const = 0;
 
   // Writes a portable copy into an empty folder, and returns the names of its files.

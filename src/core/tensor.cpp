@@ -60,9 +60,16 @@ Tensor Tensor::allocate(DataType type, Shape shape) {
   return {type, std::move(shape), BufferPool::global().acquire(count * size_of(type))};
 }
 
+Tensor Tensor::on_gpu(DataType type, Shape shape, std::shared_ptr<gpu::Buffer> buffer,
+                      std::shared_ptr<void> host) {
+  Tensor tensor(type, std::move(shape), std::move(host));
+  tensor.gpu_buffer_ = std::move(buffer);
+  return tensor;
+}
+
 std::uint64_t payload_bytes(const Tensor& tensor) {
   if (!tensor.present() || tensor.type() == DataType::kOpaque) return 0;
-  if (tensor.type() != DataType::kBytes) return tensor.bytes().size();
+  if (tensor.type() != DataType::kBytes) return tensor.byte_count();
   std::uint64_t bytes = 0;
   for (const std::string& text : tensor.elements<std::string>()) bytes += text.size();
   return bytes;

@@ -23,6 +23,10 @@ Shape parse_shape(std::string_view text);      // "1x3x224x224"; "" is a scalar
 
 class OpaqueValue;
 
+namespace gpu {
+class Buffer;
+}
+
 // A handle on a dense row-major array. Copies share the elements, which live until the last handle
 // goes. Whoever makes a tensor fills it; once it is passed on, nobody writes to it.
 class Tensor {
@@ -36,6 +40,11 @@ class Tensor {
   // Numeric elements come uninitialised from the buffer pool; BYTES elements start empty.
   static Tensor allocate(DataType type, Shape shape);
 
+  // Between GPU stages the elements may be on a GPU instead, or as well. No other reader gets such a tensor.
+  static Tensor on_gpu(DataType type, Shape shape, std::shared_ptr<gpu::Buffer> buffer,
+                       std::shared_ptr<void> host = {});
+  const std::shared_ptr<gpu::Buffer>& gpu_buffer() const { return gpu_buffer_; }
+
   bool present() const { return present_; }
   DataType type() const { return type_; }
   const Shape& shape() const { return shape_; }
@@ -43,9 +52,8 @@ class Tensor {
   const std::shared_ptr<void>& data() const { return data_; }
 
   // Numeric types only.
-  std::span<std::byte> bytes() const {
-    return {static_cast<std::byte*>(data_.get()), size_ * size_of(type_)};
-  }
+  std::size_t byte_count() const { return size_ * size_of(type_); }
+  std::span<std::byte> bytes() const { return {static_cast<std::byte*>(data_.get()), byte_count()}; }
 
   template <typename Element>
   std::span<Element> elements() const {
@@ -56,6 +64,7 @@ class Tensor {
 
  private:
   std::shared_ptr<void> data_;
+  std::shared_ptr<gpu::Buffer> gpu_buffer_;
   Shape shape_;
   std::size_t size_ = 0;
   DataType type_ = DataType::kFloat32;

@@ -7,6 +7,7 @@
 #include "core/process.h"
 #include "core/quantities.h"
 #include "core/text.h"
+#include "gpu/devices.h"
 #include "pipeline/yaml_value.h"
 #include "server/http/tls.h"
 #include "server/served_model.h"
@@ -89,14 +90,13 @@ Access read_access(const YamlValue& server) {
 
 ModelConfig read_model(const YamlValue& value) {
   value.expect_keys({"source", "devices", "stages", "cuts", "shapes", "sample", "queue", "max_batch",
-                     "max_batch_delay", "max_latency", "timeout", "stuck_after"});
+                     "max_batch_delay", "max_latency", "timeout", "stuck_after", "link"});
   with_context(value.where().text(), [&] { check_model_name(value.name()); });
   ModelConfig model{.name = value.name(), .source = value.at("source").path(), .where = value.where()};
   PartitionOptions& options = model.partition;
   if (const YamlValue* devices = value.find("devices")) {
     options.devices = devices->devices();
-    with_context(devices->where().text(),
-                 [&] { std::ranges::for_each(options.devices, &Device::require_available); });
+    with_context(devices->where().text(), [&] { std::ranges::for_each(options.devices, require_device); });
   }
   if (const YamlValue* stages = value.find("stages")) options.stages = stages->count(1);
   if (const YamlValue* cuts = value.find("cuts")) {
@@ -117,6 +117,7 @@ ModelConfig read_model(const YamlValue& value) {
   read_key(value, "max_batch_delay", model.max_batch_delay, parse_duration);
   read_key(value, "max_latency", options.max_latency, parse_time_limit);
   if (options.max_latency) options.max_batch = model.max_batch;
+  read_key(value, "link", model.link, parse_link_choice);
   read_key(value, "timeout", model.timeout, parse_time_limit);
   read_key(value, "stuck_after", model.stuck_after, parse_time_limit);
   return model;
@@ -133,6 +134,7 @@ std::string ModelConfig::planning_settings() const {
             partition.replicas,
             partition.contiguous};
   for (const auto& [input, shape] : partition.sample.shapes) json.push_back(input + format_shape(shape));
+  if (link) json.push_back(name_of(*link));
   return dump(json) + describe_shapes(partition.sample.tensors);
 }
 

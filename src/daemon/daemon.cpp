@@ -9,7 +9,9 @@
 #include "core/log.h"
 #include "core/scratch_dir.h"
 #include "core/thread.h"
+#include "daemon/signals.h"
 #include "daemon/systemd.h"
+#include "gpu/devices.h"
 
 namespace sluice {
 namespace {
@@ -79,7 +81,7 @@ std::string Daemon::status_line() {
       "serving " + count_of(std::ranges::count_if(service_.models().entries(), loaded), "model"));
 }
 
-// The watchdog hears from it only while no stage is stuck.
+// The watchdog hears from it only while no stage is stuck. The loss of a GPU ends the daemon.
 void Daemon::monitor(const std::stop_token& stop) {
   const std::optional<Clock::duration> watchdog = systemd::watchdog_period();
   const Clock::duration period =
@@ -94,6 +96,7 @@ void Daemon::monitor(const std::stop_token& stop) {
                  trouble.value_or("no stage is stuck any more"));
       systemd::notify("", status_line());
     }
+    if (gpu::fatal_fault()) ask_to_stop();
     if (watchdog && !trouble) systemd::notify("WATCHDOG=1");
     if (grpc_) grpc_->tick();
     pollfd watched{stopped.get(), POLLIN};

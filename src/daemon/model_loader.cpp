@@ -6,6 +6,7 @@
 #include "core/log.h"
 #include "core/scratch_dir.h"
 #include "core/text.h"
+#include "gpu/devices.h"
 #include "numpy/npz.h"
 #include "partitioner/batch_probe.h"
 #include "partitioner/dealing.h"
@@ -24,7 +25,7 @@ std::optional<TensorList> warm_up(const ModelConfig& config, const Pipeline& pip
     for (const auto& answer : answers) answer.wait();
     return inputs;
   } catch (const Error& error) {
-    if (!config.sample.empty()) throw;
+    if (!config.sample.empty() || gpu::fatal_fault()) throw;
     log::warning("model {} is not warmed up; give it a `sample`: {}", config.name, error.what());
     return std::nullopt;
   }
@@ -40,6 +41,11 @@ std::optional<std::string> obstacle_to_batching(const Signature& signature,
   } catch (const Error& error) {
     return error.what();
   }
+}
+
+bool may_use_gpus(const Pipeline& pipeline) {
+  const auto has_gpu = [](const Stage& stage) { return !gpus_among(stage.devices).empty(); };
+  return std::ranges::any_of(pipeline.stages, has_gpu) || !gpus_for(pipeline, {}).empty();
 }
 
 ServedModel serve_plan(const ModelConfig& config, Plan plan) {
@@ -101,6 +107,7 @@ ModelLoader::ModelLoader(ModelConfig config) : config_(std::move(config)) {
   });
   located([&] {
     source_ = open_source(config_.source);
+    source_.pipeline.link = config_.link.value_or(source_.pipeline.link);
     with_context(config_.source.string(), [&] { check_servable(source_.pipeline.signature); });
     if (!config_.sample.empty()) config_.partition.sample.tensors = read_npz(config_.sample);
   });
@@ -125,6 +132,9 @@ void ModelLoader::give_cores(const CpuList& cpus) {
   PartitionOptions& options = config_.partition;
   const std::vector<Device> together{Device(cpus)};
   if (source_.kind == Source::Kind::kPipelineFile) {
+    options.spare_devices = together;
+  } else if (located([&] { return may_use_gpus(source_.pipeline); })) {
+    source_.pipeline = without_cores(std::move(source_.pipeline));
     options.spare_devices = together;
   } else {
     const bool free_choice = source_.kind == Source::Kind::kModel && !options.stages && options.cuts.empty();

@@ -7,6 +7,7 @@
 #include "core/json_value.h"
 #include "core/log.h"
 #include "core/machine.h"
+#include "gpu/devices.h"
 #include "partitioner/dealing.h"
 #include "pipeline/bundle.h"
 #include "pipeline/checksum.h"
@@ -20,11 +21,13 @@ namespace fs = std::filesystem;
 constexpr std::size_t kMostCachedPlans = 16;
 constexpr std::string_view kEntryPrefix = "plan-";
 
-std::string entry_name(const PartitionOptions& options, const std::string& identity) {
+std::string entry_name(const Source& source, const PartitionOptions& options, const std::string& identity) {
+  std::string devices =
+      format_devices(single_cores(options.devices.empty() ? options.spare_devices : options.devices));
+  for (const Device& gpu : gpus_for(source.pipeline, options.devices))
+    devices += fmt::format(" {} {} {}", gpu.name(), info_of(gpu).name, info_of(gpu).memory_bytes);
   const std::string checksum = checksum_of_text(fmt::format(
-      "{}\n{}\n{}\n{}\n{}", SLUICE_VERSION, engine_versions(), read_topology().cpu_model,
-      format_devices(single_cores(options.devices.empty() ? options.spare_devices : options.devices)),
-      identity));
+      "{}\n{}\n{}\n{}\n{}", SLUICE_VERSION, engine_versions(), read_topology().cpu_model, devices, identity));
   return std::string(kEntryPrefix) + checksum.substr(checksum.find(':') + 1);
 }
 
@@ -48,7 +51,7 @@ Plan read_entry(const fs::path& entry, const Source& source) {
   for (std::size_t i = 0; i < stages.size(); ++i) {
     std::vector<Device>& devices = plan.pipeline.stages[i].devices = {};
     for (const JsonValue& name : stages[i].items())
-      devices.emplace_back(Device::parse(name.text())).require_available();
+      require_device(devices.emplace_back(Device::parse(name.text())));
     if (devices.empty()) fail("it leaves a stage without a device");
   }
   std::error_code read_only;
@@ -73,7 +76,7 @@ void remove_least_used(const fs::path& folder) {
 Plan PlanCache::plan(const Source& source, const PartitionOptions& options,
                      const std::string& identity) const {
   if (folder_.empty()) return plan_for_serving(source, options);
-  const fs::path entry = folder_ / entry_name(options, identity);
+  const fs::path entry = folder_ / entry_name(source, options, identity);
   try {
     if (fs::exists(entry)) return read_entry(entry, source);
   } catch (const std::exception& error) {

@@ -73,6 +73,12 @@ void expect_stop_signal() {
   signal_state().expects_stop = true;
 }
 
+void ask_to_stop() {
+  const std::scoped_lock lock(signal_state().mutex);
+  signal_state().stop_asked = true;
+  signal_state().changed.notify_all();
+}
+
 SignalRequest wait_for_signal() {
   SignalState& state = signal_state();
   std::unique_lock lock(state.mutex);

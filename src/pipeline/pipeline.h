@@ -33,7 +33,8 @@ struct Stage {
   std::vector<Device> devices;    // a replica on each; empty until it is placed
   std::vector<Binding> bindings;  // every required input, and any optional ones
   Location where;
-  std::vector<std::string> param_groups;  // other names for it when its params are replaced, as in TVM
+  std::vector<std::string> param_groups;    // other names for it when its params are replaced, as in TVM
+  std::map<std::string, LinkChoice> links;  // by the stage that it reads, in place of the pipeline's choice
 };
 
 inline constexpr std::size_t kLargestPlannedBatch = 4096;
@@ -44,6 +45,7 @@ struct Pipeline {
   std::vector<Stage> stages;  // each after the stages that it reads
   std::vector<Port> outputs;  // one for each of the signature's
   std::size_t batch = 1;      // the rows that it was planned to run at once
+  LinkChoice link = LinkChoice::kAuto;
 
   const TensorSpec& spec_of(Port port) const {
     return port.from_request() ? signature.inputs[port.index]

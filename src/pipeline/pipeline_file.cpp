@@ -2,6 +2,7 @@
 
 #include <yaml-cpp/emitter.h>
 
+#include <algorithm>
 #include <set>
 
 #include "core/files.h"
@@ -71,7 +72,7 @@ std::vector<PipelineDraft::Binding> read_bindings(const YamlValue& mapping) {
 
 PipelineDraft::Stage read_stage(const YamlValue& value, const VerifiedFiles& verified,
                                 const StageLoader& load_stage) {
-  value.expect_keys({"model", "lib", "json", "params", "device", "inputs", "param_groups"});
+  value.expect_keys({"model", "lib", "json", "params", "device", "inputs", "param_groups", "links"});
   PipelineDraft::Stage stage{.name = value.name(), .where = value.where()};
   if (const YamlValue* inputs = value.find("inputs")) stage.bindings = read_bindings(*inputs);
   if (const YamlValue* device = value.find("device")) stage.devices = device->devices();
@@ -81,6 +82,24 @@ PipelineDraft::Stage read_stage(const YamlValue& value, const VerifiedFiles& ver
   const StageFiles files = read_stage_files(value, verified);
   stage.model = with_context(value.where().text(), [&] { return load_stage(files); });
   return stage;
+}
+
+LinkChoice read_link(const YamlValue& value) {
+  const std::string& text = value.text();
+  return with_context(value.where().text(), [&] { return parse_link_choice(text); });
+}
+
+void read_links(const YamlValue& links, const Pipeline& pipeline, Stage& stage) {
+  std::vector<std::string> producers;
+  for (const Binding& binding : stage.bindings) {
+    if (!binding.source.from_request()) producers.push_back(pipeline.stages[binding.source.stage].name);
+  }
+  for (const YamlValue& link : links.entries()) {
+    if (std::ranges::count(producers, link.name()) == 0)
+      fail_at(link.where(), "it reads no stage {}; {}", quote(link.name()), suggest(link.name(), producers));
+    if (!stage.links.emplace(link.name(), read_link(link)).second)
+      fail_at(link.where(), "the link from {} is given twice; remove one", quote(link.name()));
+  }
 }
 
 void emit_stage(YAML::Emitter& out, const Pipeline& pipeline, const Stage& stage, const StageFiles& files) {
@@ -97,6 +116,12 @@ void emit_stage(YAML::Emitter& out, const Pipeline& pipeline, const Stage& stage
     for (const std::string& group : stage.param_groups) out << YAML::DoubleQuoted << group;
     out << YAML::EndSeq;
   }
+  if (!stage.links.empty()) {
+    out << "links" << YAML::Flow << YAML::BeginMap;
+    for (const auto& [producer, choice] : stage.links)
+      out << YAML::DoubleQuoted << producer << std::string(name_of(choice));
+    out << YAML::EndMap;
+  }
   out << "inputs" << YAML::BeginMap;
   for (const Binding& binding : stage.bindings) {
     out << YAML::DoubleQuoted << stage.model->signature().inputs[binding.input].name;
@@ -110,7 +135,7 @@ void emit_stage(YAML::Emitter& out, const Pipeline& pipeline, const Stage& stage
 PipelineFile read_pipeline_file(const fs::path& file, const StageLoader& load_stage) {
   const YamlValue root = YamlValue::load(file);
   check_format(root);  // first, as a newer format may have keys that we do not know
-  root.expect_keys({"format", "batch", "inputs", "stages", "outputs", "checksums"});
+  root.expect_keys({"format", "batch", "link", "inputs", "stages", "outputs", "checksums"});
   const VerifiedFiles verified = verify_checksums(root, file.parent_path());
 
   PipelineDraft draft{.where = root.where()};
@@ -128,6 +153,12 @@ PipelineFile read_pipeline_file(const fs::path& file, const StageLoader& load_st
     if (pipeline.batch > kLargestPlannedBatch)
       fail_at(batch->where(), "`batch` must be at most {}", kLargestPlannedBatch);
   }
+  if (const YamlValue* link = root.find("link")) pipeline.link = read_link(*link);
+  for (Stage& stage : pipeline.stages) {
+    const YamlValue& written = *std::ranges::find(root.at("stages").entries(), stage.name, &YamlValue::name);
+    if (const YamlValue* links = written.find("links"))
+      read_links(links->about("stage " + quote(stage.name)), pipeline, stage);
+  }
   return {.pipeline = std::move(pipeline), .is_bundle = verified.has_value()};
 }
 
@@ -137,6 +168,7 @@ std::string format_pipeline_file(const Pipeline& pipeline, const std::vector<Sta
   YAML::Emitter out;
   out << YAML::BeginMap << "format" << kPipelineFormat;
   if (pipeline.batch > 1) out << "batch" << pipeline.batch;
+  if (pipeline.link != LinkChoice::kAuto) out << "link" << std::string(name_of(pipeline.link));
   out << "inputs" << YAML::Flow << YAML::BeginSeq;
   for (const TensorSpec& input : pipeline.signature.inputs) out << YAML::DoubleQuoted << input.name;
   out << YAML::EndSeq << "stages" << YAML::BeginMap;

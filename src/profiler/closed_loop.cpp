@@ -115,8 +115,7 @@ void remember_more_runs(Scheduler& scheduler, std::size_t extra_runs) {
 
 Profile profile_closed_loop(Scheduler& scheduler, const Load& load, std::size_t concurrency) {
   remember_more_runs(scheduler);
-  ClosedLoop loop(scheduler, load.batch_inputs(),
-                  concurrency > 0 ? concurrency : 2 * scheduler.worker_count());
+  ClosedLoop loop(scheduler, load.batch_inputs(), concurrency > 0 ? concurrency : scheduler.full_load());
   loop.warm_up(std::min<Clock::duration>(kLongestWarmUp, load.duration / 4));
   return loop.measure(load.duration, load.batch);
 }

@@ -19,7 +19,7 @@ struct Load {
   TensorList batch_inputs() const { return batch == 1 ? inputs : join_rows(std::vector(batch, &inputs)); }
 };
 
-// Warms up, then keeps so many runs in flight. 0 means two for each worker.
+// Warms up, then keeps so many runs in flight. 0 means the scheduler's full load.
 Profile profile_closed_loop(Scheduler& scheduler, const Load& load, std::size_t concurrency = 0);
 
 // Requests arrive at random, `rate` a second, however far behind the pipeline is. A latency counts from the

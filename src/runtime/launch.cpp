@@ -4,17 +4,29 @@
 #include <map>
 
 #include "core/text.h"
+#include "gpu/devices.h"
+#include "runtime/gpu_links.h"
 #include "runtime/layout_links.h"
 
 namespace sluice {
 namespace {
 
-std::map<int, int> count_replicas_by_cpu(const Pipeline& pipeline) {
-  std::map<int, int> counts;
+void require_devices(const Pipeline& pipeline) {
   for (const Stage& stage : pipeline.stages) {
     if (stage.devices.empty()) fail(ErrorCode::kInternal, "stage {} has no device", quote(stage.name));
     for (const Device& device : stage.devices) {
-      with_context(stage.where.text(), [&] { device.require_available(); });
+      with_context(stage.where.text(), [&] {
+        require_device(device);
+        stage.model->require_runs_on(device);
+      });
+    }
+  }
+}
+
+std::map<int, int> count_replicas_by_cpu(const Pipeline& pipeline) {
+  std::map<int, int> counts;
+  for (const Stage& stage : pipeline.stages) {
+    for (const Device& device : stage.devices) {
       for (const int cpu : device.cpus()) ++counts[cpu];
     }
   }
@@ -39,7 +51,7 @@ std::vector<Flow::Replica> make_replicas(const Stage& stage, const std::map<int,
 }  // namespace
 
 std::unique_ptr<Scheduler> launch(const Pipeline& pipeline, std::size_t queue_limit) {
-  count_replicas_by_cpu(pipeline);  // refuses a bad device before the long work
+  require_devices(pipeline);
   return launch_linked(link_layouts(pipeline), queue_limit);
 }
 
@@ -61,6 +73,7 @@ std::unique_ptr<Scheduler> launch_linked(const Pipeline& linked, std::size_t que
     flow.stages.push_back(std::move(wired));
   }
   for (const Port output : linked.outputs) flow.outputs.push_back(value_of(output));
+  link_gpu_stages(linked, flow);
   return std::make_unique<Scheduler>(std::move(flow), queue_limit);
 }
 

@@ -11,7 +11,7 @@ inline constexpr std::size_t kDefaultQueueLimit = 64;
 // tensors in the order of the pipeline's signature, and does not need the pipeline to live on.
 std::unique_ptr<Scheduler> launch(const Pipeline& pipeline, std::size_t queue_limit = kDefaultQueueLimit);
 
-// Likewise, for a pipeline that comes from link_layouts.
+// Likewise, for a pipeline that has been launched before, and then passed through link_layouts.
 std::unique_ptr<Scheduler> launch_linked(const Pipeline& linked, std::size_t queue_limit);
 
 }  // namespace sluice

@@ -19,7 +19,8 @@ LinkableStages prepare_stages(const Pipeline& pipeline) {
       if (source.from_request() || !prepared[source.stage]) continue;
       if (const auto layout = prepared[source.stage]->offer(source.index)) offers[input] = *layout;
     }
-    prepared.push_back(LinkableStage::prepare(*stage.model, offers));
+    const bool on_cpus = std::ranges::all_of(stage.devices, &Device::is_cpu);
+    prepared.push_back(on_cpus ? LinkableStage::prepare(*stage.model, offers) : nullptr);
   }
   return prepared;
 }

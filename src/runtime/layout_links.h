@@ -5,7 +5,8 @@
 namespace sluice {
 
 // The same pipeline for this CPU alone: where both ends of a binding can, they exchange the tensor in the
-// layout that the engine computes in. What the pipeline takes and gives stays plain.
+// layout that the engine computes in. What the pipeline takes and gives stays plain, and so does all that
+// a stage with a GPU does.
 Pipeline link_layouts(Pipeline pipeline);
 
 }  // namespace sluice

@@ -14,13 +14,34 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kCpuDevice = "1,0";
-
 const tvm::TvmStage& tvm_model_of(const Stage& stage) {
   const auto* model = dynamic_cast<const tvm::TvmStage*>(stage.model.get());
   if (model == nullptr)
     fail("stage {} is not a TVM model, so TVM cannot run it; export a bundle", quote(stage.name));
   return *model;
+}
+
+// TVM gives each module of a pipeline one device.
+DLDevice tvm_device_of(const Stage& stage) {
+  std::set<std::size_t> types;
+  const tvm::Graph& graph = tvm_model_of(stage).graph();
+  for (const tvm::Node& node : graph.nodes) {
+    if (node.is_kernel()) types.insert(graph.device_type_of(node));
+  }
+  if (types.size() > 1) {
+    fail(
+        "stage {} has both CPU and GPU kernels, which TVM's pipeline executor cannot run; cut it with "
+        "`sluice partition`",
+        quote(stage.name));
+  }
+  const std::size_t type = types.empty() ? std::size_t{kDLCPU} : *types.begin();
+  return {static_cast<DLDeviceType>(type),
+          type == kDLCPU || stage.devices.empty() ? 0 : stage.devices.front().index()};
+}
+
+std::string dev_of(const Stage& stage) {
+  const DLDevice device = tvm_device_of(stage);
+  return fmt::format("{},{}", static_cast<int>(device.device_type), device.device_id);
 }
 
 StageFiles file_names_of(std::size_t stage) {
@@ -55,7 +76,7 @@ class Rewiring {
   }
 
   std::shared_ptr<const tvm::TvmStage> model(std::size_t stage) const {
-    return modules_[stage].builder.build();
+    return modules_[stage].builder.build(tvm_device_of(pipeline_.stages[stage]).device_type);
   }
 
   Json config() const {
@@ -71,7 +92,7 @@ class Rewiring {
       }
       json["module_connection"].push_back({{"mod_idx", index},
                                            {"cpu_affinity", affinity_of(stage)},
-                                           {"dev", kCpuDevice},
+                                           {"dev", dev_of(stage)},
                                            {"output", outputs}});
     }
     return json;
@@ -201,7 +222,7 @@ void write_tvm_pipeline(const Pipeline& pipeline, const fs::path& folder) {
                          {"lib_name", home / names.lib},
                          {"json_name", home / names.json},
                          {"params_name", home / names.params},
-                         {"dev", kCpuDevice}});
+                         {"dev", dev_of(pipeline.stages[i])}});
     }
     const Json config{{"load_config", home / "load_config"}, {"pipeline_config", home / "pipeline_config"}};
     write_file(staged / "load_config", dump(modules, 2) + "\n");

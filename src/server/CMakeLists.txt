@@ -2,7 +2,7 @@ sluice_library(server
   SOURCES access.cpp byte_budget.cpp classification.cpp infer_request.cpp inference.cpp listener.cpp live_view.cpp
           metadata.cpp metrics.cpp model_set.cpp served_model.cpp service.cpp shared_memory.cpp statistics.cpp status.cpp
   PUBLIC sluice_scheduler
-  PRIVATE sluice_report OpenSSL::Crypto prometheus-cpp::core rt)
+  PRIVATE sluice_report sluice_transport OpenSSL::Crypto prometheus-cpp::core rt)
 
 # What reads and writes a transport's messages has no socket, so the fuzzers link it alone.
 sluice_library(http_codec

@@ -5,6 +5,7 @@
 
 #include "core/log.h"
 #include "core/text.h"
+#include "devices/transport/modules.h"
 
 namespace sluice {
 
@@ -41,7 +42,9 @@ std::size_t ServedModel::max_batch() const {
 }
 
 std::optional<std::string> ServedModel::trouble() const {
+  const std::optional<std::string> fault = gpu::fatal_fault();
   for (const StageCounters& stage : entrance->scheduler().counters()) {
+    if (fault && std::ranges::any_of(stage.devices, &Device::is_gpu)) return "the GPU is lost: " + *fault;
     if (stage.longest_open_run < stuck_after) continue;
     return fmt::format("stage {} is stuck: one run has taken {:.1f} s", quote(stage.name),
                        seconds_of(stage.longest_open_run));

@@ -20,7 +20,7 @@ struct ServedModel {
   // Its largest batch, or 0 if it is not batched.
   std::size_t max_batch() const;
 
-  // Says so if a stage has been in one run for too long.
+  // Says so if a stage has been in one run for too long, or has lost its GPU.
   std::optional<std::string> trouble() const;
 };
 

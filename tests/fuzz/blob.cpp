@@ -8,5 +8,5 @@ void sluice::fuzz::try_input(std::string_view bytes) {
   if (!blob || blob->params.empty()) return;
   const tvm::Blob rest = tvm::parse_blob(blob->without_params);
   require(rest.params.empty() && rest.graph_json == blob->graph_json &&
-          rest.device_kinds == blob->device_kinds);
+          rest.device_code.size() == blob->device_code.size());
 }

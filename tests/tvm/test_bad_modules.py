@@ -27,8 +27,6 @@ def model(tmp_path):
     [
         ("aarch64.tar", ".o: it was compiled for another CPU, AArch64"),
         ("cblas.so", "it calls 'tvm.contrib.cblas.matmul'"),
-        ("opencl.so", "compiled for opencl"),
-        ("opencl", "compiled for opencl"),
         ("aot.so", "AOT executor"),
         ("relay_vm.so", "Relay VM program"),
         ("relay_vm.tar", "lib.so: it is a Relay VM program"),

@@ -95,7 +95,7 @@ def test_devices_of_another_machine(exported, tmp_path):
 @pytest.mark.parametrize(
     ("file", "old", "new", "message"),
     [
-        ("load_config", '"dev": "1,0"', '"dev": "2,1"', "device 'cuda:1' cannot be used"),
+        ("load_config", '"dev": "1,0"', '"dev": "2,99"', "device cuda:99 is not available"),
         ("load_config", '"dev": "1,0"', '"dev": "7,0"', "load_config: [0].dev is '7,0'"),
         ("load_config", '"mod_idx": 1', '"mod_idx": 0', "repeats the mod_idx 0"),
         ("load_config", "lib1.so", "lost.so", "[1].lib_name names"),

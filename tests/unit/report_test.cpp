@@ -14,7 +14,7 @@ Clock::time_point at_ms(int milliseconds) {
 }
 
 Run run_at(std::uint64_t request, int queued, int began, int ended, bool then_blocked = false) {
-  return {request, at_ms(queued), at_ms(began), at_ms(ended), 100, 10, then_blocked};
+  return {request, at_ms(queued), at_ms(began), at_ms(ended), {}, 100, 10, then_blocked};
 }
 
 // The second stage is the slower, and is in its third run when the history is taken.

@@ -1,4 +1,4 @@
-#include "partitioner/core_pools.h"
+#include "partitioner/device_pools.h"
 #include "tests/unit/support.h"
 
 namespace sluice::test {
@@ -35,31 +35,31 @@ Topology laptop() {
           .core_kinds = {cpus_in("0-3"), cpus_in("4-7")}};
 }
 
-TEST(CorePools, KeepSocketsTogetherAndSiblingsAside) {
-  const CorePools cores = pool_single_cores(server(), cpus_in("0-23"), 2);
+TEST(DevicePools, KeepSocketsTogetherAndSiblingsAside) {
+  const DevicePools cores = pool_single_cores(server(), cpus_in("0-23"), 2);
   ASSERT_EQ(cores.pools.size(), 1);
-  EXPECT_THAT(cores.pools[0].cpus, ElementsAre(0, 2, 4, 6, 8, 10, 1, 3, 5, 7, 9, 11));
+  EXPECT_THAT(cores.pools[0].ids, ElementsAre(0, 2, 4, 6, 8, 10, 1, 3, 5, 7, 9, 11));
   EXPECT_THAT(cores.pools[0].widths, ElementsAre(1, 2, 6, 12));
   EXPECT_EQ(cores.sibling_of(Device({0, 2})), Device({12, 14}));
   EXPECT_TRUE(cores.spans_numa_nodes);
   EXPECT_FALSE(pool_single_cores(server(), {0, 2}, 2).spans_numa_nodes);
 }
 
-TEST(CorePools, UseSiblingsWhenCoresAreTooFew) {
-  const CorePools cores = pool_single_cores(server(), {0, 12, 2}, 3);
+TEST(DevicePools, UseSiblingsWhenCoresAreTooFew) {
+  const DevicePools cores = pool_single_cores(server(), {0, 12, 2}, 3);
   EXPECT_EQ(cores.most_seats(), 3);
   EXPECT_TRUE(cores.siblings.empty());
 }
 
-TEST(CorePools, KeepUnlikeCoresApart) {
-  const CorePools cores = pool_single_cores(laptop(), cpus_in("0-7"), 2);
+TEST(DevicePools, KeepUnlikeCoresApart) {
+  const DevicePools cores = pool_single_cores(laptop(), cpus_in("0-7"), 2);
   ASSERT_EQ(cores.pools.size(), 2);
-  EXPECT_THAT(cores.pools[0].cpus, ElementsAre(0, 2));
-  EXPECT_THAT(cores.pools[1].cpus, ElementsAre(4, 5, 6, 7));
+  EXPECT_THAT(cores.pools[0].ids, ElementsAre(0, 2));
+  EXPECT_THAT(cores.pools[1].ids, ElementsAre(4, 5, 6, 7));
   EXPECT_EQ(cores.sibling_of(Device({4})), std::nullopt);
 
-  const CorePools named = pool_whole_devices(laptop(), {Device({6, 7}), Device({0}), Device({4, 5})});
-  EXPECT_THAT(named.pools[0].cpus, ElementsAre(6, 7, 4, 5));
+  const DevicePools named = pool_whole_devices(laptop(), {Device({6, 7}), Device({0}), Device({4, 5})});
+  EXPECT_THAT(named.pools[0].ids, ElementsAre(6, 7, 4, 5));
   EXPECT_EQ(named.most_seats(), 3);
 }
 

@@ -3,6 +3,7 @@ add_executable(sluice
   params_command.cpp plan_command.cpp profile_command.cpp profile_tables.cpp report.cpp run_command.cpp
   self_description.cpp serve_command.cpp status_command.cpp)
 target_link_libraries(sluice PRIVATE sluice_daemon sluice_numpy CLI11::CLI11)
+add_dependencies(sluice gpu-modules)
 
 if(SLUICE_SANITIZERS MATCHES thread)
   target_link_options(sluice PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/private_templates.map)

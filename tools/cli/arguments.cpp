@@ -25,6 +25,18 @@ std::vector<NamedTensor> read_input(const std::string& argument) {
 
 }  // namespace
 
+std::optional<LinkChoice> link_choice(const Arguments& arguments) {
+  if (arguments.link.empty()) return std::nullopt;
+  return parse_flag("--link", [&] { return parse_link_choice(arguments.link); });
+}
+
+Source open_given_source(const Arguments& arguments) {
+  const std::optional<LinkChoice> link = link_choice(arguments);
+  Source source = open_source(arguments.source);
+  source.pipeline.link = link.value_or(source.pipeline.link);
+  return source;
+}
+
 PartitionOptions partition_options(const Arguments& arguments) {
   PartitionOptions options{.stages = arguments.stages,
                            .cuts = arguments.cuts,

@@ -20,6 +20,7 @@ struct Arguments {
   std::vector<std::string> cuts;
   std::vector<std::string> shapes;
   std::vector<std::string> inputs;
+  std::string link;
   std::string max_latency;
   std::optional<std::size_t> max_batch;
   bool no_replicas = false;
@@ -64,6 +65,11 @@ auto parse_flag(std::string_view flag, const Parse& parse) {
     fail(ErrorCode::kUsage, "{}: {}", flag, error.what());
   }
 }
+
+std::optional<LinkChoice> link_choice(const Arguments& arguments);
+
+// With that choice.
+Source open_given_source(const Arguments& arguments);
 
 // Reads the files that --input names.
 PartitionOptions partition_options(const Arguments& arguments);

@@ -3,6 +3,7 @@
 #include "core/log.h"
 #include "core/text.h"
 #include "partitioner/dealing.h"
+#include "pipeline/resolve.h"
 #include "runtime/destination.h"
 #include "runtime/launch.h"
 #include "tools/cli/commands.h"
@@ -49,11 +50,18 @@ Json plan_json(const Plan& plan, const std::string& folder) {
   return json;
 }
 
+// A bundle must load. Whether one for a GPU does can show only where there is one.
+void require_loadable(const Pipeline& pipeline) {
+  for (const Stage& stage : pipeline.stages) {
+    if (!stage.model->needs_gpu()) launch(dealt(single_stage(stage.model, stage.where), {first_core({})}));
+  }
+}
+
 template <typename Planner>
 void write_plan(const Arguments& arguments, const Planner& planner) {
   const PartitionOptions options = partition_options(arguments);
   const Destination destination{arguments.output, arguments.format == "tvm" ? Layout::kTvm : Layout::kBundle};
-  const Source source = open_source(arguments.source);
+  const Source source = open_given_source(arguments);
   destination.require_room_for(source.pipeline);  // before the long work
   const Plan plan = planner(source, options);
   log::info("writing {}", arguments.output);
@@ -74,7 +82,7 @@ void partition_command(const Arguments& arguments) {
 void export_command(const Arguments& arguments) {
   write_plan(arguments, [](const Source& source, const PartitionOptions& options) {
     if (options.asks_for_cuts() || options.sets_limits()) return arrange(source, options);
-    launch(arrange(source, {.devices = {single_cores({}).front()}}).pipeline);  // a bundle must load
+    require_loadable(source.pipeline);
     const bool as_it_is = !options.stages && options.devices.empty();
     return as_it_is ? Plan{source.pipeline, "exported as it is"} : arrange(source, options);
   });

@@ -1,6 +1,9 @@
+#include <fmt/ranges.h>
+
 #include "core/cgroup.h"
 #include "core/machine.h"
 #include "core/text.h"
+#include "gpu/devices.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/report.h"
 
@@ -10,6 +13,15 @@ namespace {
 template <typename Value>
 Json or_null(const std::optional<Value>& value) {
   return value ? Json(*value) : Json();
+}
+
+// OpenCL does not tell, and nor does a GPU that another process has to itself.
+Json free_bytes_if_known(const Device& device) {
+  try {
+    return device.kind() == Device::Kind::kCuda ? Json(free_bytes_of(device)) : Json();
+  } catch (const Error&) {
+    return {};
+  }
 }
 
 Json devices_document(const Topology& topology, const CgroupLimits& limits) {
@@ -33,13 +45,51 @@ Json devices_document(const Topology& topology, const CgroupLimits& limits) {
   return json;
 }
 
+// A kind that is not there is no failure, but its cause is worth knowing.
+Json gpus_document() {
+  Json json{{"gpus", Json::array()}, {"gpu_errors", Json::object()}};
+  for (const Device::Kind kind : kGpuKinds) {
+    try {
+      for (const Device& device : list_gpus(kind)) {
+        const gpu::DeviceInfo& info = info_of(device);
+        Json peers = Json::array();
+        for (const int peer : info.peers) peers.push_back(Device::gpu(kind, peer).name());
+        json["gpus"].push_back({{"device", device.name()},
+                                {"name", info.name},
+                                {"memory_bytes", info.memory_bytes},
+                                {"free_bytes", free_bytes_if_known(device)},
+                                {"peers", peers}});
+      }
+    } catch (const Error& error) {
+      json["gpu_errors"][std::string(name_of(kind))] = error.what();
+    }
+  }
+  return json;
+}
+
+void print_gpus(const Json& json) {
+  std::vector<Row> rows{{}, {"GPU", "name", "memory", "free", "peer access"}};
+  for (const Json& gpu : json.at("gpus")) {
+    const Json& free = gpu.at("free_bytes");
+    rows.push_back({gpu.at("device"), gpu.at("name"), format_bytes(gpu.at("memory_bytes")),
+                    free.is_null() ? "" : format_bytes(free),
+                    fmt::format("{}", fmt::join(gpu.at("peers").get<std::vector<std::string>>(), " "))});
+  }
+  rows.resize(json.at("gpus").empty() ? 1 : rows.size());
+  print_table("<<>><", rows);
+  for (const Json& error : json.at("gpu_errors")) fmt::println("{}", printable(error.get<std::string>()));
+}
+
 }  // namespace
 
 void devices_command(const Arguments& arguments) {
   const Topology topology = read_topology();
   const CgroupLimits limits = read_cgroup_limits();
+  const Json gpus = gpus_document();
   if (arguments.json) {
-    print_json(devices_document(topology, limits));
+    Json json = devices_document(topology, limits);
+    json.update(gpus);
+    print_json(json);
     return;
   }
   print_table("<<",
@@ -56,6 +106,7 @@ void devices_command(const Arguments& arguments) {
     rows.push_back({kind == 0 ? "fastest cores" : "slower cores", Device(topology.core_kinds[kind]).name()});
   }
   print_table("<<>", rows);
+  print_gpus(gpus);
 }
 
 }  // namespace sluice::cli

@@ -1,5 +1,6 @@
 #include <CLI/CLI.hpp>
 #include <cstdio>
+#include <cstdlib>
 #include <map>
 
 #include "core/log.h"
@@ -27,7 +28,7 @@ class CommandLine {
     app_.add_flag("--man-page", wants_manual_, "Print the manual page");
     app_.add_flag("--bash-completion", wants_completion_, "Print the completion script for bash");
     app_.require_subcommand(0, 1);
-    add("devices", "List the cores, caches, NUMA nodes and limits of this process", devices_command,
+    add("devices", "List the cores, caches, NUMA nodes, limits and GPUs of this process", devices_command,
         "devices --json");
     add_inspect();
     add_bundle_writer(add("partition",
@@ -123,7 +124,10 @@ class CommandLine {
 
   CLI::Option* add_source(CLI::App& app) {
     add_repeated(app, "--device", arguments_.devices, "DEVICE",
-                 "cpu, cpu:0 or cpu:0-3,8; repeat for more (default: every usable core)");
+                 "cpu, cpu:0, cpu:0-3,8, cuda:0 or opencl:0; repeat for more (default: all)");
+    app.add_option("--link", arguments_.link, "Between CUDA devices: auto (the default), peer or nccl")
+        ->option_text("KIND")
+        ->group("PLANNING");
     add_limits(app);
     add_repeated(app, "--cut", arguments_.cuts, "TENSOR", "Cut after this tensor; repeat for more");
     add_repeated(app, "--shape", arguments_.shapes, "NAME=1x3x224x224",
@@ -246,11 +250,11 @@ class CommandLine {
     app.add_option("--config", arguments_.config, "A daemon file, in place of SOURCE")
         ->option_text("FILE")
         ->excludes("SOURCE", "--name", "--queue", "--device", "--stages", "--cut", "--shape", "--input",
-                   "--max-latency", "--max-batch", "--no-replicas", "--contiguous");
+                   "--max-latency", "--max-batch", "--no-replicas", "--contiguous", "--link");
   }
 
   CLI::App app_{
-      "Sluice cuts a model into stages, pins each to its own cores, and streams requests through them.",
+      "Sluice cuts a model into stages, gives each its own cores or GPU, and streams requests through them.",
       "sluice"};
   std::map<std::string, Command> commands_;
   Arguments arguments_;
@@ -266,6 +270,7 @@ class CommandLine {
 int main(int argc, char** argv) {
   using namespace sluice;
   try {
+    setenv("NCCL_RAS_ENABLE", "0", 0);  // NOLINT(concurrency-mt-unsafe): or NCCL would listen on a port
     handle_signals();
     return cli::CommandLine().run(argc, argv);
   } catch (const std::exception& error) {

@@ -82,29 +82,37 @@ Json operators_json(const Pipeline& pipeline, const Load& load) {
   return listed;
 }
 
-// On the plan's own cores, each at its full rate.
+// On the plan's own devices, each at its full rate.
 Json compare(const Source& source, const Pipeline& planned, const Load& load) {
   std::vector<Device> used;
-  for (const Stage& stage : planned.stages)
-    used.insert(used.end(), stage.devices.begin(), stage.devices.end());
+  for (const Stage& stage : planned.stages) {
+    std::ranges::copy_if(stage.devices, std::back_inserter(used),
+                         [&](const Device& device) { return std::ranges::count(used, device) == 0; });
+  }
   const Device all(cpus_of(used));
-  const auto everywhere = [&](const std::vector<Device>& devices) {
-    Pipeline pipeline = source.pipeline;
-    for (Stage& stage : pipeline.stages) stage.devices = devices;
-    return pipeline;
-  };
   const bool whole = source.pipeline.stages.size() == 1;
   const std::size_t cores = all.cpus().size();
+  const std::string of_what = whole ? " of the whole model" : " of each stage";
   Json rows = Json::array();
-  for (const auto& [name, pipeline] :
-       {std::pair{std::string("the plan"), planned},
-        {count_of(cores, "replica") + (whole ? " of the whole model" : " of each stage"),
-         everywhere(single_cores({all}))},
-        {(whole ? "one stage with " : "each stage with ") + count_of(cores, "thread"), everywhere({all})}}) {
+  const auto add = [&](const std::string& name, const Pipeline& pipeline) {
     log::info("comparing: {}", name);
-    rows.emplace_back(Json{{"name", name}})
-        .update(load_json(profile_closed_loop(*launch(pipeline, kLoadQueueLimit), load)));
-  }
+    const Json figures = load_json(profile_closed_loop(*launch(pipeline, kLoadQueueLimit), load));
+    rows.emplace_back(Json{{"name", name}}).update(figures);
+  };
+  const auto add_everywhere = [&](const std::string& name, const std::vector<Device>& devices) {
+    Pipeline pipeline = source.pipeline;
+    for (Stage& stage : pipeline.stages) stage.devices = devices;
+    try {
+      add(name, pipeline);
+    } catch (const Error& error) {  // it may be for another device, or too large for one
+      log::warning("leaving out {}: {}", name, error.what());
+    }
+  };
+  add("the plan", planned);
+  if (const std::vector<Device> gpus = gpus_among(used); !gpus.empty())
+    add_everywhere(count_of(gpus.size(), "replica") + of_what + " on " + format_devices(gpus), gpus);
+  add_everywhere(count_of(cores, "replica") + of_what, single_cores({all}));
+  add_everywhere((whole ? "one stage with " : "each stage with ") + count_of(cores, "thread"), {all});
   return rows;
 }
 
@@ -122,7 +130,7 @@ void profile_command(const Arguments& arguments) {
   for (const std::string& file : {arguments.trace_file, arguments.html_file, arguments.costs_file})
     require_place_for(file);
   const PartitionOptions options = partition_options(arguments);
-  const Source source = open_source(arguments.source);
+  const Source source = open_given_source(arguments);
   const Plan plan = plan_for_serving(source, options);
   log::info("{}", plan.reason);
   if (plan.forecast) log::info("{}", describe_forecast(*plan.forecast));

@@ -23,8 +23,8 @@ std::string size(const Json& bytes) {
 void print_stage_tables(const Json& profile) {
   std::vector<Row> flow{
       {"stage", "device", "rate/s", "capacity/s", "busy", "starved", "blocked", "queue", "queue ms"}};
-  std::vector<Row> runs{{},
-                        {"service ms", "mean", "median", "min", "max", "std", "p99", "in", "out", "memory"}};
+  std::vector<Row> runs{
+      {}, {"service ms", "mean", "median", "min", "max", "std", "p99", "transfer", "in", "out", "memory"}};
   for (const Json& stage : profile.at("stages")) {
     const bool slowest = profile.at("stages").size() > 1 && stage.at("name") == profile.at("bottleneck");
     flow.push_back({stage.at("name"),
@@ -35,10 +35,11 @@ void print_stage_tables(const Json& profile) {
                     decimal(stage.at("queue_ms").at("mean"), 3), slowest ? "slowest" : ""});
     Row& row = runs.emplace_back(1, stage.at("name").get<std::string>());
     for (const Json& time : stage.at("service_ms")) row.push_back(decimal(time, 3));
+    row.push_back(decimal(stage.at("transfer_ms").at("mean"), 3));
     for (const char* key : {"bytes_in", "bytes_out", "memory_bytes"}) row.push_back(size(stage.at(key)));
   }
   print_table("<<>>>>>>><", flow);
-  print_table("<>>>>>>>>>", runs);
+  print_table("<>>>>>>>>>>", runs);
 }
 
 void print_loads(const Json& loads, const std::string& title, const char* key) {

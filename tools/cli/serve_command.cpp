@@ -4,6 +4,7 @@
 #include "core/text.h"
 #include "daemon/daemon.h"
 #include "daemon/signals.h"
+#include "gpu/devices.h"
 #include "pipeline/bundle.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/report.h"
@@ -28,6 +29,7 @@ DaemonConfig config_from_flags(const Arguments& arguments) {
   ModelConfig model{.name = arguments.name.empty() ? default_name(arguments.source) : arguments.name,
                     .source = arguments.source,
                     .partition = partition_options(arguments),
+                    .link = link_choice(arguments),
                     .queue = arguments.queue.value_or(kDefaultQueueLimit)};
   parse_flag("--name", [&] { check_model_name(model.name); });
   return {.models = {std::move(model)}};
@@ -69,6 +71,8 @@ void serve_command(const Arguments& arguments) {
   while (wait_for_signal() == SignalRequest::kReload) daemon.reload([](const Reply& /*which is logged*/) {});
   log::info("stopping when the requests in flight are answered");
   daemon.stop();
+  if (const auto fault = gpu::fatal_fault())
+    fail("exiting, as only a new process can use the GPU again: {}", *fault);
 }
 
 }  // namespace sluice::cli

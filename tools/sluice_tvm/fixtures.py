@@ -12,12 +12,13 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
+from typing import Any
 
 import tvm
-from sluice_tvm import model, networks, odd_graphs, packaging, pipelines
+from sluice_tvm import cuda, gpu_models, model, networks, odd_graphs, packaging, pipelines
 
 MODELS = networks.NETWORKS | odd_graphs.ODD_GRAPHS
-OTHERS: dict[str, Callable[[Path], None]] = {
+OTHERS: dict[str, Callable[[Path], None]] = gpu_models.GPU_MODELS | {
     "barrier": odd_graphs.save_barrier,
     "forms": packaging.save_forms,
     "refused": packaging.save_refused,
@@ -28,7 +29,10 @@ OTHERS: dict[str, Callable[[Path], None]] = {
 
 
 def recipe_of(name: str) -> str:
-    sources = [Path(inspect.getfile(part)).read_text() for part in (model, (MODELS | OTHERS)[name])]
+    parts: list[Any] = [model, (MODELS | OTHERS)[name]]
+    if name in gpu_models.GPU_MODELS:
+        parts = [model, cuda, gpu_models, networks, odd_graphs, pipelines]
+    sources = [Path(inspect.getfile(part)).read_text() for part in parts]
     return hashlib.sha256("".join([tvm.__version__, model.HOST, *sources]).encode()).hexdigest()
 
 

@@ -41,7 +41,7 @@ class Model:
             request[name] = np.asarray(values, kind.dtype)
         return request
 
-    def build(self, target: str = HOST, config: Mapping[str, Any] | None = None, **options: Any) -> Any:
+    def build(self, target: Any = HOST, config: Mapping[str, Any] | None = None, **options: Any) -> Any:
         with tvm.transform.PassContext(opt_level=3, config=dict(config or {})):
             return relay.build(self.module, target=target, params=self.weights, **options)
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import tvm
 from sluice_tvm.executors import load_files, run
@@ -73,6 +74,24 @@ ODD_GRAPHS: dict[str, Callable[[], Model]] = {
 }
 
 
+def graph_of_one_call(function: str, size: int) -> dict[str, Any]:
+    call = {"func_name": function, "num_inputs": "1", "num_outputs": "1", "flatten_data": "0"}
+    return {
+        "nodes": [
+            {"op": "null", "name": "x", "inputs": []},
+            {"op": "tvm_op", "name": function, "inputs": [[0, 0, 0]], "attrs": call},
+        ],
+        "arg_nodes": [0],
+        "heads": [[1, 0, 0]],
+        "node_row_ptr": [0, 1, 2],
+        "attrs": {
+            "dltype": ["list_str", ["float32"] * 2],
+            "shape": ["list_shape", [[size]] * 2],
+            "storage_id": ["list_int", [0, 1]],
+        },
+    }
+
+
 def save_barrier(folder: Path, size: int = 4096) -> None:
     """A kernel whose tasks meet at a barrier, and then read what the others wrote."""
     x = te.placeholder((size,), name="x")
@@ -88,22 +107,7 @@ def save_barrier(folder: Path, size: int = 4096) -> None:
 
     (folder / "model").mkdir()
     tvm.build(schedule, [x, mirrored], HOST, name="mirror").export_library(str(folder / "model/lib.so"))
-    call = {"func_name": "mirror", "num_inputs": "1", "num_outputs": "1", "flatten_data": "0"}
-    graph = {
-        "nodes": [
-            {"op": "null", "name": "x", "inputs": []},
-            {"op": "tvm_op", "name": "mirror", "inputs": [[0, 0, 0]], "attrs": call},
-        ],
-        "arg_nodes": [0],
-        "heads": [[1, 0, 0]],
-        "node_row_ptr": [0, 1, 2],
-        "attrs": {
-            "dltype": ["list_str", ["float32"] * 2],
-            "shape": ["list_shape", [[size]] * 2],
-            "storage_id": ["list_int", [0, 1]],
-        },
-    }
-    (folder / "model/graph.json").write_text(json.dumps(graph))
+    (folder / "model/graph.json").write_text(json.dumps(graph_of_one_call("mirror", size)))
     (folder / "model/weights.params").write_bytes(tvm.runtime.save_param_dict({}))
     executor = load_files(folder / "model")
     requests = seeded(relay.var("x", shape=(size,)), "x")

@@ -46,10 +46,14 @@ def export(first: Any, second: Any, third: Any, folder: Path) -> None:
     built.export_library(str(folder))
 
 
-def save_three_stage(folder: Path) -> None:
+def first_stage() -> Any:
     x = matrix("data_0")
+    return stage(x + filled(1), x - filled(2), x * filled(3))
+
+
+def save_three_stage(folder: Path) -> None:
     export(
-        stage(x + filled(1), x - filled(2), x * filled(3)),
+        first_stage(),
         stage(matrix("data_0") + filled(2) + matrix("data_1") + filled(3)),
         stage(matrix("data_0") * filled(3) + matrix("data_1")),
         folder / "plain",

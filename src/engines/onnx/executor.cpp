@@ -90,11 +90,8 @@ class PinnedPool {
   std::deque<std::thread> threads_;
 };
 
-std::uint64_t arena_statistic(const Ort::Session& session, const char* key) {
-  const Ort::Allocator arena(session, Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault));
-  const Ort::KeyValuePairs statistics = arena.GetStats();
-  const char* value = statistics.GetValue(key);
-  return value != nullptr ? parse_number<std::uint64_t>(value).value_or(0) : 0;
+std::uint64_t host_arena_statistic(const Ort::Session& session, const char* key) {
+  return arena_statistic(session, Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault), key);
 }
 
 std::shared_ptr<OnnxSession> open_pinned(const OnnxModel& model, Ort::SessionOptions options,
@@ -109,7 +106,7 @@ std::shared_ptr<OnnxSession> open_pinned(const OnnxModel& model, Ort::SessionOpt
   owner->weights = weights;
   if (cpus.size() > 1) owner->pool.configure(options, cpus, spin, owner->opened.pool_trapped);
   owner->opened.session = weights ? weights->open(model, options) : open_session(model.proto, options);
-  owner->opened.bytes_at_rest = arena_statistic(owner->opened.session, "InUse");
+  owner->opened.bytes_at_rest = host_arena_statistic(owner->opened.session, "InUse");
   owner->pool.pin();
   release_free_memory();
   return {owner, &owner->opened};
@@ -130,7 +127,7 @@ OnnxExecutor::OnnxExecutor(std::shared_ptr<OnnxSession> session, std::vector<std
 
 // The executors of one session share its arena.
 std::uint64_t OnnxExecutor::working_bytes() const {
-  const std::uint64_t peak = arena_statistic(session_->session, "MaxInUse");
+  const std::uint64_t peak = host_arena_statistic(session_->session, "MaxInUse");
   return (peak - std::min(peak, session_->bytes_at_rest)) / session_.use_count();
 }
 

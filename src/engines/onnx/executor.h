@@ -50,7 +50,7 @@ class OnnxExecutor final : public Executor {
   std::vector<Ort::Value> results_;
 };
 
-// `optimized` says that the model comes from optimize_for_this_cpu.
+// On CPUs. `optimized` says that the model comes from optimize_for_this_cpu.
 std::vector<std::unique_ptr<Executor>> make_onnx_executors(const OnnxModel& model, bool optimized,
                                                            const ExecutorRequest& request);
 

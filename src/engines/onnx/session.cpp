@@ -85,6 +85,12 @@ Ort::Session open_session(const onnx::ModelProto& model, const Ort::SessionOptio
   }
 }
 
+std::uint64_t arena_statistic(const Ort::Session& session, const Ort::MemoryInfo& memory, const char* key) {
+  const Ort::KeyValuePairs statistics = Ort::Allocator(session, memory).GetStats();
+  const char* value = statistics.GetValue(key);
+  return value != nullptr ? parse_number<std::uint64_t>(value).value_or(0) : 0;
+}
+
 Error translate(const Ort::Exception& exception) {
   // A failed check reads "/path/file.cc:12 function(arguments) condition was false. Cause".
   std::string message(trim(exception.what()));

@@ -16,6 +16,9 @@ Ort::SessionOptions analysis_options(GraphOptimizationLevel level);
 Ort::Session open_session(const onnx::ModelProto& model, const Ort::SessionOptions& options,
                           OrtPrepackedWeightsContainer* packed_weights = nullptr);
 
+// Such as "InUse" or "MaxInUse", in bytes, of the session's arena for that kind of memory.
+std::uint64_t arena_statistic(const Ort::Session& session, const Ort::MemoryInfo& memory, const char* key);
+
 // ONNX Runtime's message without the source lines that it cites.
 Error translate(const Ort::Exception& exception);
 

@@ -2,8 +2,10 @@
 
 #include "core/files.h"
 #include "core/json.h"
+#include "core/log.h"
 #include "core/machine.h"
 #include "core/text.h"
+#include "engines/onnx/cuda_executor.h"
 #include "engines/onnx/engine.h"
 #include "engines/onnx/executor.h"
 #include "engines/onnx/graph.h"
@@ -44,6 +46,14 @@ void normalize(OnnxModel& model) {
 OnnxStage::OnnxStage(OnnxModel model, bool optimized)
     : model_(std::move(model)), signature_(signature_of(model_.proto)), optimized_(optimized) {}
 
+std::optional<std::string> OnnxStage::obstacle_to(Device::Kind kind) const {
+  if (kind == Device::Kind::kCpu) return std::nullopt;
+  if (kind == Device::Kind::kOpenCl) return "ONNX Runtime has no OpenCL provider; use a CPU or CUDA";
+  if (optimized_) return "it has been given this CPU's layouts";
+  if (has_cuda_provider()) return std::nullopt;
+  return "this build of ONNX Runtime has no CUDA provider; build Sluice with environment-cuda.yml";
+}
+
 std::map<std::string, std::size_t> OnnxStage::count_kernels() const {
   const OnnxModel optimized = optimized_ ? model_ : optimize_for_this_cpu(model_);
   std::map<std::string, std::size_t> counts;
@@ -53,6 +63,11 @@ std::map<std::string, std::size_t> OnnxStage::count_kernels() const {
 
 std::vector<KernelTime> OnnxStage::time_kernels(const std::vector<Tensor>& inputs,
                                                 const Device& device) const {
+  if (device.is_gpu()) {
+    log::warning("leaving out the operators on {}: ONNX Runtime's profiler times only their launches",
+                 device.name());
+    return {};
+  }
   const OnnxModel optimized = optimized_ ? model_ : optimize_for_this_cpu(model_);
   std::vector<Tensor> arranged;  // the engine may have dropped inputs that it does not read
   for (const TensorSpec& input : signature_of(optimized.proto).inputs)
@@ -95,7 +110,17 @@ std::shared_ptr<const StageModel> OnnxStage::detached() const {
 }
 
 std::vector<std::unique_ptr<Executor>> OnnxStage::make_executors(const ExecutorRequest& request) const {
-  return make_onnx_executors(model_, optimized_, request);
+  ExecutorRequest on_cpus = request;
+  std::erase_if(on_cpus.devices, std::mem_fn(&Device::is_gpu));
+  std::vector<std::unique_ptr<Executor>> executors = make_onnx_executors(model_, optimized_, on_cpus);
+  std::vector<std::string> inputs;
+  for (const std::size_t index : request.inputs) inputs.push_back(signature_.inputs.at(index).name);
+  for (std::ptrdiff_t i = 0; i < std::ssize(request.devices); ++i) {
+    if (const Device& device = request.devices[i]; device.is_gpu())
+      executors.insert(executors.begin() + i,
+                       make_cuda_executor(model_, device, inputs, names_of(signature_.outputs)));
+  }
+  return executors;
 }
 
 StageFiles OnnxStage::save(const std::filesystem::path& folder) const {

@@ -15,6 +15,7 @@ class OnnxStage final : public StageModel {
   const Signature& signature() const override { return signature_; }
   std::uint64_t weight_bytes() const override { return weight_bytes_of(model_); }
   std::size_t node_count() const override { return model_.proto.graph().node_size(); }
+  std::optional<std::string> obstacle_to(Device::Kind kind) const override;
   std::map<std::string, std::size_t> count_kernels() const override;
   std::vector<KernelTime> time_kernels(const std::vector<Tensor>& inputs,
                                        const Device& device) const override;

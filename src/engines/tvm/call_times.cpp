@@ -4,7 +4,7 @@
 
 #include "core/clock.h"
 #include "core/thread.h"
-#include "engines/tvm/executor.h"
+#include "engines/tvm/gpu_graph.h"
 
 namespace sluice::tvm {
 namespace {
@@ -13,24 +13,60 @@ constexpr std::size_t kLeastRuns = 5;
 constexpr std::size_t kMostRuns = 100;
 constexpr std::chrono::milliseconds kMeasuringTime{1500};
 
+using CallSamples = std::vector<std::vector<double>>;  // seconds, by node
+
+void repeat_run(const std::function<void()>& run) {
+  const Clock::time_point deadline = Clock::now() + kMeasuringTime;
+  for (std::size_t done = 0; done < kLeastRuns || (done < kMostRuns && Clock::now() < deadline); ++done)
+    run();
+}
+
+double seconds_on_host(const std::function<void()>& call) {
+  const Clock::time_point began = Clock::now();
+  call();
+  return seconds_of(Clock::now() - began);
+}
+
+CallSamples sample_on_cpus(const TvmStage& stage, const std::vector<Tensor>& inputs, const Device& device) {
+  GraphExecutor executor(stage, {.cpus = device.cpus()});
+  CallSamples samples(stage.graph().nodes.size());
+  const auto time_call = [&](std::size_t node, const std::function<void()>& call) {
+    samples[node].push_back(seconds_on_host(call));
+  };
+  // The thread takes its workspace along.
+  call_pinned(device.cpus().front(), [&] { repeat_run([&] { executor.observe(inputs, time_call); }); });
+  return samples;
+}
+
+CallSamples sample_on_gpu(const TvmStage& stage, const std::vector<Tensor>& inputs, const Device& device) {
+  const Graph& graph = stage.graph();
+  GpuGraph executor(stage, stage.all_inputs(), device);
+  gpu::Stream& stream = *executor.conveyor()->compute;
+  CallSamples samples(graph.nodes.size());
+  repeat_run([&] {
+    std::map<std::size_t, gpu::Interval> intervals;
+    executor.observe(inputs, [&](std::size_t node, const std::function<void()>& call) {
+      if (graph.nodes[node].is_kernel() && graph.device_type_of(graph.nodes[node]) == kDLCPU) {
+        samples[node].push_back(seconds_on_host(call));
+        return;
+      }
+      intervals[node].began = stream.record();
+      call();
+      intervals[node].ended = stream.record();
+    });
+    for (const auto& [node, interval] : intervals) samples[node].push_back(interval.seconds());
+  });
+  return samples;
+}
+
 }  // namespace
 
 // Within whole runs, so that each kernel finds the caches as it will. Noise only adds, hence a low quantile.
 std::vector<double> time_calls(const TvmStage& stage, const std::vector<Tensor>& inputs,
                                const Device& device) {
-  GraphExecutor executor(stage, {.cpus = device.cpus()});
-  std::vector<std::vector<double>> samples(stage.graph().nodes.size());
-  const auto time_call = [&](std::size_t node, const std::function<void()>& call) {
-    const Clock::time_point began = Clock::now();
-    call();
-    samples[node].push_back(seconds_of(Clock::now() - began));
-  };
-  const Clock::time_point deadline = Clock::now() + kMeasuringTime;
-  call_pinned(device.cpus().front(), [&] {  // the thread takes its workspace along
-    for (std::size_t run = 0; run < kLeastRuns || (run < kMostRuns && Clock::now() < deadline); ++run) {
-      executor.observe(inputs, time_call);
-    }
-  });
+  CallSamples samples =
+      device.is_gpu() ? with_context(device.name(), [&] { return sample_on_gpu(stage, inputs, device); })
+                      : sample_on_cpus(stage, inputs, device);
   std::vector<double> seconds;
   for (std::vector<double>& own : samples) {
     std::ranges::sort(own);

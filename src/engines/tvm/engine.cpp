@@ -10,13 +10,6 @@
 namespace sluice::tvm {
 namespace {
 
-[[noreturn]] void refuse_device(std::string_view kind) {
-  fail(
-      "it was compiled for {}, but this version of Sluice runs stages on CPUs only; compile for the target "
-      "llvm",
-      kind);
-}
-
 // A library's code, and whatever was exported along with it.
 struct OpenedLibrary {
   std::shared_ptr<const Library> library;
@@ -35,12 +28,12 @@ OpenedLibrary open_library(std::string_view file) {
     if (symbol.name.ends_with("__tvm_dev_mblob") && !symbol.imported()) blob_symbol = &symbol;
   }
   Blob blob = blob_symbol != nullptr ? parse_blob(elf.contents(*blob_symbol)) : Blob();
-  if (!blob.device_kinds.empty()) refuse_device(blob.device_kinds.front());
 
   // Without this, a factory's weights would be in memory twice, and in every stage of a bundle.
   std::string code =
       blob.params.empty() ? std::string(file) : elf.with_shorter(*blob_symbol, blob.without_params);
-  return {Library::load(std::move(code)), std::move(blob)};
+  auto library = Library::load(std::move(code), std::move(blob.device_code));
+  return {std::move(library), std::move(blob)};
 }
 
 // A file with the library's name and another extension.
@@ -49,13 +42,10 @@ std::optional<ModuleFile> sibling_of(std::filesystem::path library, const char* 
   return ModuleFile{library, library};
 }
 
-Graph read_graph(const ModuleFiles& files, const Blob& blob) {
-  const auto parse = [](std::string_view json) {
-    Graph graph = parse_graph(json);
-    for (const Entry& entry : graph.entries) {
-      if (entry.device_type != kDLCPU) refuse_device(fmt::format("a device of type {}", entry.device_type));
-    }
-    return graph;
+Graph read_graph(const ModuleFiles& files, const OpenedLibrary& opened) {
+  const Blob& blob = opened.blob;
+  const auto parse = [&](std::string_view json) {
+    return parse_graph(json, opened.library->device_kernels()->device_type());
   };
   if (files.graph) {
     const MappedFile json(files.graph->path);
@@ -80,7 +70,7 @@ std::shared_ptr<const StageModel> load_tvm_stage(const StageFiles& given) {
     files.graph = files.only_json ? files.only_json : sibling_of(given.lib, ".json");
   if (!files.params && opened.blob.params.empty()) files.params = sibling_of(given.lib, ".params");
 
-  Graph graph = read_graph(files, opened.blob);
+  Graph graph = read_graph(files, opened);
   const auto params_file = files.params ? std::make_unique<MappedFile>(files.params->path) : nullptr;
   Weights weights = with_context(files.params.value_or(files.library).label, [&] {
     const std::vector<Param> offered = params_file ? parse_params(params_file->text()) : opened.blob.params;

@@ -7,7 +7,8 @@ namespace sluice::tvm {
 // Whether it is a library or an archive, or a folder that holds one.
 bool is_tvm_module(const std::filesystem::path& path);
 
-// Reads a TVM stage, loads its code, and runs it once. `given.lib` may hold the graph and params as well.
+// Reads a TVM stage, loads its code, and runs it once unless it needs a GPU. `given.lib` may hold the graph
+// and params as well.
 std::shared_ptr<const StageModel> load_tvm_stage(const StageFiles& given);
 
 }  // namespace sluice::tvm

@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "core/executor.h"
+#include "engines/tvm/format/storage_plan.h"
 #include "engines/tvm/host/thread_team.h"
 #include "engines/tvm/stage.h"
 
@@ -10,16 +11,22 @@ namespace sluice::tvm {
 
 // Runs a graph's kernels in order. They read inputs and weights where those lie, write outputs into fresh
 // tensors, and keep all else in one arena.
+//
+// With a GpuHost it runs only in that one's scope, takes and gives tensors where their kernels are, and may
+// return before the GPU's work is done.
 class GraphExecutor final : public Executor {
  public:
   // `inputs` says which of the stage's inputs each tensor of a run is. The stage need not live on.
-  GraphExecutor(const TvmStage& stage, const std::vector<std::size_t>& inputs, ThreadTeam::Options threads);
+  GraphExecutor(const TvmStage& stage, const std::vector<std::size_t>& inputs, ThreadTeam::Options threads,
+                GpuHost* gpu = nullptr);
 
   // With the inputs in the signature's order, and by default on the caller's thread alone.
   explicit GraphExecutor(const TvmStage& stage, ThreadTeam::Options threads = {});
 
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs) override;
   std::uint64_t working_bytes() const override { return working_bytes_; }
+
+  bool reads_on_host(std::size_t input) const { return !buffers_[inputs_[input].buffer].on_gpu; }
 
   // A run for its own sake, in which the observer makes each node's call.
   using Observer = std::function<void(std::size_t node, const std::function<void()>& call)>;
@@ -43,10 +50,13 @@ class GraphExecutor final : public Executor {
 
   struct Buffer {
     std::size_t bytes = 0;
+    bool on_gpu = false;
     std::shared_ptr<void> memory;
+    gpu::BufferPtr gpu_buffer;  // that has the memory, unless it is scratch
     std::vector<DLTensor*> views;
 
     void hold(std::shared_ptr<void> held);
+    void hold_on_gpu(gpu::BufferPtr held);
   };
 
   // An input or an output.
@@ -56,12 +66,15 @@ class GraphExecutor final : public Executor {
     std::size_t buffer = 0;
   };
 
-  void add_step(const TvmStage& stage, std::size_t node, const std::vector<std::size_t>& buffer_of);
+  void add_step(const Library& library, const Graph& graph, std::size_t node,
+                const std::vector<std::size_t>& buffer_of);
+  void allocate_scratch(const StoragePlan& plan);
   void bind(std::span<const Tensor> inputs);
   void release();
-  static void call(Step& step);
+  void call(Step& step) const;
 
   std::shared_ptr<void> code_;
+  GpuHost* gpu_;
   std::vector<Step> steps_;
   std::vector<Buffer> buffers_;
   std::vector<Port> inputs_;

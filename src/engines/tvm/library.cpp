@@ -67,7 +67,7 @@ class MemoryImage {
 
 }  // namespace
 
-std::shared_ptr<const Library> Library::load(std::string file) {
+std::shared_ptr<const Library> Library::load(std::string file, std::vector<DeviceCode> device_code) {
   static std::mutex mutex;
   static std::vector<std::weak_ptr<const Library>> loaded;
   const std::scoped_lock lock(mutex);
@@ -75,12 +75,13 @@ std::shared_ptr<const Library> Library::load(std::string file) {
   for (const auto& known : loaded) {
     if (auto library = known.lock(); library && library->file_ == file) return library;
   }
-  auto library = std::make_shared<const Library>(std::move(file));
+  auto library = std::make_shared<const Library>(std::move(file), std::move(device_code));
   loaded.push_back(library);
   return library;
 }
 
-Library::Library(std::string file) : file_(std::move(file)) {
+Library::Library(std::string file, std::vector<DeviceCode> device_code)
+    : file_(std::move(file)), device_kernels_(std::make_shared<DeviceKernels>(std::move(device_code))) {
   const ElfLibrary elf(file_);
   const auto image = std::make_shared<MemoryImage>();
   void* const handle = image->open(with_services_bound(file_, elf));

@@ -6,7 +6,7 @@
 #include <memory>
 #include <string>
 
-#include "engines/tvm/host/abi.h"
+#include "engines/tvm/host/gpu_host.h"
 
 namespace sluice::tvm {
 
@@ -14,12 +14,15 @@ namespace sluice::tvm {
 class Library {
  public:
   // Equal files that are open at the same time share one.
-  static std::shared_ptr<const Library> load(std::string file);
+  static std::shared_ptr<const Library> load(std::string file, std::vector<DeviceCode> device_code = {});
 
-  explicit Library(std::string file);
+  Library(std::string file, std::vector<DeviceCode> device_code);
 
   // Null if the library itself has no such function.
   Kernel find(std::string_view name) const;
+
+  // Its code keeps addresses within these, so they must be held for as long.
+  const std::shared_ptr<const DeviceKernels>& device_kernels() const { return device_kernels_; }
 
   bool uses_barriers() const { return uses_barriers_; }
 
@@ -34,6 +37,7 @@ class Library {
 
  private:
   std::string file_;
+  std::shared_ptr<const DeviceKernels> device_kernels_;
   std::shared_ptr<void> code_;
   std::map<std::string, Kernel, std::less<>> functions_;
   bool uses_barriers_ = false;

@@ -1,18 +1,25 @@
 #include "engines/tvm/stage.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/files.h"
 #include "core/pages.h"
 #include "core/text.h"
 #include "engines/tvm/call_times.h"
 #include "engines/tvm/executor.h"
+#include "engines/tvm/gpu_graph.h"
 
 namespace sluice::tvm {
 namespace {
 
 TensorSpec spec_of(std::string name, const Entry& entry) {
   return fixed_spec(std::move(name), data_type_of(entry.type), entry.shape);
+}
+
+std::string_view target_of(std::size_t device_type) {
+  if (device_type == kDLCPU) return "llvm";
+  return device_type == kDLCUDA ? "cuda" : "opencl";
 }
 
 }  // namespace
@@ -23,6 +30,16 @@ TvmStage::TvmStage(std::shared_ptr<const Library> library, Graph graph, Weights 
     if (node.is_kernel() && library_->find(node.function) == nullptr) {
       fail("the library has no function {}, which the graph calls; give the two files of one build",
            quote(node.function));
+    }
+    if (const std::size_t type = graph_.device_type_of(node); node.is_kernel() && type != kDLCPU) {
+      has_gpu_kernels_ = true;
+      if (type != static_cast<std::size_t>(library_->device_kernels()->device_type())) {
+        fail(
+            "node {} is for a device of type {}, but the library has no kernels for one; give the two files "
+            "of one build, "
+            "for llvm, cuda or opencl",
+            quote(node.name), type);
+      }
     }
     if (node.is_argument() && weight_of(node) == nullptr) {
       input_entries_.push_back(node.outputs[0]);
@@ -60,6 +77,14 @@ std::size_t TvmStage::node_count() const {
   return graph_.nodes.size() - std::ranges::count_if(graph_.nodes, &Node::is_argument);
 }
 
+std::optional<std::string> TvmStage::obstacle_to(Device::Kind kind) const {
+  const std::string_view target = target_of(library_->device_kernels()->device_type());
+  if (kind == Device::Kind::kCpu ? !has_gpu_kernels_ : name_of(kind) == target) return std::nullopt;
+  return fmt::format("it was compiled for {}; place it on {}, or compile it for {}", target,
+                     has_gpu_kernels_ ? fmt::format("{}:N", target) : "a CPU",
+                     kind == Device::Kind::kCpu ? "llvm" : name_of(kind));
+}
+
 std::map<std::string, std::size_t> TvmStage::count_kernels() const {
   std::map<std::string, std::size_t> counts;
   for (const Node& node : graph_.nodes) {
@@ -88,6 +113,18 @@ Tensor TvmStage::example_input(std::size_t index) const {
   return example;
 }
 
+std::vector<Tensor> TvmStage::example_inputs() const {
+  std::vector<Tensor> inputs;
+  while (inputs.size() < input_entries_.size()) inputs.push_back(example_input(inputs.size()));
+  return inputs;
+}
+
+std::vector<std::size_t> TvmStage::all_inputs() const {
+  std::vector<std::size_t> indices(input_entries_.size());
+  std::iota(indices.begin(), indices.end(), 0);
+  return indices;
+}
+
 std::vector<TensorSpec> TvmStage::weight_specs() const {
   std::vector<TensorSpec> specs;
   for (const auto& [name, weight] : weights_)
@@ -104,8 +141,12 @@ std::shared_ptr<const StageModel> TvmStage::with_weights(const std::vector<Named
 std::vector<std::unique_ptr<Executor>> TvmStage::make_executors(const ExecutorRequest& request) const {
   std::vector<std::unique_ptr<Executor>> executors;
   for (const Device& device : request.devices) {
-    executors.push_back(std::make_unique<GraphExecutor>(
-        *this, request.inputs, ThreadTeam::Options{.cpus = device.cpus(), .spin = !request.cores_shared}));
+    if (device.is_gpu()) {
+      executors.push_back(make_gpu_executor(*this, request.inputs, device));
+    } else {
+      executors.push_back(std::make_unique<GraphExecutor>(
+          *this, request.inputs, ThreadTeam::Options{.cpus = device.cpus(), .spin = !request.cores_shared}));
+    }
   }
   return executors;
 }

@@ -31,8 +31,10 @@ std::size_t StageBuilder::add_output(std::size_t entry) {
   return graph_.heads.size() - 1;
 }
 
-std::shared_ptr<const TvmStage> StageBuilder::build() const {
-  return std::make_shared<TvmStage>(old_.library(), graph_, weights_);
+std::shared_ptr<const TvmStage> StageBuilder::build(std::optional<std::size_t> device_type) const {
+  Graph graph = graph_;
+  for (Entry& entry : graph.entries) entry.device_type = device_type.value_or(entry.device_type);
+  return std::make_shared<TvmStage>(old_.library(), std::move(graph), weights_);
 }
 
 }  // namespace sluice::tvm

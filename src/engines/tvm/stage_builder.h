@@ -33,7 +33,8 @@ class StageBuilder {
     return graph_.nodes[graph_.entries[input].node].name;
   }
 
-  std::shared_ptr<const TvmStage> build() const;
+  // With a type of device, all of its entries are on that.
+  std::shared_ptr<const TvmStage> build(std::optional<std::size_t> device_type = {}) const;
 
  private:
   const TvmStage& old_;

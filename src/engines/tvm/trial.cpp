@@ -10,7 +10,6 @@
 #include <mutex>
 
 #include "core/text.h"
-#include "engines/tvm/executor.h"
 #include "engines/tvm/format/storage_plan.h"
 
 namespace sluice::tvm {
@@ -64,32 +63,41 @@ void require_enough_memory(const Graph& graph) {
   }
 }
 
-void run_kernels(const TvmStage& stage) {
-  std::vector<Tensor> inputs;
-  for (std::size_t i = 0; i < stage.input_entries().size(); ++i) inputs.push_back(stage.example_input(i));
-  GraphExecutor(stage).observe(inputs, [&](std::size_t node, const std::function<void()>& call) {
-    const int fault = fault_of(call);
-    const std::string name = quote(stage.graph().nodes[node].name);
-    if (fault == SIGILL) {
-      fail(
-          "it was compiled for another CPU: node {} has an instruction that this one lacks; compile it with "
-          "another -mcpu",
-          name);
-    }
-    if (fault != 0) {
-      fail(
-          "node {} crashes on a trial input; give the graph of this build, and clip any indices in the model",
-          name);
-    }
-  });
+// A jump out of a GPU's driver would leave its locks held, so only CPU kernels are guarded.
+void try_call(const Graph& graph, const Node& node, const std::function<void()>& call) {
+  if (!node.is_kernel() || graph.device_type_of(node) != kDLCPU) {
+    call();
+    return;
+  }
+  const int fault = fault_of(call);
+  if (fault == SIGILL) {
+    fail(
+        "it was compiled for another CPU: node {} has an instruction that this one lacks; compile it with "
+        "another -mcpu",
+        quote(node.name));
+  }
+  if (fault != 0) {
+    fail("node {} crashes on a trial input; give the graph of this build, and clip any indices in the model",
+         quote(node.name));
+  }
 }
 
 }  // namespace
 
+void run_trial(const TvmStage& stage, const std::function<void(const GraphExecutor::Observer&)>& observe) {
+  const GraphExecutor::Observer observer = [&graph = stage.graph()](std::size_t node,
+                                                                    const std::function<void()>& call) {
+    try_call(graph, graph.nodes[node], call);
+  };
+  std::async(std::launch::async, observe, observer).get();  // the thread takes its workspace along
+}
+
 void run_trial(const TvmStage& stage) {
+  if (stage.needs_gpu()) return;
   require_enough_memory(stage.graph());
-  std::async(std::launch::async, run_kernels, std::cref(stage))
-      .get();  // the thread takes its workspace along
+  run_trial(stage, [&](const GraphExecutor::Observer& observer) {
+    GraphExecutor(stage).observe(stage.example_inputs(), observer);
+  });
 }
 
 }  // namespace sluice::tvm

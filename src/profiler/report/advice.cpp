@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "core/text.h"
 
@@ -18,12 +19,18 @@ struct CoreUse {
   std::vector<const StageProfile*> stages;
 };
 
-std::map<int, CoreUse> use_of_cores(const Profile& profile) {
-  std::map<int, CoreUse> cores;
+// By name. A GPU counts as one core.
+std::map<std::string, CoreUse> use_of_cores(const Profile& profile) {
+  std::map<std::string, CoreUse> cores;
   for (const StageProfile& stage : profile.stages) {
-    for (const int cpu : cpus_of(stage.devices)) {
-      cores[cpu].busy += stage.busy;
-      cores[cpu].stages.push_back(&stage);
+    std::set<std::string> names;
+    for (const int cpu : cpus_of(stage.devices)) names.insert(Device({cpu}).name());
+    for (const Device& device : stage.devices) {
+      if (!device.is_cpu()) names.insert(device.name());
+    }
+    for (const std::string& name : names) {
+      cores[name].busy += stage.busy;
+      cores[name].stages.push_back(&stage);
     }
   }
   return cores;
@@ -32,9 +39,11 @@ std::map<int, CoreUse> use_of_cores(const Profile& profile) {
 }  // namespace
 
 std::string advise(const Profile& profile) {
-  const std::map<int, CoreUse> cores = use_of_cores(profile);
-  const auto& [cpu, busiest] =
-      *std::ranges::max_element(cores, {}, [](const auto& core) { return core.second.busy; });
+  const std::map<std::string, CoreUse> cores = use_of_cores(profile);
+  const std::string_view core =
+      cores.begin()->first.starts_with("cpu") && cores.rbegin()->first.starts_with("cpu") ? "core" : "device";
+  const auto& [name, busiest] =
+      *std::ranges::max_element(cores, {}, [](const auto& each) { return each.second.busy; });
   if (busiest.busy == 0) return "No request has run lately.";
   const StageProfile& slowest = profile.bottleneck();
   if (profile.unfinished > 0) {
@@ -43,28 +52,36 @@ std::string advise(const Profile& profile) {
         "devices.",
         profile.throughput, quote(slowest.name));
   }
+  const StageProfile& moving = *std::ranges::max_element(
+      profile.stages, {}, [](const StageProfile& stage) { return stage.transfer_ms.mean; });
+  if (busiest.busy < kSaturated && moving.transfer_ms.mean > 2 * slowest.service_ms.mean) {
+    return fmt::format(
+        "Stage {} takes {:.3g} ms to move its tensors and {:.3g} ms to compute. Cut where less crosses, or "
+        "keep more on one device.",
+        quote(moving.name), moving.transfer_ms.mean, moving.service_ms.mean);
+  }
   if (busiest.busy < kSaturated) {
     return fmt::format(
-        "No core is busier than {:.0f}%, so the load or the hand-offs set the rate. Send more requests at "
+        "No {} is busier than {:.0f}%, so the load or the hand-offs set the rate. Send more requests at "
         "once, or batch "
         "them; stage {} would fill up first.",
-        100 * busiest.busy, quote(slowest.name));
+        core, 100 * busiest.busy, quote(slowest.name));
   }
   double mean = 0;
   for (const auto& [other, use] : cores) mean += use.busy / static_cast<double>(cores.size());
   if (mean >= kEven * busiest.busy) {
     return fmt::format(
-        "The cores are evenly loaded, and {:.0f}% busy. Add devices, or speed up the slowest operators of "
+        "The {}s are evenly loaded, and {:.0f}% busy. Add devices, or speed up the slowest operators of "
         "stage {} (profile --ops).",
-        100 * std::min(1.0, mean), quote(slowest.name));
+        core, 100 * std::min(1.0, mean), quote(slowest.name));
   }
   const StageProfile& heaviest = **std::ranges::max_element(busiest.stages, {}, &StageProfile::busy);
-  const std::string gain =
-      fmt::format("even cores would give about {:.1f} requests/s", profile.throughput * busiest.busy / mean);
+  const std::string gain = fmt::format("even {}s would give about {:.1f} requests/s", core,
+                                       profile.throughput * busiest.busy / mean);
   if (busiest.stages.size() > 1) {
-    return fmt::format(
-        "Stage {} shares cpu:{}, the busiest core, with {}. Move one of them to an idler core: {}.",
-        quote(heaviest.name), cpu, count_of(busiest.stages.size() - 1, "other stage"), gain);
+    return fmt::format("Stage {} shares {}, the busiest {}, with {}. Move one of them to an idler {}: {}.",
+                       quote(heaviest.name), name, core, count_of(busiest.stages.size() - 1, "other stage"),
+                       core, gain);
   }
   return fmt::format(
       "Stage {} holds the others back. Give it another replica, or move about {:.0f}% of its work to other "

@@ -19,6 +19,7 @@ Json stage_json(const StageProfile& stage, const History& history, const History
           {"capacity", stage.capacity},
           {"service_ms", to_json(stage.service_ms)},
           {"queue_ms", to_json(stage.queue_ms)},
+          {"transfer_ms", to_json(stage.transfer_ms)},
           {"busy", stage.busy},
           {"starved", stage.starved},
           {"blocked", stage.blocked},

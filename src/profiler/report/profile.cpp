@@ -59,14 +59,17 @@ StageProfile profile_stage(const History::Stage& history, const Window& window, 
   if (runs.empty()) runs = last_runs;
   Samples service;
   Samples waits;
+  Samples transfers;
   for (const Run* run : runs) {
     service.add(milliseconds_of(run->ended - run->began));
     waits.add(milliseconds_of(run->began - run->queued));
+    transfers.add(milliseconds_of(run->transfer));
     stage.bytes_in += static_cast<double>(run->bytes_in);
     stage.bytes_out += static_cast<double>(run->bytes_out);
   }
   stage.service_ms = service.summary();
   stage.queue_ms = waits.summary();
+  stage.transfer_ms = transfers.summary();
   if (runs.empty()) return stage;
   stage.bytes_in /= static_cast<double>(runs.size());
   stage.bytes_out /= static_cast<double>(runs.size());

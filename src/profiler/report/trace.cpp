@@ -63,9 +63,11 @@ class TraceWriter {
                                             microseconds(run.began.time_since_epoch()));
       fmt::format_to(out,
                      R"({{"ph":"X","cat":"stage","name":{},{},"dur":{:.3f},)"
-                     R"("args":{{"request":{},"queued_us":{:.3f},"bytes_in":{},"bytes_out":{}}}}},{})",
+                     R"("args":{{"request":{},"queued_us":{:.3f},"transfer_us":{:.3f},)"
+                     R"("bytes_in":{},"bytes_out":{}}}}},{})",
                      dump(visit.stage->name), where, microseconds(run.ended - run.began), run.request,
-                     microseconds(run.began - run.queued), run.bytes_in, run.bytes_out, '\n');
+                     microseconds(run.began - run.queued), microseconds(run.transfer), run.bytes_in,
+                     run.bytes_out, '\n');
       if (visits.size() == 1) continue;
       const char later_phase = &visit == &visits.back() ? 'f' : 't';
       fmt::format_to(out, R"({{"ph":"{}","cat":"flow","name":"request","id":{},"bp":"e",{}}},{})",

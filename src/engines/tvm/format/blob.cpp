@@ -1,5 +1,8 @@
 #include "engines/tvm/format/blob.h"
 
+#include <algorithm>
+#include <array>
+
 #include "core/text.h"
 
 namespace sluice::tvm {
@@ -19,15 +22,37 @@ std::string_view read_factory(ByteReader& reader, Blob& blob) {
   return params;
 }
 
-void skip_device_code(ByteReader& reader) {
-  reader.string();  // the format
+DeviceCode::Setting parse_launch_tag(std::string_view tag) {
+  constexpr std::array<std::string_view, 7> kTags{"blockIdx.x",
+                                                  "blockIdx.y",
+                                                  "blockIdx.z",
+                                                  "threadIdx.x",
+                                                  "threadIdx.y",
+                                                  "threadIdx.z",
+                                                  "tir.use_dyn_shared_memory"};
+  const auto* found = std::ranges::find(kTags, tag);
+  if (found == kTags.end())
+    fail("a kernel has the launch parameter {}, which Sluice does not know", quote(tag));
+  return static_cast<DeviceCode::Setting>(found - kTags.begin());
+}
+
+void read_device_code(ByteReader& reader, DLDeviceType device_type, Blob& blob) {
+  if (!blob.device_code.empty() && blob.device_code.front().device_type != device_type)
+    fail("it has kernels for both CUDA and OpenCL; compile it for one of them");
+  DeviceCode code{device_type};
+  const std::string_view format = reader.string();
+  if (device_type == kDLCUDA ? format != "ptx" && format != "cubin" : format != "cl")
+    fail("its GPU kernels are in the format {}; compile them to PTX, a cubin or OpenCL source",
+         quote(format));
   for (std::size_t kernels = reader.count(kWord); kernels > 0; --kernels) {
-    reader.string();  // its name, as the key and again
-    reader.string();
-    reader.skip_list_of<DLDataType>();
-    reader.strings();  // its launch tags
+    DeviceCode::Kernel& kernel = code.kernels.emplace_back(std::string(reader.string()));
+    reader.string();  // its name again
+    kernel.arguments.resize(reader.count(sizeof(DLDataType)));
+    for (DLDataType& type : kernel.arguments) type = reader.read<DLDataType>();
+    for (const std::string_view tag : reader.strings()) kernel.settings.push_back(parse_launch_tag(tag));
   }
-  reader.string();  // the image
+  code.image = reader.string();
+  blob.device_code.push_back(std::move(code));
 }
 
 void require_no_external_constants(ByteReader& reader) {
@@ -47,7 +72,7 @@ void require_no_external_constants(ByteReader& reader) {
   if (key.starts_with("relax.")) fail("it is a Relax program, from post-Relay TVM; {}", kAdvice);
   if (key == "VMExecutable") fail("it is a Relay VM program; {}", kAdvice);
   if (key == "AotExecutorFactory") fail("it was built for TVM's AOT executor; {}", kAdvice);
-  fail("it needs TVM's {} module, which Sluice does not run; compile for the target llvm", quote(key));
+  fail("it needs TVM's {} module, which Sluice does not run; compile for llvm, cuda or opencl", quote(key));
 }
 
 }  // namespace
@@ -65,8 +90,7 @@ Blob parse_blob(std::string_view bytes) {
       reader.skip_list_of<std::uint64_t>();
       reader.skip_list_of<std::uint64_t>();
     } else if (key == "cuda" || key == "opencl") {
-      blob.device_kinds.push_back(key);
-      skip_device_code(reader);
+      read_device_code(reader, key == "cuda" ? kDLCUDA : kDLOpenCL, blob);
     } else if (key == "const_loader" || key == "metadata") {
       require_no_external_constants(reader);
     } else if (key != "_lib") {

@@ -30,7 +30,7 @@ Shape read_shape(const JsonValue& value) {
   return shape;
 }
 
-std::vector<Entry> read_entries(const JsonValue& attributes) {
+std::vector<Entry> read_entries(const JsonValue& attributes, std::size_t device_type) {
   const std::vector<JsonValue> types = per_entry(attributes.at("dltype"));
   const std::vector<JsonValue> shapes = per_entry(attributes.at("shape"), types.size());
   const std::vector<JsonValue> ids = per_entry(attributes.at("storage_id"), types.size());
@@ -38,12 +38,13 @@ std::vector<Entry> read_entries(const JsonValue& attributes) {
   for (std::size_t i = 0; i < types.size(); ++i) {
     entries.push_back({.type = parse_element_type(types[i].text()),
                        .shape = read_shape(shapes[i]),
+                       .device_type = device_type,
                        .stored_id = ids[i].number()});
   }
   if (const auto devices = attributes.find("device_index")) {
     auto entry = entries.begin();
     for (const JsonValue& type : per_entry(*devices, entries.size())) {
-      (entry++)->device_type = std::max<std::size_t>(kDLCPU, type.number());  // 0 is "not annotated"
+      (entry++)->device_type = type.number() > 0 ? type.number() : device_type;  // 0 is "not annotated"
     }
   }
   if (const auto scopes = attributes.find("storage_scope")) {
@@ -64,9 +65,9 @@ std::size_t read_count(const JsonValue& value) {
 
 class GraphReader {
  public:
-  Graph read(const JsonValue& root) && {
+  Graph read(const JsonValue& root, std::size_t device_type) && {
     const std::vector<JsonValue> nodes = root.at("nodes").items();
-    entries_ = read_entries(root.at("attrs"));
+    entries_ = read_entries(root.at("attrs"), device_type);
     for (const JsonValue& node : nodes) read_node(node);
     if (graph_.entries.size() != entries_.size()) {
       fail("the nodes have {}, but attrs describes {}", count_of(graph_.entries.size(), "output"),
@@ -205,8 +206,8 @@ std::vector<std::size_t> calls_needed_for(const Graph& graph, const std::vector<
   return calls;
 }
 
-Graph parse_graph(std::string_view json) {
-  return GraphReader().read(JsonValue::parse(json));
+Graph parse_graph(std::string_view json, std::size_t device_type) {
+  return GraphReader().read(JsonValue::parse(json), device_type);
 }
 
 std::string format_graph(const Graph& graph) {

@@ -38,6 +38,8 @@ struct Graph {
   std::vector<Entry> entries;
   std::vector<std::size_t> heads;  // the entries that are its outputs
 
+  std::size_t device_type_of(const Node& node) const { return entries[node.outputs.front()].device_type; }
+
   // Appends a node, with new entries like `outputs`.
   const Node& add(Node node, std::vector<Entry> outputs);
 };
@@ -45,8 +47,8 @@ struct Graph {
 // The nodes, other than arguments, that must run to give these entries. Ascending.
 std::vector<std::size_t> calls_needed_for(const Graph& graph, const std::vector<std::size_t>& entries);
 
-// Reads TVM's graph JSON, and checks every reference in it.
-Graph parse_graph(std::string_view json);
+// Reads TVM's graph JSON, and checks every reference in it. Entries that name no device are on `device_type`.
+Graph parse_graph(std::string_view json, std::size_t device_type = kDLCPU);
 
 // Graph JSON that TVM runs, with storage planned afresh.
 std::string format_graph(const Graph& graph);

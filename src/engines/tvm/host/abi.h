@@ -4,6 +4,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <span>
 
 // The C interface between a library from TVM v0.8 to v0.19 and the program that hosts it.
 namespace sluice::tvm {
@@ -30,6 +32,15 @@ inline constexpr int kBoolCode = 15;
 // Functions return 0, or else have left a message with the failing thread.
 using Kernel = int (*)(Value* arguments, int* codes, int count, Value* result, int* result_code,
                        void* resource);
+
+// The arguments of a call from a kernel.
+struct Call {
+  std::span<const Value> values;
+  const int* codes;
+};
+
+// What kernels look up by name. A library keeps its address for as long as it is loaded.
+using HostFunction = std::function<void(const Call&)>;
 
 struct TaskGroup {
   void* barrier;  // the host's own

@@ -7,6 +7,7 @@
 
 #include "core/data_type.h"
 #include "core/text.h"
+#include "engines/tvm/host/gpu_host.h"
 #include "engines/tvm/host/last_error.h"
 #include "engines/tvm/host/sorting.h"
 #include "engines/tvm/host/thread_team.h"
@@ -34,15 +35,17 @@ void set_last_error(const char* message) {
 void* allocate_workspace(int device_type, int /*id*/, std::uint64_t bytes, int /*code*/, int /*bits*/) {
   void* buffer = nullptr;
   status_of([&] {
-    if (device_type != kDLCPU) fail("it needs memory on a device of type {}", device_type);
-    buffer = Workspace::of_this_thread().allocate(bytes);
+    buffer = device_type == kDLCPU ? Workspace::of_this_thread().allocate(bytes)
+                                   : GpuHost::current().allocate_workspace(bytes);
   });
   return buffer;
 }
 
-int free_workspace(int /*device_type*/, int /*id*/, void* buffer) {
+int free_workspace(int device_type, int /*id*/, void* buffer) {
   return status_of([&] {
-    if (!Workspace::of_this_thread().free(buffer)) fail("it frees a workspace that it does not hold");
+    const bool held = device_type == kDLCPU ? Workspace::of_this_thread().free(buffer)
+                                            : GpuHost::current().free_workspace(buffer);
+    if (!held) fail("it frees a workspace that it does not hold");
   });
 }
 
@@ -55,29 +58,31 @@ int wait_at_barrier(int /*task*/, TaskGroup* group) {
   return ThreadTeam::barrier(*group);
 }
 
-// What kernels look up by name. A library keeps the handles for as long as it is loaded.
-struct NamedFunction {
-  std::string_view name;
-  void (*function)(const Call&);
-};
-constexpr std::array<NamedFunction, 4> kNamedFunctions{{{"tvm.contrib.sort.sort", sort},
-                                                        {"tvm.contrib.sort.argsort", argsort},
-                                                        {"tvm.contrib.sort.argsort_nms", argsort_nms},
-                                                        {"tvm.contrib.sort.topk", topk}}};
+// The driver's calls name their device, so there is none to set.
+void set_device(const Call& /*type and id*/) {
+  GpuHost::current();
+}
 
-int find_function(void* /*module*/, const char* name, const NamedFunction** handle) {
+int find_function(void* /*module*/, const char* name, const HostFunction** handle) {
+  static const std::map<std::string_view, HostFunction> functions{
+      {"tvm.contrib.sort.sort", sort},
+      {"tvm.contrib.sort.argsort", argsort},
+      {"tvm.contrib.sort.argsort_nms", argsort_nms},
+      {"tvm.contrib.sort.topk", topk},
+      {"__tvm_set_device", set_device}};
   return status_of([&] {
-    const auto index = index_of(kNamedFunctions, name);
-    if (!index) fail("it calls {}, which Sluice does not supply; compile without that library", quote(name));
-    *handle = &kNamedFunctions[*index];
+    const auto found = functions.find(name);
+    *handle = found != functions.end() ? &found->second : GpuHost::find_kernel(name);
+    if (*handle == nullptr)
+      fail("it calls {}, which Sluice does not supply; compile without that library", quote(name));
   });
 }
 
-int call_function(const NamedFunction* handle, Value* values, int* codes, int count, Value* result,
+int call_function(const HostFunction* handle, Value* values, int* codes, int count, Value* result,
                   int* result_code) {
   result->integer = 0;
   *result_code = kNullCode;
-  return status_of([&] { handle->function({{values, static_cast<std::size_t>(count)}, codes}); });
+  return status_of([&] { (*handle)({{values, static_cast<std::size_t>(count)}, codes}); });
 }
 
 int run_once(void** flag, int (*function)(void*), void* data, int /*bytes*/) {

@@ -1,18 +1,10 @@
 #pragma once
 
-#include <span>
-
 #include "engines/tvm/host/abi.h"
 
 // TVM's `tvm.contrib.sort` functions, which its CPU kernels call instead of sorting. Equal elements keep
 // their order, and NaN counts as the greatest. Each throws on arguments that it cannot take.
 namespace sluice::tvm {
-
-// The arguments of a call from a kernel.
-struct Call {
-  std::span<const Value> values;
-  const int* codes;
-};
 
 void sort(const Call& call);         // input, values, axis, ascending
 void argsort(const Call& call);      // input, indices, axis, ascending

@@ -8,11 +8,14 @@
 
 namespace sluice {
 
-// The cores that a plan may use, sorted into sets that are alike.
-struct CorePools {
+// The cores and GPUs that a plan may use, sorted into sets that are alike.
+struct DevicePools {
   struct Pool {
-    std::vector<int> cpus;            // those that share a NUMA node and a cache are neighbours
+    std::vector<int> ids;             // CPUs that share a NUMA node and a cache are neighbours
     std::vector<std::size_t> widths;  // of the replicas worth trying; each divides the next
+    Device::Kind kind = Device::Kind::kCpu;
+
+    Device first(std::size_t width) const;  // a replica of that width
   };
 
   std::vector<Pool> pools;
@@ -22,15 +25,19 @@ struct CorePools {
 
   std::size_t most_seats() const;
 
+  // To the pool of its make, whose index it returns.
+  std::size_t add_gpu(const Device& gpu);
+
   // The same cores' other threads, if they all have one to spare.
   std::optional<Device> sibling_of(const Device& device) const;
 };
 
 // Each of the devices is one replica's.
-CorePools pool_whole_devices(const Topology& topology, const std::vector<Device>& devices);
+DevicePools pool_whole_devices(const Topology& topology, const std::vector<Device>& devices);
 
 // Takes one thread of each core, unless that makes fewer than `least_seats`. A replica stays within a cache,
 // or takes its whole pool.
-CorePools pool_single_cores(const Topology& topology, const std::vector<int>& cpus, std::size_t least_seats);
+DevicePools pool_single_cores(const Topology& topology, const std::vector<int>& cpus,
+                              std::size_t least_seats);
 
 }  // namespace sluice

@@ -1,10 +1,11 @@
-#include "partitioner/core_pools.h"
+#include "partitioner/device_pools.h"
 
 #include <algorithm>
 #include <numeric>
 #include <set>
 
 #include "core/error.h"
+#include "gpu/devices.h"
 #include "partitioner/search/cost_table.h"
 
 namespace sluice {
@@ -35,15 +36,38 @@ std::vector<std::size_t> widths_for(const Topology& topology, const std::vector<
   return {widths.begin(), widths.end()};
 }
 
+void require_few_pools(std::size_t count) {
+  if (count <= kMostPools) return;
+  fail(ErrorCode::kUsage,
+       "the devices are of over {} sizes and speeds, which is all that a plan can have; make some alike",
+       kMostPools);
+}
+
 }  // namespace
 
-std::size_t CorePools::most_seats() const {
+Device DevicePools::Pool::first(std::size_t width) const {
+  if (kind != Device::Kind::kCpu) return Device::gpu(kind, ids.front());
+  return Device(std::vector(ids.begin(), ids.begin() + static_cast<std::ptrdiff_t>(width)));
+}
+
+std::size_t DevicePools::add_gpu(const Device& gpu) {
+  auto pool = std::ranges::find_if(pools, [&](const Pool& each) {
+    return each.kind == gpu.kind() && info_of(each.first(1)).name == info_of(gpu).name;
+  });
+  if (pool == pools.end()) pool = pools.insert(pool, {.widths = {1}, .kind = gpu.kind()});
+  pool->ids.push_back(gpu.index());
+  require_few_pools(pools.size());
+  return pool - pools.begin();
+}
+
+std::size_t DevicePools::most_seats() const {
   std::size_t seats = 0;
-  for (const Pool& pool : pools) seats += pool.cpus.size() / pool.widths.front();
+  for (const Pool& pool : pools) seats += pool.ids.size() / pool.widths.front();
   return seats;
 }
 
-std::optional<Device> CorePools::sibling_of(const Device& device) const {
+std::optional<Device> DevicePools::sibling_of(const Device& device) const {
+  if (!device.is_cpu()) return std::nullopt;
   std::vector<int> cpus;
   for (const int cpu : device.cpus()) {
     if (!siblings.contains(cpu)) return std::nullopt;
@@ -52,26 +76,28 @@ std::optional<Device> CorePools::sibling_of(const Device& device) const {
   return Device(std::move(cpus));
 }
 
-CorePools pool_whole_devices(const Topology& topology, const std::vector<Device>& devices) {
-  CorePools result{.spans_numa_nodes = spans_numa_nodes(topology, cpus_of(devices))};
+DevicePools pool_whole_devices(const Topology& topology, const std::vector<Device>& devices) {
+  DevicePools result{.spans_numa_nodes = spans_numa_nodes(topology, cpus_of(devices))};
   std::map<std::pair<std::size_t, std::size_t>, std::size_t> pool_of;
   for (const Device& device : devices) {
+    if (device.is_gpu()) {
+      result.pool_of_device.push_back(result.add_gpu(device));
+      continue;
+    }
     const std::vector<int> cpus = device.cpus();
     const auto [known, is_new] =
-        pool_of.try_emplace({cpus.size(), speed_class(topology, cpus.back())}, pool_of.size());
+        pool_of.try_emplace({cpus.size(), speed_class(topology, cpus.back())}, result.pools.size());
     result.pool_of_device.push_back(known->second);
     if (is_new) result.pools.push_back({.widths = {cpus.size()}});
-    std::ranges::copy(cpus, std::back_inserter(result.pools[known->second].cpus));
+    std::ranges::copy(cpus, std::back_inserter(result.pools[known->second].ids));
   }
-  if (result.pools.size() > kMostPools) {
-    fail(ErrorCode::kUsage, "the devices are of {} sizes and speeds, and a plan can have {}; make some alike",
-         result.pools.size(), kMostPools);
-  }
+  require_few_pools(result.pools.size());
   return result;
 }
 
-CorePools pool_single_cores(const Topology& topology, const std::vector<int>& cpus, std::size_t least_seats) {
-  CorePools result{.spans_numa_nodes = spans_numa_nodes(topology, cpus)};
+DevicePools pool_single_cores(const Topology& topology, const std::vector<int>& cpus,
+                              std::size_t least_seats) {
+  DevicePools result{.spans_numa_nodes = spans_numa_nodes(topology, cpus)};
   std::vector<int> used;
   std::map<std::size_t, int> first_of_core;
   for (const int cpu : cpus) {

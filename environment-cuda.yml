@@ -1,0 +1,67 @@
+# environment.yml with the CUDA build of ONNX Runtime: `make ENVIRONMENT=environment-cuda.yml`.
+# It needs an NVIDIA driver for CUDA 12.9 or later, or else CONDA_OVERRIDE_CUDA=12.9.
+name: sluice
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  # Toolchain
+  - gxx_linux-64=14
+  - cmake=4.4
+  - ninja=1.13
+  - ccache=4.14
+  # Libraries
+  - libonnx=1.22.0
+  - libprotobuf=7.35.1
+  - libboost-devel=1.91
+  - libgrpc=1.83
+  - prometheus-cpp=1.3
+  - openssl=3.6
+  - zlib=1.3
+  - yaml-cpp=0.8
+  - nlohmann_json=3.12
+  - simdjson=4.6
+  - libarchive=3.8
+  - dlpack=1.3
+  - libhwloc=2.15
+  - cli11=2.7
+  - fmt=12.1
+  - spdlog=1.17
+  - opencl-headers=2025.06.13
+  - ocl-icd=2.3
+  - ocl-icd-system=1.0 # so that the loader finds the drivers in /etc/OpenCL/vendors
+  # CUDA. The provider's package does not ask for the libraries that it links.
+  - onnxruntime-cpp=1.26.0=*_cuda129
+  - cuda-version=12.9
+  - cuda-cudart-dev=12.9
+  - cuda-driver-dev=12.9
+  - libcublas=12.9
+  - libcufft=11.4
+  - cudnn=9
+  - nccl=2
+  # Tests, the demo and benchmarks
+  - gtest=1.17
+  - gmock=1.17
+  - python=3.11
+  - numpy=2.4
+  - onnx=1.22.0
+  - onnxruntime=1.24.2=*_cpu
+  - tritonclient=2.46.0
+  - aiohttp=3.14
+  - grpcio=1.83
+  - prometheus_client=0.26
+  - jsonschema=4.26
+  - huggingface_hub=1.32
+  - pytest=9.1
+  - pytest-xdist=3.8
+  - pyyaml=6.0
+  - curl=8
+  # Linters
+  - clang-tools=22.1
+  - clang-22=22.1 # for the compiler headers that clang-tidy needs, and for libFuzzer
+  - compiler-rt22=22.1
+  - ruff=0.16
+  - mypy=2.3
+  - pip=26
+  - pip:
+      - geventhttpclient==2.3.9 # the transport of tritonclient[http]

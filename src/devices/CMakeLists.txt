@@ -1,0 +1,37 @@
+# All of this folder needs only the standard library and the toolkits, so that tests/transport builds anywhere.
+include(GNUInstallDirs)
+
+add_library(sluice_transport STATIC
+  transport/buffer.cpp transport/conveyor.cpp transport/gpu.cpp transport/links.cpp transport/modules.cpp
+  transport/pool.cpp)
+target_link_libraries(sluice_transport PUBLIC sluice_options Threads::Threads PRIVATE ${CMAKE_DL_LIBS})
+target_compile_definitions(sluice_transport PRIVATE SLUICE_MODULE_FOLDER="${CMAKE_INSTALL_LIBDIR}/sluice")
+
+add_custom_target(gpu-modules)
+function(sluice_gpu_module name)
+  add_library(sluice-${name} MODULE ${ARGN})
+  target_link_libraries(sluice-${name} PRIVATE sluice_options)
+  # RUNPATH, unlike RPATH, lets LD_LIBRARY_PATH choose the driver and NCCL.
+  target_link_options(sluice-${name} PRIVATE LINKER:--enable-new-dtags)
+  set_target_properties(sluice-${name} PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+  add_dependencies(gpu-modules sluice-${name})
+endfunction()
+
+find_package(CudaDriver)
+if(CudaDriver_FOUND)
+  sluice_gpu_module(cuda cuda/context.cpp cuda/driver.cpp cuda/peer_link.cpp cuda/program.cpp cuda/status.cpp
+                    cuda/stream.cpp)
+  target_link_libraries(sluice-cuda PRIVATE CudaDriver::driver)
+  if(TARGET CudaDriver::nccl)
+    target_sources(sluice-cuda PRIVATE cuda/nccl_link.cpp)
+    target_compile_definitions(sluice-cuda PRIVATE SLUICE_HAS_NCCL)
+    target_link_libraries(sluice-cuda PRIVATE CudaDriver::nccl)
+  endif()
+endif()
+
+find_package(OpenCL)
+if(OpenCL_FOUND)
+  sluice_gpu_module(opencl opencl/context.cpp opencl/driver.cpp opencl/queue.cpp)
+  target_compile_definitions(sluice-opencl PRIVATE CL_TARGET_OPENCL_VERSION=120)
+  target_link_libraries(sluice-opencl PRIVATE OpenCL::OpenCL)
+endif()

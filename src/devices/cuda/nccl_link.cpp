@@ -1,0 +1,201 @@
+#include <nccl.h>
+
+#include <map>
+#include <thread>
+#include <utility>
+
+#include "devices/cuda/links.h"
+#include "devices/cuda/status.h"
+#include "devices/cuda/stream.h"
+
+namespace sluice::gpu::cuda {
+namespace {
+
+using Timer = std::chrono::steady_clock;
+
+// Communicators that share a device deadlock unless all are used in one order. So one thread at a time is
+// inside NCCL, it issues both halves of a copy, and each device has one stream for all of them.
+struct NcclOrder {
+  static NcclOrder& get() {
+    static auto* order = new NcclOrder;  // never destroyed: a link may outlive main
+    return *order;
+  }
+
+  std::shared_ptr<CudaStream> stream_of(CudaContext& context) {
+    std::shared_ptr<CudaStream> stream = streams[context.index()].lock();
+    if (!stream) streams[context.index()] = stream = std::make_shared<CudaStream>(context.shared_from_this());
+    return stream;
+  }
+
+  std::mutex mutex;
+  std::map<int, std::weak_ptr<CudaStream>> streams;
+};
+
+// NCCL has nothing to sleep on. The pause grows with the wait, so it adds an eighth at most.
+template <typename Condition>
+bool poll(std::chrono::milliseconds timeout, const Condition& ready) {
+  const Timer::time_point began = Timer::now();
+  while (!ready()) {
+    const Timer::duration waited = Timer::now() - began;
+    if (waited > timeout) return false;
+    std::this_thread::sleep_for(std::min<Timer::duration>(waited / 8, std::chrono::milliseconds(5)));
+  }
+  return true;
+}
+
+// Rank 0 sends and rank 1 receives. They do not block, which is what makes it safe to abort them.
+class Communicators {
+ public:
+  Communicators(CudaContext& from, CudaContext& to, std::chrono::milliseconds timeout)
+      : name_("the NCCL link from cuda:" + std::to_string(from.index()) +
+              " to cuda:" + std::to_string(to.index())),
+        timeout_(timeout) {
+    const std::scoped_lock lock(NcclOrder::get().mutex);
+    streams_ = {NcclOrder::get().stream_of(from), NcclOrder::get().stream_of(to)};
+    ncclUniqueId id{};
+    if (const ncclResult_t result = ncclGetUniqueId(&id); result != ncclSuccess) give_up(result);
+    in_one_group([&](int rank) {
+      ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+      config.blocking = 0;
+      return ncclCommInitRankConfig(&ranks_.at(rank), 2, id, rank, &config);
+    });
+    connected_ = true;
+  }
+
+  // Unlike ncclCommDestroy this never waits for a peer, and every copy's event has been waited for.
+  ~Communicators() {
+    const std::scoped_lock lock(NcclOrder::get().mutex);
+    abort_ranks();
+  }
+
+  Communicators(const Communicators&) = delete;
+  Communicators& operator=(const Communicators&) = delete;
+
+  CudaStream& sender() const { return *streams_[0]; }
+  CudaStream& receiver() const { return *streams_[1]; }
+
+  // Under NcclOrder's lock.
+  void send(void* to, const void* from, std::size_t bytes) {
+    require_intact();
+    in_one_group([&](int rank) {
+      return rank == 0 ? ncclSend(from, bytes, ncclUint8, 1, ranks_[0], sender().handle())
+                       : ncclRecv(to, bytes, ncclUint8, 0, ranks_[1], receiver().handle());
+    });
+  }
+
+  // An abort also lets the event pass, though the copy was never made.
+  void wait_for(const CudaEvent& event) {
+    const bool arrived = poll(timeout_, [&] {
+      const bool done = event.done();
+      const std::scoped_lock lock(NcclOrder::get().mutex);
+      require_intact();
+      return done || (is_idle() && event.done());
+    });
+    if (arrived) return;
+    const std::scoped_lock lock(NcclOrder::get().mutex);
+    time_out();
+  }
+
+ private:
+  template <typename Call>
+  void in_one_group(const Call& call) {
+    ncclResult_t result = ncclGroupStart();
+    if (result != ncclSuccess) give_up(result);
+    const auto fine = [&] { return result == ncclSuccess || result == ncclInProgress; };
+    for (int rank = 0; rank < 2 && fine(); ++rank) {
+      result = streams_.at(rank)->context()->try_to_enter() ? call(rank) : ncclUnhandledCudaError;
+    }
+    const ncclResult_t ended = ncclGroupEnd();
+    if (fine()) result = ended;
+    if (!fine()) give_up(result);
+    if (!poll(timeout_, [&] { return is_idle(); })) time_out();  // only then is the work on the streams
+  }
+
+  // Throws if a rank has failed.
+  bool is_idle() {
+    bool idle = true;
+    for (ncclComm_t rank : ranks_) {
+      ncclResult_t state = ncclSuccess;
+      if (const ncclResult_t result = ncclCommGetAsyncError(rank, &state); result != ncclSuccess)
+        give_up(result);
+      if (state != ncclSuccess && state != ncclInProgress) give_up(state);
+      idle = idle && state == ncclSuccess;
+    }
+    return idle;
+  }
+
+  void require_intact() const {
+    if (ranks_[0] == nullptr)
+      throw std::runtime_error(first_fault().message().value_or(name_ + " is closed"));
+  }
+
+  void abort_ranks() noexcept {
+    for (ncclComm_t& rank : ranks_) {
+      if (rank != nullptr) ncclCommAbort(std::exchange(rank, nullptr));
+    }
+  }
+
+  [[noreturn]] void time_out() { give_up("timed out after " + std::to_string(timeout_.count()) + " ms"); }
+  [[noreturn]] void give_up(ncclResult_t result) {
+    give_up(std::string("failed: ") + ncclGetErrorString(result));
+  }
+
+  [[noreturn]] void give_up(const std::string& what) {
+    abort_ranks();
+    if (connected_) first_fault().raise(name_ + " " + what);
+    throw std::runtime_error(name_ + " " + what);
+  }
+
+  const std::string name_;
+  const std::chrono::milliseconds timeout_;
+  std::array<std::shared_ptr<CudaStream>, 2> streams_;
+  std::array<ncclComm_t, 2> ranks_{};  // guarded by NcclOrder's lock; null once aborted
+  bool connected_ = false;
+};
+
+// A plain wait would never end if one half of the copy were lost.
+class NcclEvent final : public CudaEvent {
+ public:
+  explicit NcclEvent(std::shared_ptr<Communicators> communicators)
+      : CudaEvent(communicators->receiver()), communicators_(std::move(communicators)) {}
+
+  void wait() const override { communicators_->wait_for(*this); }
+
+ private:
+  std::shared_ptr<Communicators> communicators_;
+};
+
+class NcclLink final : public Link {
+ public:
+  explicit NcclLink(std::shared_ptr<Communicators> communicators)
+      : communicators_(std::move(communicators)) {}
+
+  Interval copy(void* to, const void* from, std::size_t bytes, std::span<const EventPtr> after) override {
+    CudaStream& sender = communicators_->sender();
+    CudaStream& receiver = communicators_->receiver();
+    const std::scoped_lock lock(NcclOrder::get().mutex);
+    for (const EventPtr& event : after) {
+      sender.wait(*event);
+      receiver.wait(*event);
+    }
+    EventPtr began = receiver.record();
+    communicators_->send(to, from, bytes);
+    try {
+      receiver.wait(*sender.record());
+    } catch (const std::runtime_error& error) {
+      first_fault().raise(error.what());  // the copy is under way, and nothing tells of its end
+    }
+    return {std::move(began), std::make_shared<NcclEvent>(communicators_)};
+  }
+
+ private:
+  std::shared_ptr<Communicators> communicators_;
+};
+
+}  // namespace
+
+std::unique_ptr<Link> make_nccl_link(CudaContext& from, CudaContext& to, std::chrono::milliseconds timeout) {
+  return std::make_unique<NcclLink>(std::make_shared<Communicators>(from, to, timeout));
+}
+
+}  // namespace sluice::gpu::cuda

@@ -1,0 +1,35 @@
+#include "devices/cuda/program.h"
+
+#include "devices/cuda/status.h"
+
+namespace sluice::gpu::cuda {
+
+CudaProgram::CudaProgram(std::shared_ptr<CudaContext> context, const std::string& image)
+    : context_(std::move(context)) {
+  context_->enter();
+  const CUresult result = cuModuleLoadData(&module_, image.c_str());
+  if (result == CUDA_ERROR_NO_BINARY_FOR_GPU) {
+    throw std::runtime_error("its kernels are for another generation of GPU; compile with this one's -arch");
+  }
+  check(result, "cuModuleLoadData");
+}
+
+CudaProgram::~CudaProgram() {
+  if (context_->try_to_enter()) cuModuleUnload(module_);
+}
+
+std::unique_ptr<Kernel> CudaProgram::kernel(const std::string& name) {
+  context_->enter();
+  auto found = std::make_unique<CudaKernel>();
+  check(cuModuleGetFunction(&found->function, module_, name.c_str()), "cuModuleGetFunction");
+  return found;
+}
+
+void* CudaProgram::variable(const std::string& name) {
+  context_->enter();
+  CUdeviceptr address = 0;
+  check(cuModuleGetGlobal(&address, nullptr, module_, name.c_str()), "cuModuleGetGlobal");
+  return pointer_to(address);
+}
+
+}  // namespace sluice::gpu::cuda

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "engines/tvm/executor.h"
+#include "gpu/executor.h"
+
+namespace sluice::tvm {
+
+// A graph on one GPU. Any CPU kernels that it has run on the calling thread, in their turn.
+class GpuGraph final : public GpuWork {
+ public:
+  // Loads the kernels and the weights. `inputs` says which of the stage's inputs each tensor of a run is.
+  GpuGraph(const TvmStage& stage, const std::vector<std::size_t>& inputs, const Device& device);
+
+  const std::shared_ptr<gpu::Conveyor>& conveyor() const { return conveyor_; }
+
+  // A whole run on tensors of the host's, as in GraphExecutor. Returns when the GPU is done.
+  void observe(std::span<const Tensor> inputs, const GraphExecutor::Observer& observer);
+
+  bool reads_on_host(std::size_t input) const override { return executor_.reads_on_host(input); }
+  void enqueue(gpu::Trip& trip, std::span<const Tensor> inputs, std::span<Tensor> outputs) override;
+  std::uint64_t working_bytes() const override { return executor_.working_bytes(); }
+
+ private:
+  std::shared_ptr<gpu::Conveyor> conveyor_;
+  GpuHost host_;
+  GraphExecutor executor_;
+};
+
+// It has passed its trial.
+std::unique_ptr<Executor> make_gpu_executor(const TvmStage& stage, const std::vector<std::size_t>& inputs,
+                                            const Device& device);
+
+}  // namespace sluice::tvm

@@ -1,0 +1,7 @@
+if(TARGET cuda-double)
+  add_library(provider-double MODULE provider_double.cpp)
+  target_link_libraries(provider-double PRIVATE cuda-double)
+  target_include_directories(provider-double SYSTEM PRIVATE ${ONNXRUNTIME_API_DIR})
+  get_target_property(double_folder cuda-double LIBRARY_OUTPUT_DIRECTORY)
+  set_target_properties(provider-double PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${double_folder})
+endif()

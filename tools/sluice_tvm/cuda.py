@@ -1,0 +1,105 @@
+"""CUDA libraries from a build of TVM that has no CUDA code generator.
+
+The host code, the graph and the launch parameters are TVM's own. The kernels come from its OpenCL generator,
+and a few macros make them CUDA for nvcc, and serial C++ for the tests' double. So they must have no barrier.
+"""
+
+import json
+import os
+import re
+import struct
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import tvm
+
+NO_VECTORS = {"tir.disable_vectorize": True}
+TWIN_HEADER = Path(__file__).parents[2] / "tests/transport/double/twin.h"
+
+SHARED_MACROS = """
+#define __global
+#define restrict __restrict__
+#define convert_int(value) int(value)
+#define convert_half(value) half(value)
+#define convert_float(value) float(value)
+typedef unsigned uint;
+"""
+CUDA_MACROS = """
+#include <cuda_fp16.h>
+#define __kernel extern "C" __global__
+#define get_group_id(axis) (axis == 0 ? blockIdx.x : axis == 1 ? blockIdx.y : blockIdx.z)
+#define get_local_id(axis) (axis == 0 ? threadIdx.x : axis == 1 ? threadIdx.y : threadIdx.z)
+extern "C" { __device__ unsigned __tvm_global_barrier_state; }
+"""
+TWIN_MACROS = f"""
+#include <algorithm>
+#include <cmath>
+#include <utility>
+#include "{TWIN_HEADER}"
+using std::max, std::min, std::exp;
+using half = _Float16;
+static const TwinCall* now;
+#define __kernel static
+#define get_group_id(axis) now->block_index[axis]
+#define get_local_id(axis) now->thread_index[axis]
+template <typename... T>
+void call_kernel(void (*kernel)(T...), const TwinCall& call) {{
+  now = &call;
+  [&]<size_t... i>(std::index_sequence<i...>) {{
+    kernel(*static_cast<T*>(call.arguments[i])...);
+  }}(std::index_sequence_for<T...>());
+}}
+"""
+
+
+@tvm.register_func("target.build.cuda", override=True)  # type: ignore[untyped-decorator]
+def build_kernels(module: Any, _target: Any) -> Any:
+    return tvm.get_global_func("target.build.opencl")(module, tvm.target.Target("opencl"))
+
+
+def text(value: str) -> bytes:
+    return struct.pack("<Q", len(value.encode())) + value.encode()
+
+
+def listed(items: list[bytes]) -> bytes:
+    return struct.pack("<Q", len(items)) + b"".join(items)
+
+
+def type_bytes(name: str) -> bytes:
+    kind = tvm.DataType(name)
+    return struct.pack("<BBH", kind.type_code, kind.bits, kind.lanes)
+
+
+def blob_of(kernels: dict[str, Any], ptx: str) -> bytes:
+    described = [
+        2 * text(name)
+        + listed([type_bytes(kind) for kind in kernel["arg_types"]])
+        + listed([text(tag) for tag in kernel["launch_param_tags"]])
+        for name, kernel in kernels.items()
+    ]
+    tree = [listed([struct.pack("<Q", number) for number in row]) for row in ([0, 1, 1], [1])]
+    cuda = text("cuda") + text("ptx") + listed(described) + text(ptx)
+    body = listed([text("_lib"), cuda, text("_import_tree") + b"".join(tree)])
+    return struct.pack("<Q", len(body)) + body
+
+
+def export_library(host: Any, library: Path, work: Path) -> None:
+    """`work` keeps the twins, which the PTX names by their path."""
+    work.mkdir()
+    host.save(str(work / "host.o"))
+    host.imported_modules[0].save(str(work / "kernels.cl"))
+    kernels = json.loads((work / "kernels.tvm_meta.json").read_text())["func_info"]
+    source = host.imported_modules[0].get_source()
+    source = SHARED_MACROS + re.sub(r"#ifdef cl_khr_fp16.*?#endif", "", source, flags=re.DOTALL)
+    twins = [f'extern "C" void {k}_twin(const TwinCall& call) {{ call_kernel({k}, call); }}' for k in kernels]
+    (work / "kernels.cu").write_text(CUDA_MACROS + source)
+    (work / "twins.cpp").write_text("\n".join([TWIN_MACROS, source, *twins]))
+
+    link = [os.environ.get("CXX", "c++"), "-std=c++20", "-O1", "-w", "-shared", "-fPIC", "-o"]
+    subprocess.run([*link, "twins.so", "twins.cpp"], cwd=work, check=True)
+    subprocess.run(["nvcc", "-w", "-ptx", "-arch=compute_75", "kernels.cu"], cwd=work, check=True)
+    blob = blob_of(kernels, f"// twin: {work / 'twins.so'}\n" + (work / "kernels.ptx").read_text())
+    array = ",".join(map(str, blob))
+    (work / "blob.cpp").write_text(f'extern "C" const unsigned char __tvm_dev_mblob[] = {{{array}}};')
+    subprocess.run([*link, str(library), "host.o", "blob.cpp"], cwd=work, check=True)
