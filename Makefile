@@ -23,8 +23,8 @@ TVM_LARGE_NETWORKS := densenet inception_v3 resnet3d mobilenet resnet18 vgg sque
 
 .NOTPARALLEL:
 .PHONY: all env tvm-env tvm-fixtures pocl release asan tsan install package demo test test-release test-asan test-tsan test-sanitizers \
-        test-gpu test-small-models test-minilm test-models test-system test-systemd fuzz test-workloads soak bench \
-        bench-planner lint format clean
+        test-transport test-gpu test-small-models test-minilm test-models test-system test-systemd fuzz test-workloads \
+        soak bench bench-planner lint format clean
 
 all: build/release/build.ninja
 	cmake --build --preset release --target sluice
@@ -84,6 +84,13 @@ test-tsan: export TSAN_OPTIONS := suppressions=$(CURDIR)/tests/races.supp
 test-tsan: tsan tvm-fixtures
 	ctest --parallel --preset tsan
 	SLUICE=build/tsan/bin/sluice $(PYTEST) $(QUICK_TESTS) -m threads
+
+# As on a machine that has nothing of the environment, with the system's CMake, compiler and GoogleTest.
+test-transport: export PATH := $(subst $(CURDIR)/$(ENV)/bin:,,$(PATH))
+test-transport:
+	env -u CXX cmake -S tests/transport -B build/transport
+	env cmake --build build/transport --parallel "$$(nproc)"
+	env ctest --test-dir build/transport --output-on-failure
 
 # On the machine's own drivers. What it lacks is skipped, with the reason.
 test-gpu: release tvm-fixtures
@@ -153,4 +160,4 @@ format: env
 
 # Keeps the environments and the compiled models.
 clean:
-	rm -rf build/release build/asan build/tsan build/lint build/fuzz build/packages build/bin build/demo build/bench
+	rm -rf build/release build/asan build/tsan build/lint build/fuzz build/transport build/packages build/bin build/demo build/bench

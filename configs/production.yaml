@@ -30,4 +30,6 @@ models:
   speech:
     source: /srv/models/voice.onnx
     cuts: [/encoder/output] # in place of `stages`
+    devices: [cuda:0, cuda:1]
+    link: auto # between them; or peer, or nccl
     sample: /srv/models/voice-request.npz # for a model that does not run on made-up data

@@ -20,7 +20,11 @@ def test_kernels_get_their_arguments_sizes_and_stream(cuda, tmp_path):
     *_, upload, barrier, first, second, download = cuda.take_calls("launch", "barrier", "upload", "download")
     assert [call["call"] for call in (upload, barrier, download)] == ["upload", "barrier", "download"]
     assert (first["grid"], first["block"], first["shared_bytes"]) == ([4, 3, 2], [8, 4, 2], 0)
-    assert (second["grid"], second["block"], second["shared_bytes"]) == ([48, 1, 1], [32, 1, 1], 4 * (31 * 528 + 1))
+    assert (second["grid"], second["block"], second["shared_bytes"]) == (
+        [48, 1, 1],
+        [32, 1, 1],
+        4 * (31 * 528 + 1),
+    )
     assert first["arguments"] == ["memory", "memory", *struct.unpack("I", struct.pack("f", 2.5))]
     assert second["arguments"] == ["memory", "memory", 7]
     assert first["stream"] == second["stream"]

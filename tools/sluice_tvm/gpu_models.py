@@ -24,13 +24,12 @@ def perceptron() -> Model:
     return seeded(networks.dense(x, "fc4", 10), "data")
 
 
-def mixed(place: Callable[[Any, Any], Any]) -> Model:
-    """GPU, CPU, GPU, with a tensor that passes the CPU by, and an output from the middle too."""
+def mixed(move: Callable[[Any, Any, Any], Any]) -> Model:
+    """GPU, CPU, GPU, with a skip. `on_device` crashes this TVM, so it names its copies."""
     gpu, cpu = tvm.opencl(), tvm.cpu()
-    first = place(nn.relu(networks.dense(relay.var("data", shape=(8, 256)), "fc1", 256)), gpu)
-    middle = place(relay.tanh(nn.dense(first, relay.var("fc2", shape=(256, 256)))), cpu)
-    last = place(networks.dense(middle + first, "fc3", 16), gpu)
-    return seeded(relay.Tuple([last, middle]), "data")
+    first = nn.relu(networks.dense(relay.var("data", shape=(8, 256)), "fc1", 256))
+    middle = move(relay.tanh(nn.dense(move(first, gpu, cpu), relay.var("fc2", shape=(256, 256)))), cpu, gpu)
+    return seeded(relay.Tuple([networks.dense(middle + first, "fc3", 16), middle]), "data")
 
 
 def elementwise() -> Model:
@@ -50,8 +49,8 @@ def save_opencl(make: Callable[[], Model], folder: Path) -> None:
 
 
 def save_mixed(folder: Path) -> None:
-    save_model(mixed(lambda x, _: x), folder)
-    model = mixed(relay.annotation.on_device)
+    save_model(mixed(lambda x, *_: x), folder)
+    model = mixed(relay.device_copy)
     targets = [tvm.target.Target("opencl", HOST), tvm.target.Target(HOST, HOST)]
     save_files(model.build(targets, {"relay.fallback_device_type": tvm.opencl().device_type}), folder / "gpu")
 
