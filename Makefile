@@ -23,8 +23,8 @@ TVM_LARGE_NETWORKS := densenet inception_v3 resnet3d mobilenet resnet18 vgg sque
 
 .NOTPARALLEL:
 .PHONY: all env tvm-env tvm-fixtures pocl release asan tsan install package demo test test-release test-asan test-tsan test-sanitizers \
-        test-transport test-gpu test-small-models test-minilm test-models test-system test-systemd fuzz test-workloads \
-        soak bench bench-planner lint format clean
+        test-transport test-gpu test-small-models test-minilm test-models test-system test-hosts test-systemd fuzz \
+        test-workloads soak bench bench-planner lint format clean
 
 all: build/release/build.ninja
 	cmake --build --preset release --target sluice
@@ -115,6 +115,11 @@ test-models: all tvm-env
 test-system: package
 	@$(SYSTEM_PYTHON) tools/bootstrap.py tools/perf-analyzer-environment.yml build/perf-analyzer
 	$(PYTEST) tests/system --ignore tests/system/test_under_systemd.py
+
+# This needs root, for network namespaces, and Debian's iproute2.
+test-hosts: package
+	@$(SYSTEM_PYTHON) tools/bootstrap.py tools/cluster-environment.yml build/cluster-env
+	$(PYTEST) -rs tests/hosts
 
 # This needs root, and Debian's debootstrap and systemd-container.
 test-systemd: package tvm-fixtures

@@ -33,3 +33,13 @@ models:
     devices: [cuda:0, cuda:1]
     link: auto # between them; or peer, or nccl
     sample: /srv/models/voice-request.npz # for a model that does not run on made-up data
+  bert:
+    source: /srv/models/bert # a bundle with stages on other hosts
+    remote:
+      token: credential:stage-token
+      ca: /etc/sluice/stage-ca.crt # for grpcs://
+      timeout: 3s # a host that is silent for this long is lost
+      in_flight: 8 # for each address
+  encoder:
+    source: /srv/models/whisper
+    stage: encoder # of another host's pipeline

@@ -32,6 +32,7 @@ Pipeline Baseline::on_cpus(Pipeline pipeline, const Device& cpus) const {
   for (Stage& stage : pipeline.stages) {
     const auto named =
         std::ranges::find_if(gpus_, [&](const Device& gpu) { return stage.model->runs_on(gpu); });
+    std::erase_if(stage.devices, std::mem_fn(&Device::is_remote));
     if (!stage.model->needs_gpu()) {
       stage.devices = {cpus};
     } else if (named != gpus_.end()) {
@@ -97,7 +98,8 @@ Check Baseline::check(Scheduler& running, const Cutter& cutter) const {
 Plan Baseline::checked(Plan plan, const Cutter& cutter) const {
   log::info("checking {} against the uncut model", count_of(plan.pipeline.stages.size(), "stage"));
   plan.pipeline.link = pipeline_.link;
-  plan.check = check(*launch(plan.pipeline), cutter);
+  plan.check = check(
+      *launch(plan.pipeline.has_remote_replica() ? on_cpus(plan.pipeline, core_) : plan.pipeline), cutter);
   return plan;
 }
 

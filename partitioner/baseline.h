@@ -30,7 +30,7 @@ class Baseline {
 
   // Throws unless `running`, which runs the stages that the cutter made, gives the sample's answer.
   Check check(Scheduler& running, const Cutter& cutter) const;
-  Plan checked(Plan plan, const Cutter& cutter) const;
+  Plan checked(Plan plan, const Cutter& cutter) const;  // here, if it is for other hosts
 
  private:
   const Pipeline& pipeline_;

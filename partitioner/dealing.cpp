@@ -66,6 +66,12 @@ std::vector<Device> gpus_among(const std::vector<Device>& devices) {
   return gpus;
 }
 
+std::vector<Device> hosts_among(const std::vector<Device>& devices) {
+  std::vector<Device> hosts;
+  std::ranges::copy_if(devices, std::back_inserter(hosts), &Device::is_remote);
+  return hosts;
+}
+
 std::vector<Device> gpus_for(const StageModel& model) {
   const auto* kind =
       std::ranges::find_if(kGpuKinds, [&](Device::Kind each) { return !model.obstacle_to(each); });
@@ -116,6 +122,7 @@ Pipeline dealt_by_kind(Pipeline pipeline, const std::vector<Device>& devices) {
   for (Stage& stage : pipeline.stages) stage.devices.clear();
   if (devices.empty()) deal_gpus_to_the_rest(pipeline);
   const bool gpus_are_needed =
+      !gpus_among(devices).empty() &&
       std::ranges::any_of(pipeline.stages, [](const Stage& stage) { return stage.model->needs_gpu(); });
   deal_to_unplaced(pipeline, [&](const StageModel& model) {
     if (devices.empty()) return single_cores({});

@@ -13,6 +13,7 @@ std::vector<Device> single_cores(const std::vector<Device>& devices);
 Device first_core(const std::vector<Device>& devices);
 
 std::vector<Device> gpus_among(const std::vector<Device>& devices);
+std::vector<Device> hosts_among(const std::vector<Device>& devices);
 
 // This machine's GPUs that a stage could use. Those that are CPUs in truth count only if there is no other.
 // Throws if it needs one and there is none.

@@ -52,10 +52,18 @@ Device DevicePools::Pool::first(std::size_t width) const {
 
 std::size_t DevicePools::add_gpu(const Device& gpu) {
   auto pool = std::ranges::find_if(pools, [&](const Pool& each) {
-    return each.kind == gpu.kind() && info_of(each.first(1)).name == info_of(gpu).name;
+    return each.kind == gpu.kind() && describe_gpu(each.first(1)) == describe_gpu(gpu);
   });
   if (pool == pools.end()) pool = pools.insert(pool, {.widths = {1}, .kind = gpu.kind()});
   pool->ids.push_back(gpu.index());
+  require_few_pools(pools.size());
+  return pool - pools.begin();
+}
+
+std::size_t DevicePools::add_host() {
+  auto pool = std::ranges::find(pools, Device::Kind::kRemote, &Pool::kind);
+  if (pool == pools.end()) pool = pools.insert(pool, {.widths = {1}, .kind = Device::Kind::kRemote});
+  pool->ids.push_back(static_cast<int>(pool->ids.size()));
   require_few_pools(pools.size());
   return pool - pools.begin();
 }
@@ -80,8 +88,8 @@ DevicePools pool_whole_devices(const Topology& topology, const std::vector<Devic
   DevicePools result{.spans_numa_nodes = spans_numa_nodes(topology, cpus_of(devices))};
   std::map<std::pair<std::size_t, std::size_t>, std::size_t> pool_of;
   for (const Device& device : devices) {
-    if (device.is_gpu()) {
-      result.pool_of_device.push_back(result.add_gpu(device));
+    if (!device.is_cpu()) {
+      result.pool_of_device.push_back(device.is_gpu() ? result.add_gpu(device) : result.add_host());
       continue;
     }
     const std::vector<int> cpus = device.cpus();

@@ -8,7 +8,7 @@
 
 namespace sluice {
 
-// The cores and GPUs that a plan may use, sorted into sets that are alike.
+// The cores, GPUs and hosts that a plan may use, sorted into sets that are alike.
 struct DevicePools {
   struct Pool {
     std::vector<int> ids;             // CPUs that share a NUMA node and a cache are neighbours
@@ -25,8 +25,11 @@ struct DevicePools {
 
   std::size_t most_seats() const;
 
-  // To the pool of its make, whose index it returns.
+  // To the pool of its make and free memory, whose index it returns.
   std::size_t add_gpu(const Device& gpu);
+
+  // Hosts are taken to be alike. Their ids count them, in the order in which they were named.
+  std::size_t add_host();
 
   // The same cores' other threads, if they all have one to spare.
   std::optional<Device> sibling_of(const Device& device) const;

@@ -6,11 +6,13 @@
 
 #include "core/log.h"
 #include "core/text.h"
+#include "partitioner/dealing.h"
 
 namespace sluice {
 namespace {
 
 Device device_with(const std::string& kind, const std::vector<int>& ids, const std::vector<Device>& named) {
+  if (kind == "grpc") return hosts_among(named).at(ids.front());
   if (kind != "cpu") return Device::parse(fmt::format("{}:{}", kind, ids.front()));
   const Device device(ids);
   const auto same = std::ranges::find(named, device.cpus(), &Device::cpus);
@@ -47,7 +49,7 @@ std::string describe_stages(const Subject& subject, const Placement& placement, 
                        seats < stages ? " on " + count_of(seats, "device") : "");
   }
   const std::vector<Device>& devices = pipeline.stages.front().devices;
-  if (std::ranges::any_of(devices, &Device::is_gpu)) return "the whole model on " + format_devices(devices);
+  if (!std::ranges::all_of(devices, &Device::is_cpu)) return "the whole model on " + format_devices(devices);
   const std::size_t threads = devices.front().cpus().size();
   if (replicas == 1 && threads > 1) return fmt::format("one stage with {} threads", threads);
   return count_of(replicas, "replica") + " of the whole model" +

@@ -64,28 +64,61 @@ CostTable::Pool gpu_pool(const DevicePools& all, const DevicePools::Pool& own, c
   return pool;
 }
 
+// A host is taken to be like this one: its first CPU device in the plan, or else all of it.
+Device stand_in_for_hosts(const DevicePools& all, const Baseline& baseline) {
+  const Device home = baseline.on_cpus(baseline.pipeline(), Device()).stages.front().devices.front();
+  const auto cores = std::ranges::find(all.pools, Device::Kind::kCpu, &DevicePools::Pool::kind);
+  return cores != all.pools.end() && home.is_cpu() ? cores->first(cores->widths.front()) : home;
+}
+
+// With several requests in flight, a round trip is paid once for all of them.
+CostTable::Pool host_pool(const std::vector<int>& ids, const Network& network, const Baseline& baseline) {
+  return {.kind = "grpc",
+          .ids = ids,
+          .time_per_byte = 1 / network.bytes_per_second,
+          .time_per_transfer =
+              seconds_of(network.delay) / static_cast<double>(baseline.pipeline().remote.in_flight)};
+}
+
+// The request and its answer cross the network too, though they are no values of the graph.
+void charge_the_ends(CostTable::Pool& pool, const Sample& sample) {
+  for (CostTable::Timing& timing : pool.timings) {
+    if (timing.times.empty()) continue;
+    for (const NamedTensor& input : sample.inputs)
+      timing.times.front() += pool.time_per_byte * static_cast<double>(payload_bytes(input.tensor));
+    for (const Tensor& output : sample.outputs)
+      timing.times.back() += pool.time_per_byte * static_cast<double>(payload_bytes(output));
+  }
+}
+
 }  // namespace
 
-CostTable measure_costs(Subject& subject, const DevicePools& devices,
+CostTable measure_costs(Subject& subject, const DevicePools& devices, const Network& network,
                         const std::vector<std::size_t>& batches) {
+  const Baseline& baseline = subject.baseline();
   CostTable table;
   std::optional<Measurement> first;
+  std::map<std::pair<std::string, std::size_t>, std::vector<double>> measured;  // by device and batch size
   const auto time_nodes = [&](const Device& device, std::size_t batch) {
-    const std::vector<NamedTensor> inputs = subject.baseline().batch_of(batch);
+    std::vector<double>& times =
+        measured[{device.is_cpu() ? format_cpu_list(device.cpus()) : device.name(), batch}];
+    if (!times.empty()) return times;
+    const std::vector<NamedTensor> inputs = baseline.batch_of(batch);
     log::info("measuring on {} with {}", device.name(), describe_shapes(inputs));
-    std::vector<double> times =
-        first ? subject.time_nodes(inputs, device) : first.emplace(subject.measure(device)).seconds;
+    times = first ? subject.time_nodes(inputs, device) : first.emplace(subject.measure(device)).seconds;
     for (double& time : times) time = std::max(kLeastSeconds, time / static_cast<double>(batch));
     return times;
   };
   for (const DevicePools::Pool& own : devices.pools) {
-    CostTable::Pool pool = own.kind == Device::Kind::kCpu
-                               ? core_pool(devices, own.ids)
-                               : gpu_pool(devices, own, subject.baseline(), batches.back());
+    const bool remote = own.kind == Device::Kind::kRemote;
+    CostTable::Pool pool = remote ? host_pool(own.ids, network, baseline) : core_pool(devices, own.ids);
+    if (!remote && own.first(1).is_gpu()) pool = gpu_pool(devices, own, baseline, batches.back());
     for (const std::size_t width : own.widths) {
+      const Device device = remote ? stand_in_for_hosts(devices, baseline) : own.first(width);
       for (const std::size_t batch : batches)
-        pool.timings.push_back({width, batch, time_nodes(own.first(width), batch)});
+        pool.timings.push_back({width, batch, time_nodes(device, batch)});
     }
+    if (remote) charge_the_ends(pool, baseline.sample());
     table.pools.push_back(std::move(pool));
   }
   if (first) table.graph = std::move(first->graph);

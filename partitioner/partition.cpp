@@ -29,9 +29,20 @@ void require_use_for(const Device& gpu, const Source& source) {
                [&] { first_model(source).require_runs_on(gpu); });
 }
 
+bool uses_hosts(const Source& source, const PartitionOptions& options) {
+  return options.devices.empty() ? source.pipeline.has_remote_replica()
+                                 : !hosts_among(options.devices).empty();
+}
+
 void validate(const Source& source, const PartitionOptions& options) {
   for (const Device& device : options.devices) require_device(device);
   for (const Device& gpu : gpus_among(options.devices)) require_use_for(gpu, source);
+  if (is_model(source) && options.runs_the_plan && uses_hosts(source, options) &&
+      (options.asks_for_cuts() || options.sets_limits())) {
+    fail(ErrorCode::kUsage,
+         "other hosts need the very same stages; write a bundle with `sluice partition`, and serve that on "
+         "each");
+  }
   const std::size_t stage_count = source.pipeline.stages.size();
   if (!is_model(source) && (!options.cuts.empty() || options.stages.value_or(stage_count) != stage_count)) {
     fail(ErrorCode::kUsage, "{} is already a pipeline of {}; only a single model can be cut",
@@ -96,13 +107,17 @@ std::unique_ptr<Cutter> cutter_for(const Baseline& baseline, const PartitionOpti
                      !gpus_for(baseline.pipeline(), options.devices).empty());
 }
 
+bool needs_a_gpu(const Pipeline& pipeline) {
+  return std::ranges::any_of(pipeline.stages, [](const Stage& stage) { return stage.model->needs_gpu(); });
+}
+
 bool names_a_cpu(const PartitionOptions& options) {
   return std::ranges::any_of(options.devices, &Device::is_cpu);
 }
 
 Plan place_cut_stages(Pipeline stages, const std::string& reason, const Baseline& baseline,
                       const Cutter& cutter, PartitionOptions options, Effort effort) {
-  const bool needs_gpu = baseline.pipeline().stages.front().model->needs_gpu();
+  const bool needs_gpu = needs_a_gpu(stages);
   if ((effort == Effort::kQuick || needs_gpu) && !options.sets_limits())
     return baseline.checked({dealt_by(std::move(stages), options), reason}, cutter);
   options.stages = needs_gpu ? std::nullopt : std::optional(stages.stages.size());
@@ -136,7 +151,10 @@ Plan plan_model(const Source& source, const PartitionOptions& options, Effort ef
 // Named devices are meant one for each stage, if there are enough.
 Plan plan_pipeline(const Source& source, PartitionOptions options, Effort effort) {
   Pipeline pipeline = source.pipeline;
-  if (options.devices.empty() && !has_its_cpus(pipeline)) return keep_stages(source, options);
+  if (uses_hosts(source, options) && (options.max_latency || !options.replicas))
+    log::warning("limits have no effect on a pipeline with remote stages; give them to `sluice partition`");
+  if (uses_hosts(source, options) || (options.devices.empty() && !has_its_cpus(pipeline)))
+    return keep_stages(source, options);
   if (options.devices.empty() && !options.sets_limits()) deal_gpus_to_the_rest(pipeline);
   const bool has_unplaced =
       std::ranges::any_of(pipeline.stages, [](const Stage& stage) { return stage.devices.empty(); });
@@ -153,7 +171,8 @@ Plan plan_pipeline(const Source& source, PartitionOptions options, Effort effort
     options.spare_devices = cores_for_the_rest(pipeline, options.spare_devices);
   } else {
     pipeline = without_devices(std::move(pipeline));
-    options.stages = pipeline.stages.size();
+    if (!needs_a_gpu(pipeline) || options.devices.size() == pipeline.stages.size())
+      options.stages = pipeline.stages.size();
   }
   if (!options.sets_limits() && options.spare_devices.size() == 1 && gpus_for(pipeline, {}).empty()) {
     deal_to_the_rest(pipeline, options.spare_devices);
@@ -184,19 +203,26 @@ bool asks_for_a_search(const Source& source, const PartitionOptions& options) {
 Plan partition(const Source& source, const PartitionOptions& options) {
   if (!is_model(source)) return plan_for_serving(source, options);
   validate(source, options);
-  return plan_model(source, options, Effort::kTimed);
+  // Other hosts have no stages to time yet.
+  return plan_model(source, options, uses_hosts(source, options) ? Effort::kQuick : Effort::kTimed);
 }
 
 Plan plan_for_serving(const Source& source, const PartitionOptions& options) {
   validate(source, options);
   if (asks_for_a_search(source, options)) return plan_source(source, options, Effort::kTimed);
-  if (is_model(source) && options.stages) return keep_stages(source, options);
+  if (uses_hosts(source, options)) return keep_stages(source, options);
+  const bool has_gpus = !gpus_for(source.pipeline, options.devices).empty();
+  if (is_model(source) && options.stages && (!has_gpus || !options.devices.empty()))
+    return keep_stages(source, options);
   try {
     return plan_source(source, options, Effort::kTimed);
   } catch (const Error& error) {
-    if (gpu::fatal_fault()) throw;
+    if (has_gpus && dynamic_cast<const NoSample*>(&error) == nullptr)
+      throw;  // never a fall back from a GPU that fails
     if (is_model(source) && (!options.sample.shapes.empty() || !options.sample.tensors.empty())) throw;
     log::warning("{}", error.what());
+    if (has_gpus && options.devices.empty())
+      log::warning("unmeasured, only stages that need a GPU get one; name the devices");
     return keep_stages(source, options);
   }
 }
@@ -209,13 +235,15 @@ Plan arrange(const Source& source, const PartitionOptions& options) {
 
 CostTable measure_source(const Source& source, const PartitionOptions& options) {
   validate(source, options);
+  if (uses_hosts(source, options))
+    fail(ErrorCode::kUsage, "costs are measured on this host alone; name its devices");
   const Baseline baseline(source.pipeline, options.sample, options.devices);
   const auto cutter = is_model(source) ? cutter_for(baseline, options) : nullptr;
   const auto subject = cutter ? subject_of_model(baseline, *cutter, 1)
                               : subject_of_stages(without_devices(source.pipeline), baseline, nullptr);
   PartitionOptions pooled{.devices = gpus_among(options.devices)};  // so that the cores are measured singly
   if (names_a_cpu(options)) pooled.devices.emplace_back(cpus_of(options.devices));
-  CostTable table = measure_costs(*subject, pools_for(*subject, pooled),
+  CostTable table = measure_costs(*subject, pools_for(*subject, pooled), options.network,
                                   baseline.batch_sizes(options.max_batch.value_or(source.pipeline.batch)));
   if (table.graph.nodes.empty())
     fail("{} has no costs: none of its nodes depends on its inputs", source.path.string());

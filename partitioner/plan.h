@@ -4,6 +4,12 @@
 
 namespace sluice {
 
+// Between this host and each of the others.
+struct Network {
+  double bytes_per_second = 1e9 / 8;
+  Clock::duration delay = std::chrono::microseconds(200);  // one way
+};
+
 struct PartitionOptions {
   std::vector<Device> devices;  // none means every usable core and GPU
   std::optional<std::size_t> stages;
@@ -14,6 +20,9 @@ struct PartitionOptions {
   bool replicas = true;
   bool contiguous = false;
   std::vector<Device> spare_devices;  // the cores to use where none are named; by default every usable one
+
+  Network network;
+  bool runs_the_plan = true;  // and does not only write or show it
 
   bool asks_for_cuts() const { return stages.value_or(1) > 1 || !cuts.empty(); }
   bool sets_limits() const { return max_latency || max_batch.value_or(1) > 1 || !replicas; }

@@ -20,7 +20,8 @@ constexpr std::size_t kMostTrialStages = 4;
 constexpr std::chrono::seconds kSearchBudget{2};
 
 bool has_gpu_pool(const DevicePools& devices) {
-  return std::ranges::any_of(devices.pools, [](const auto& pool) { return pool.kind != Device::Kind::kCpu; });
+  return std::ranges::any_of(devices.pools,
+                             [](const auto& pool) { return std::ranges::count(kGpuKinds, pool.kind) > 0; });
 }
 
 class Planner {
@@ -33,12 +34,18 @@ class Planner {
                .budget = kSearchBudget};
     if (options.stages == devices_.pool_of_device.size()) limits_.pool_of_stage = devices_.pool_of_device;
     if (options.max_latency) limits_.max_latency = seconds_of(*options.max_latency);
+    if (const std::size_t hosts = hosts_among(options.devices).size(); hosts > 0) {
+      limits_.contiguous = true;  // a host serves one stage
+      limits_.max_latency -= round_trips(options.stages.value_or(hosts));
+      if (limits_.max_latency <= 0)
+        fail("the network's delay alone is over the latency limit; raise the limit");
+    }
     std::vector<std::size_t> batches = subject.baseline().batch_sizes(options.max_batch.value_or(1));
     keep_within_memory(batches);
     if (options.stages && options.replicas && !options.max_latency) {  // then replicas do more than threads
       for (DevicePools::Pool& pool : devices_.pools) pool.widths.resize(1);
     }
-    table_ = measure_costs(subject, devices_, batches);
+    table_ = measure_costs(subject, devices_, options.network, batches);
   }
 
   Plan plan() && {
@@ -49,7 +56,7 @@ class Planner {
           *subject_.cutter());
     }
     if (effort_ == Effort::kQuick) return untimed_plan();
-    if (has_gpu_pool(devices_) && !options_.stages) try_gpus_alone();
+    if (has_gpu_pool(devices_) && limits_.pool_of_stage.empty()) try_gpus_alone();
     for (const SearchLimits& limits : shortlist()) try_finalist(table_, limits);
     if (best_) try_siblings(*best_);
     if (!best_) throw Error(refusal_.value_or(Error(ErrorCode::kInternal, "no arrangement was tried")));
@@ -57,6 +64,11 @@ class Planner {
   }
 
  private:
+  // The costs have only what the delay takes from the rate.
+  double round_trips(std::size_t remote_stages) const {
+    return 2 * static_cast<double>(remote_stages) * seconds_of(options_.network.delay);
+  }
+
   // The weights are there once, and each replica adds what its runs need.
   void keep_within_memory(std::vector<std::size_t>& batches) {
     const Baseline& baseline = subject_.baseline();
@@ -162,7 +174,12 @@ class Planner {
   Finalist timed(const CostTable& table, Placement placement, bool mirrored) {
     tried_.push_back(placement);
     Finalist finalist(subject_, table, std::move(placement), options_.devices);
-    finalist.time(subject_, mirrored);
+    try {
+      finalist.time(subject_, mirrored);
+    } catch (const Error& error) {
+      if (has_gpu_pool(devices_)) log::warning("{} failed: {}", finalist.name, error.what());
+      throw;
+    }
     return finalist;
   }
 
@@ -250,8 +267,10 @@ class Planner {
         std::ranges::find(only.built.seat_of_stage, expected.bottleneck) - only.built.seat_of_stage.begin();
     Plan plan{
         only.built.pipeline, reason(only),
-        Forecast{1 / expected.time_per_sample, expected.latency, only.built.pipeline.stages[slowest].name,
-                 (expected.time_per_sample / lower_bound) - 1}};
+        Forecast{1 / expected.time_per_sample,
+                 expected.latency + round_trips(std::ranges::count_if(only.built.pipeline.stages,
+                                                                      &Stage::has_remote_replica)),
+                 only.built.pipeline.stages[slowest].name, (expected.time_per_sample / lower_bound) - 1}};
     return subject_.cutter() != nullptr ? subject_.baseline().checked(std::move(plan), *subject_.cutter())
                                         : plan;
   }
@@ -291,15 +310,22 @@ class Planner {
 DevicePools pools_for(const Subject& subject, const PartitionOptions& options) {
   const Topology topology = read_topology();
   const std::vector<Device>& named = options.devices;
-  const std::size_t named_gpus = gpus_among(named).size();
-  if (options.stages ? named.size() >= *options.stages : named.size() >= named_gpus + 2)
+  const bool has_hosts = !hosts_among(named).empty();  // then each device stands for a machine
+  if (has_hosts ||
+      (options.stages ? named.size() >= *options.stages : std::ranges::count_if(named, &Device::is_cpu) > 1))
     return pool_whole_devices(topology, named);
   std::vector<int> cpus;
   for (const Device& core : single_cores(named.empty() ? options.spare_devices : named))
     cpus.push_back(core.cpus().front());
   if (!subject.has_work_for_cpus()) cpus.clear();
   DevicePools pools = pool_single_cores(topology, cpus, options.stages.value_or(2));
-  for (const Device& gpu : gpus_for(subject.given(), named)) pools.add_gpu(gpu);
+  for (const Device& gpu : gpus_for(subject.given(), named)) {
+    if (named.empty() && free_bytes_of(gpu) < info_of(gpu).memory_bytes / 20) {
+      log::warning("planning without {}, whose memory is in use", gpu.name());
+    } else {
+      pools.add_gpu(gpu);
+    }
+  }
   return pools;
 }
 

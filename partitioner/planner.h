@@ -10,8 +10,8 @@ enum class Effort : std::uint8_t {
   kTimed,  // times the finalists, and moves their cuts until their stages are even
 };
 
-// Named devices stay whole if there is one for each stage, or, without a number of stages, if several are
-// CPUs.
+// Named devices stay whole if there is one for each stage, if one is a host, or, without a number of stages,
+// if several are CPUs.
 DevicePools pools_for(const Subject& subject, const PartitionOptions& options);
 
 // Measures the subject and gives it the fastest arrangement within the options. Only one arrangement is

@@ -22,6 +22,10 @@ struct Entrance::Batch final : Scheduler::Interest {
            std::ranges::any_of(members, [&](const auto& member) { return !member->reason_to_leave(now); });
   }
 
+  Clock::time_point deadline() const override {
+    return std::ranges::max(members, {}, [](const auto& member) { return member->deadline; })->deadline;
+  }
+
   const Entrance& entrance;
   Tickets members;
 };

@@ -15,7 +15,7 @@ struct Run {
   Clock::time_point queued;
   Clock::time_point began;
   Clock::time_point ended;
-  Clock::duration transfer{};  // to a GPU and back, outside the times above
+  Clock::duration transfer{};  // to a GPU or a host and back, outside the times above
   std::uint64_t bytes_in = 0;
   std::uint64_t bytes_out = 0;
   bool then_blocked = false;  // the wait that follows is for later stages, and not for work

@@ -14,6 +14,7 @@ namespace sluice {
 struct StageCounters {
   std::string name;
   std::vector<Device> devices;
+  std::vector<Device> lost_devices;  // those of them that are not available just now
   std::uint64_t runs = 0;
   Clock::duration busy{};     // in runs that have ended
   Clock::duration starved{};  // waiting for an earlier stage, or for a request

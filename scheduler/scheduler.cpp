@@ -49,7 +49,7 @@ Error queue_is_full(std::size_t limit) {
 // A credit, and the state of the request that holds it. Reused from request to request.
 struct alignas(kCacheLine) Scheduler::Job {
   Job(std::size_t value_count, std::size_t stage_count)
-      : values(value_count), readers_left(value_count), producers_left(stage_count) {}
+      : values(value_count), readers_left(value_count), producers_left(stage_count), retried(stage_count) {}
 
   void fail_with(Error cause) {
     if (!failed.exchange(true)) error = std::move(cause);
@@ -66,6 +66,7 @@ struct alignas(kCacheLine) Scheduler::Job {
   std::vector<Tensor> values;
   std::vector<std::atomic<int>> readers_left;    // by value
   std::vector<std::atomic<int>> producers_left;  // by stage
+  std::vector<std::vector<Tensor>> retried;      // by stage: its inputs, between two attempts
   std::atomic<std::size_t> stages_left = 0;
   std::atomic<bool> failed = false;
   std::optional<Error> error;  // written by whoever set `failed`; read after the last stage
@@ -84,12 +85,19 @@ struct Scheduler::Visit final : AsyncExecutor::Call {
   }
 
   void finish(AsyncExecutor::Outcome outcome) override { scheduler.finish_async(*this, outcome); }
+  Clock::time_point deadline() const override {
+    return job->interest != nullptr ? job->interest->deadline() : kNever;
+  }
+  bool wanted() const override {
+    return !job->failed.load() && (job->interest == nullptr || job->interest->lasts(Clock::now()));
+  }
 
   Scheduler& scheduler;
   Replica& replica;
   std::vector<Tensor> arguments;
   std::vector<Tensor> results;
   Job* job = nullptr;
+  std::size_t attempt = 0;
   Run run;
   std::atomic<bool> open = false;  // while an AsyncExecutor has it
 };
@@ -98,6 +106,11 @@ struct alignas(kCacheLine) Scheduler::Replica {
   Visit* free_visit() {
     const auto found = std::ranges::find_if(visits, [](const Visit& visit) { return !visit.open.load(); });
     return found != visits.end() ? &*found : nullptr;
+  }
+
+  bool available() const { return async == nullptr || async->available(); }
+  std::size_t load() const {
+    return std::ranges::count_if(visits, [](const Visit& visit) { return visit.open.load(); });
   }
 
   Stage* stage = nullptr;
@@ -120,6 +133,7 @@ struct alignas(kCacheLine) Scheduler::Stage {
   struct Entry {
     Job* job;
     Clock::time_point since;
+    std::size_t attempt = 0;
   };
 
   explicit Stage(std::size_t credits) : queue(credits) {}
@@ -129,9 +143,25 @@ struct alignas(kCacheLine) Scheduler::Stage {
     wake_one();
   }
 
+  // Of replicas that take several requests at once, it is the turn of those with the fewest. One that is not
+  // available takes requests, and fails them, only if all are so. Whoever changes either calls wake_one.
+  bool has_turn(const Replica& replica) const {
+    if (replica.async == nullptr) return true;
+    const std::size_t load = replica.load();
+    const bool available = replica.available();
+    return load < replica.visits.size() &&
+           std::ranges::none_of(
+               replicas,
+               [&](const Replica& other) {
+                 if (&other == &replica || !other.available()) return false;
+                 return !available ||
+                        (other.async != nullptr && other.load() < std::min(load, other.visits.size()));
+               });
+  }
+
   void wake_one() {
     for (Replica& replica : replicas) {
-      if (replica.free_visit() != nullptr && replica.worker->parker.wake()) return;
+      if (has_turn(replica) && replica.worker->parker.wake()) return;
     }
   }
 
@@ -226,6 +256,15 @@ void Scheduler::assign_workers() {
 }
 
 void Scheduler::start_workers() {
+  for (const auto& stage : stages_) {
+    std::vector<Worker*> own;
+    for (const Replica& replica : stage->replicas) own.push_back(replica.worker);
+    for (const Replica& replica : stage->replicas) {
+      if (replica.async == nullptr) continue;
+      replica.async->watch(
+          [own] { std::ranges::for_each(own, [](Worker* worker) { worker->parker.wake(); }); });
+    }
+  }
   for (const auto& worker : workers_) {
     worker->thread = std::thread([this, &own = *worker] { work(own); });
     name_thread(worker->thread.native_handle(), worker->replicas.back()->stage->name);
@@ -295,7 +334,7 @@ void Scheduler::start(Job& job, Request request) {
 void Scheduler::work(Worker& worker) {
   const auto has_news = [&] {
     return stopping_.load() || std::ranges::any_of(worker.replicas, [](Replica* r) {
-             return !r->stage->queue.empty() && r->free_visit() != nullptr;
+             return !r->stage->queue.empty() && r->stage->has_turn(*r);
            });
   };
   while (!stopping_.load()) {
@@ -306,7 +345,7 @@ void Scheduler::work(Worker& worker) {
 bool Scheduler::run_next(Worker& worker) {
   for (Replica* replica : worker.replicas) {
     Stage& stage = *replica->stage;
-    Visit* const visit = replica->free_visit();
+    Visit* const visit = stage.has_turn(*replica) ? replica->free_visit() : nullptr;
     const auto entry = visit != nullptr ? stage.queue.try_pop() : std::nullopt;
     if (!entry) continue;
     if (replica->async != nullptr) visit->open.store(true);
@@ -315,8 +354,9 @@ bool Scheduler::run_next(Worker& worker) {
       if (other->stage->replicas.size() > 1 && !other->stage->queue.empty()) other->stage->wake_one();
     }
     visit->job = entry->job;
+    visit->attempt = entry->attempt;
     visit->run = {.request = entry->job->number, .queued = entry->since, .began = Clock::now()};
-    stage.taken.fetch_add(1, std::memory_order_relaxed);
+    if (entry->attempt == 0) stage.taken.fetch_add(1, std::memory_order_relaxed);
     replica->meter.begin_run(visit->run.began, visit->run.began - visit->run.queued);
     execute(*visit);
     return true;
@@ -329,7 +369,9 @@ void Scheduler::execute(Visit& visit) {
   Job& job = *visit.job;
   Replica& replica = visit.replica;
   const Stage& stage = *replica.stage;
-  for (std::size_t i = 0; i < stage.inputs.size(); ++i) visit.arguments[i] = job.take(stage.inputs[i]);
+  for (std::size_t i = 0; i < stage.inputs.size(); ++i)
+    visit.arguments[i] =
+        visit.attempt == 0 ? job.take(stage.inputs[i]) : std::exchange(job.retried[stage.index][i], {});
   if (job.interest != nullptr && !job.interest->lasts(visit.run.began))
     job.fail_with({ErrorCode::kCancelled, "nobody waits for the answer"});
   if (!job.failed.load(std::memory_order_relaxed)) {
@@ -352,20 +394,39 @@ void Scheduler::execute(Visit& visit) {
 
 void Scheduler::finish_async(Visit& visit, const AsyncExecutor::Outcome& outcome) {
   const Clock::time_point now = Clock::now();
-  if (outcome.error) visit.job->fail_with(stage_failure(visit.replica.stage->name, *outcome.error));
+  const Stage& stage = *visit.replica.stage;
   visit.run.began = std::clamp(outcome.began, visit.run.began, now);
   visit.run.ended = std::clamp(outcome.ended, visit.run.began, now);
   visit.run.transfer = outcome.transfer;
-  leave(visit, now);
+  const auto stands_in = [&](const Replica& other) { return &other != &visit.replica && other.available(); };
+  if (outcome.try_elsewhere && visit.attempt < stage.replicas.size() &&
+      std::ranges::any_of(stage.replicas, stands_in)) {
+    send_elsewhere(visit, now);
+  } else {
+    if (outcome.error) visit.job->fail_with(stage_failure(stage.name, *outcome.error));
+    leave(visit, now);
+  }
   const std::scoped_lock lock(admission_mutex_);
   if (open_calls_.fetch_sub(1) == 1 && closed_) all_answered_.notify_all();
+}
+
+void Scheduler::send_elsewhere(Visit& visit, Clock::time_point now) {
+  Stage& stage = *visit.replica.stage;
+  const Stage::Entry entry{visit.job, now, visit.attempt + 1};
+  visit.job->retried[stage.index] = visit.arguments;
+  std::ranges::fill(visit.arguments, Tensor());
+  std::ranges::fill(visit.results, Tensor());
+  visit.replica.meter.end_run(visit.run, now);
+  visit.open.store(false);
+  stage.queue.push(entry);
+  stage.wake_one();
 }
 
 void Scheduler::leave(Visit& visit, Clock::time_point now) {
   constexpr auto kRelaxed = std::memory_order_relaxed;
   Job& job = *visit.job;
   Replica& replica = visit.replica;
-  const Stage& stage = *replica.stage;
+  Stage& stage = *replica.stage;
   Run& run = visit.run;
   for (Tensor& input : visit.arguments) run.bytes_in += payload_bytes(std::exchange(input, {}));
   for (std::size_t i = 0; i < stage.outputs.size(); ++i) {
@@ -378,7 +439,7 @@ void Scheduler::leave(Visit& visit, Clock::time_point now) {
   job.busy.fetch_add((run.ended - run.began).count(), kRelaxed);
   if (replica.async != nullptr) {
     visit.open.store(false);
-    if (!stage.queue.empty()) replica.worker->parker.wake();
+    if (!stage.queue.empty()) stage.wake_one();
   }
 
   for (Stage* consumer : stage.consumers) {
@@ -440,10 +501,20 @@ std::vector<StageCounters> Scheduler::counters() const {
         all.emplace_back(StageCounters{.name = stage->name, .queue_depth = stage->queue.size()});
     for (Replica& replica : stage->replicas) {
       totals.devices.push_back(replica.device);
+      if (!replica.available()) totals.lost_devices.push_back(replica.device);
       replica.meter.add_to(totals);
     }
   }
   return all;
+}
+
+std::optional<std::string> Scheduler::outage() const {
+  for (const auto& stage : stages_) {
+    if (std::ranges::none_of(stage->replicas, &Replica::available))
+      return fmt::format("stage {} has no host: {}", quote(stage->name),
+                         stage->replicas.front().async->outage());
+  }
+  return std::nullopt;
 }
 
 History Scheduler::history() const {

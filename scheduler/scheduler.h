@@ -37,11 +37,12 @@ class Scheduler {
   // refusal. It may submit, but must not throw, block for long, or stop the scheduler.
   using Callback = std::function<void(Answer)>;
 
-  // Asked before each stage, on that stage's thread. Once it says no, the request fails.
+  // Asked before each stage and during a remote one, on any thread. Once it says no, the request fails.
   class Interest {
    public:
     virtual ~Interest() = default;
     virtual bool lasts(Clock::time_point now) const = 0;
+    virtual Clock::time_point deadline() const { return kNever; }  // it lasts no longer
   };
 
   // Up to `queue_limit` requests may wait for a credit. More are refused.
@@ -65,6 +66,9 @@ class Scheduler {
   std::size_t full_load() const;  // the requests in flight that leave no worker without its next one
   std::vector<StageCounters> counters() const;
   History history() const;
+
+  // Names a stage of which no replica is available, and says why.
+  std::optional<std::string> outage() const;
 
   // While no request is in flight. From now on, each replica remembers its last `kept_runs`.
   void reset_counters(std::size_t kept_runs = kKeptRuns);
@@ -91,6 +95,7 @@ class Scheduler {
   void execute(Visit& visit);
   void finish_async(Visit& visit, const AsyncExecutor::Outcome& outcome);
   void leave(Visit& visit, Clock::time_point now);
+  void send_elsewhere(Visit& visit, Clock::time_point now);
   void finish(Job& job);
 
   const std::size_t queue_limit_;
@@ -99,9 +104,9 @@ class Scheduler {
   std::size_t input_count_ = 0;
   std::vector<std::size_t> outputs_;
   std::vector<int> reader_counts_;  // by value; an output of the flow counts as a reader
-  std::vector<std::unique_ptr<Stage>> stages_;
   std::vector<std::unique_ptr<Job>> jobs_;
   std::vector<std::unique_ptr<Worker>> workers_;
+  std::vector<std::unique_ptr<Stage>> stages_;  // after the workers, which an executor may wake until it ends
 
   std::mutex admission_mutex_;  // guards the next three
   std::vector<Job*> free_jobs_;

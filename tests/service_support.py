@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import subprocess
 import time
 import urllib.request
 
@@ -12,6 +13,7 @@ import tritonclient.http
 from prometheus_client.parser import text_string_to_metric_families
 
 from sluice_tools.client import triton_inputs
+from sluice_tools.program import ROOT
 from support import call, connect, floats, json_request, save
 
 both_protocols = pytest.mark.parametrize(
@@ -101,3 +103,11 @@ def metrics_of(daemon):
         for family in families
         for sample in family.samples
     }
+
+
+def write_certificate(folder):
+    command = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout tls.key -out tls.crt -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run(
+        [ROOT / "build/env/bin/openssl", *command.split()], cwd=folder, check=True, capture_output=True
+    )
+    return folder / "tls.crt"

@@ -55,6 +55,16 @@ def floats(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
 
 
+def sentences(batch, length, seed):
+    random = np.random.default_rng(seed)
+    mask = np.arange(length) < random.integers(1, length + 1, (batch, 1))
+    return {
+        "input_ids": random.integers(1000, 30000, (batch, length)) * mask,
+        "attention_mask": mask.astype(np.int64),
+        "token_type_ids": random.integers(0, 2, (batch, length)),
+    }
+
+
 def save_layers(path, count=12):
     """A chain of equal layers, from t0 on."""
     body = " ".join(f"m{i} = MatMul(t{i}, w{i}) t{i + 1} = Tanh(m{i})" for i in range(count))

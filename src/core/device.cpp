@@ -8,6 +8,31 @@
 #include "core/text.h"
 
 namespace sluice {
+namespace {
+
+Device::Address parse_address(std::string_view whole, bool tls) {
+  constexpr std::size_t kLongest = 512;
+  std::string_view text = whole.substr(tls ? 5 : 4);
+  if (!take_prefix(text, "://")) text = {};
+  const std::size_t slash = std::min(text.find('/'), text.size());
+  const std::string authority = lower_case(text.substr(0, slash));
+  const std::string_view model = text.substr(std::min(slash + 1, text.size()));
+  const std::size_t colon = std::min(authority.rfind(':'), authority.size());
+  const std::string host = authority.substr(0, colon);
+  const auto port = parse_number<std::uint16_t>(authority.substr(std::min(colon + 1, authority.size())));
+  const bool is_ipv6 = host.size() > 2 && host.starts_with('[') &&
+                       host.find_first_not_of("0123456789abcdef:.", 1) == host.size() - 1 &&
+                       host.ends_with(']');
+  const bool is_name =
+      !host.empty() && host.find_first_not_of("0123456789abcdefghijklmnopqrstuvwxyz.-_") == std::string::npos;
+  if (text.size() > kLongest || port.value_or(0) == 0 || (!is_ipv6 && !is_name) ||
+      printable(model) != model || model.find('/') != std::string_view::npos)
+    fail("{} is not an address; write grpc://HOST:PORT or grpc://HOST:PORT/MODEL, with grpcs for TLS",
+         quote(whole));
+  return {fmt::format("{}:{}", host, port.value_or(0)), std::string(model), tls};
+}
+
+}  // namespace
 
 Device::Device(std::vector<int> cpus) : cpus_(std::move(cpus)) {
   std::ranges::sort(cpus_);
@@ -27,8 +52,12 @@ Device Device::parse(std::string_view text) {
   const std::size_t colon = std::min(name.find(':'), name.size());
   const std::string_view kind = std::string_view(name).substr(0, colon);
   const std::string_view numbers = std::string_view(name).substr(std::min(colon + 1, name.size()));
-  if (kind == "grpc")
-    fail("device {} cannot be used: this version of Sluice has no remote stages", quote(text));
+  if (kind == "grpc" || kind == "grpcs") {
+    Device device;
+    device.kind_ = Kind::kRemote;
+    device.address_ = parse_address(trim(text), kind == "grpcs");
+    return device;
+  }
   for (const Kind gpu_kind : kGpuKinds) {
     if (kind != name_of(gpu_kind)) continue;
     const int index = parse_number<int>(trim(numbers)).value_or(-1);
@@ -36,12 +65,14 @@ Device Device::parse(std::string_view text) {
     return gpu(gpu_kind, index);
   }
   auto cpus = kind == "cpu" ? parse_number_list(numbers) : std::nullopt;
-  if (!cpus) fail("{} is not a device; write cpu, cpu:0, \"cpu:0-3,8\", cuda:0 or opencl:0", quote(text));
+  if (!cpus)
+    fail("{} is not a device; write cpu, cpu:0, \"cpu:0-3,8\", cuda:0, opencl:0 or grpc://HOST:PORT",
+         quote(text));
   return Device(std::move(*cpus));
 }
 
 std::string_view name_of(Device::Kind kind) {
-  constexpr std::array<std::string_view, 3> kNames{"cpu", "cuda", "opencl"};
+  constexpr std::array<std::string_view, 4> kNames{"cpu", "cuda", "opencl", "grpc"};
   return kNames.at(static_cast<std::size_t>(kind));
 }
 
@@ -71,6 +102,9 @@ std::optional<std::vector<int>> parse_number_list(std::string_view text) {
 }
 
 std::string Device::name() const {
+  if (is_remote())
+    return fmt::format("grpc{}://{}{}{}", address_.tls ? "s" : "", address_.host_and_port,
+                       address_.model.empty() ? "" : "/", address_.model);
   if (is_gpu()) return fmt::format("{}:{}", name_of(kind_), index_);
   return cpus_.empty() ? "cpu" : "cpu:" + format_cpu_list(cpus_);
 }

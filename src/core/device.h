@@ -9,25 +9,37 @@
 
 namespace sluice {
 
-// Where one replica of a stage runs: a set of CPUs, with one thread on each, or one GPU.
+// Where one replica of a stage runs: a set of CPUs, with one thread on each; one GPU; or another host.
 class Device {
  public:
-  enum class Kind : std::uint8_t { kCpu, kCuda, kOpenCl };
+  enum class Kind : std::uint8_t { kCpu, kCuda, kOpenCl, kRemote };
+
+  // Of a server of the Open Inference Protocol.
+  struct Address {
+    std::string host_and_port;
+    std::string model;  // empty for the stage's name
+    bool tls = false;
+
+    bool operator==(const Address&) const = default;
+  };
 
   Device() = default;  // "cpu": whichever cores the process may use when it runs
   explicit Device(std::vector<int> cpus);
   static Device gpu(Kind kind, int index);
 
-  // Reads "cpu", "cpu:0", "cpu:0-3,8", "cuda:1" or "opencl:0". Does not look at this machine.
+  // Reads "cpu", "cpu:0", "cpu:0-3,8", "cuda:1", "opencl:0" or "grpc[s]://HOST:PORT[/MODEL]". Does not look
+  // at this machine.
   static Device parse(std::string_view text);
 
   std::string name() const;
   Kind kind() const { return kind_; }
   bool is_cpu() const { return kind_ == Kind::kCpu; }
   bool is_gpu() const { return kind_ == Kind::kCuda || kind_ == Kind::kOpenCl; }
+  bool is_remote() const { return kind_ == Kind::kRemote; }
   int index() const { return index_; }  // of a GPU
+  const Address& address() const { return address_; }
 
-  // Linux CPU numbers, ascending. A GPU has none.
+  // Linux CPU numbers, ascending. Other kinds have none.
   std::vector<int> cpus() const;
   bool cpus_allowed() const;
 
@@ -37,11 +49,12 @@ class Device {
   Kind kind_ = Kind::kCpu;
   std::vector<int> cpus_;
   int index_ = 0;
+  Address address_;
 };
 
 inline constexpr std::array kGpuKinds{Device::Kind::kCuda, Device::Kind::kOpenCl};
 
-std::string_view name_of(Device::Kind kind);  // "cpu", "cuda" or "opencl"
+std::string_view name_of(Device::Kind kind);  // "cpu", "cuda", "opencl" or "grpc"
 
 // How tensors go from one CUDA device to another.
 enum class LinkChoice : std::uint8_t { kAuto, kPeer, kNccl };

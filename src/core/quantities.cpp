@@ -34,6 +34,28 @@ std::size_t parse_size(std::string_view text) {
   return static_cast<std::size_t>(bytes);
 }
 
+double parse_bandwidth(std::string_view text) {
+  std::string_view amount = trim(text);
+  if (lower_case(amount).ends_with("/s")) amount.remove_suffix(2);
+  // "Mb" could be bits or bytes, so it is neither.
+  const double bytes = amount.ends_with('b') ? 0
+                                             : parse_quantity(amount, {{"kbit", 1e3 / 8},
+                                                                       {"mbit", 1e6 / 8},
+                                                                       {"gbit", 1e9 / 8},
+                                                                       {"kbps", 1e3 / 8},
+                                                                       {"mbps", 1e6 / 8},
+                                                                       {"gbps", 1e9 / 8},
+                                                                       {"kb", 1e3},
+                                                                       {"mb", 1e6},
+                                                                       {"gb", 1e9},
+                                                                       {"kib", 0x1p10},
+                                                                       {"mib", 0x1p20},
+                                                                       {"gib", 0x1p30}})
+                                                   .value_or(0);
+  if (bytes < 1) fail("{} is not a bandwidth; write it like 1Gbit/s or 100MB/s", quote(text));
+  return bytes;
+}
+
 Clock::duration parse_duration(std::string_view text) {
   if (trim(text) == "0") return {};
   const auto seconds = parse_quantity(

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "core/pages.h"
 #include "core/text.h"
 
 namespace sluice {
@@ -23,6 +24,17 @@ TensorSpec fixed_spec(std::string name, DataType type, const Shape& shape) {
   std::vector<Dim> dims;
   for (const std::int64_t size : shape) dims.push_back({size});
   return {std::move(name), type, std::move(dims)};
+}
+
+Tensor example_of(const TensorSpec& spec) {
+  Shape shape;
+  for (const Dim& dim : spec.dims.value_or(std::vector<Dim>())) shape.push_back(dim.dynamic() ? 1 : dim.size);
+  Tensor example;
+  with_element_type(spec.type, [&]<typename Element>() {
+    example = {spec.type, shape, allocate_pages(element_count(shape) * sizeof(Element))};
+    if constexpr (std::is_integral_v<Element>) std::ranges::fill(example.elements<Element>(), 1);
+  });
+  return example;
 }
 
 std::string output_name(std::size_t index) {

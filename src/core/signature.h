@@ -36,6 +36,10 @@ struct Signature {
 
 TensorSpec fixed_spec(std::string name, DataType type, const Shape& shape);
 
+// A numeric tensor to try a model with. Integers are 1, which is a valid index whether the model counts from
+// 0 or from 1, and floats are 0. Dynamic dimensions are 1.
+Tensor example_of(const TensorSpec& spec);
+
 // For an output that has no name of its own.
 std::string output_name(std::size_t index);
 

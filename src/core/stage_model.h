@@ -43,10 +43,10 @@ class StageModel {
   // Why it cannot run on devices of this kind, and what to do. Nothing if it can.
   virtual std::optional<std::string> obstacle_to(Device::Kind kind) const = 0;
 
-  bool runs_on(const Device& device) const { return !obstacle_to(device.kind()); }
+  bool runs_on(const Device& device) const { return device.is_remote() || !obstacle_to(device.kind()); }
   bool needs_gpu() const { return !runs_on(Device()); }
   void require_runs_on(const Device& device) const {
-    if (const auto obstacle = obstacle_to(device.kind()))
+    if (const auto obstacle = device.is_remote() ? std::nullopt : obstacle_to(device.kind()))
       fail("it cannot run on {}: {}", device.name(), *obstacle);
   }
 
@@ -71,8 +71,13 @@ class StageModel {
   // one.
   virtual std::shared_ptr<const StageModel> detached() const { return nullptr; }
 
-  // It must run on all of the devices. The replicas on CPUs share one copy of the weights, and all may
-  // outlive this object.
+  virtual bool has_files() const { return true; }  // one that is only on a server has none
+
+  // The engine's own model, read now, if this one only describes it and will keep it. Otherwise null.
+  virtual std::shared_ptr<const StageModel> loaded() const { return nullptr; }
+
+  // It must run on all of the devices, which are this host's. The replicas on CPUs share one copy of the
+  // weights, and all may outlive this object.
   virtual std::vector<std::unique_ptr<Executor>> make_executors(const ExecutorRequest& request) const = 0;
 
   // Writes a portable copy into an empty folder, and returns the names of its files.

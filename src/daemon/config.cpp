@@ -88,9 +88,30 @@ Access read_access(const YamlValue& server) {
   return {tokens, std::move(privileges)};
 }
 
+RemoteOptions read_remote(const YamlValue& remote) {
+  remote.expect_keys({"token", "ca", "timeout", "in_flight"});
+  RemoteOptions options;
+  const auto read_secret = [&](std::string_view key, std::string& setting, const auto& read) {
+    const YamlValue* value = remote.find(key);
+    if (value == nullptr) return;
+    const std::filesystem::path file = secret_path(*value);
+    setting = with_context(value->where().text(), [&] { return read(file); });
+  };
+  read_secret("token", options.token,
+              [](const std::filesystem::path& file) { return read_tokens(file).front(); });
+  read_secret("ca", options.trusted_certificates, read_certificates);
+  read_key(remote, "timeout", options.timeout, parse_time_limit);
+  if (const YamlValue* count = remote.find("in_flight")) {
+    options.in_flight = count->count(1);
+    if (options.in_flight > RemoteOptions::kMostInFlight)
+      fail_at(count->where(), "`in_flight` must be at most {}", RemoteOptions::kMostInFlight);
+  }
+  return options;
+}
+
 ModelConfig read_model(const YamlValue& value) {
   value.expect_keys({"source", "devices", "stages", "cuts", "shapes", "sample", "queue", "max_batch",
-                     "max_batch_delay", "max_latency", "timeout", "stuck_after", "link"});
+                     "max_batch_delay", "max_latency", "timeout", "stuck_after", "link", "stage", "remote"});
   with_context(value.where().text(), [&] { check_model_name(value.name()); });
   ModelConfig model{.name = value.name(), .source = value.at("source").path(), .where = value.where()};
   PartitionOptions& options = model.partition;
@@ -117,7 +138,9 @@ ModelConfig read_model(const YamlValue& value) {
   read_key(value, "max_batch_delay", model.max_batch_delay, parse_duration);
   read_key(value, "max_latency", options.max_latency, parse_time_limit);
   if (options.max_latency) options.max_batch = model.max_batch;
-  read_key(value, "link", model.link, parse_link_choice);
+  read_key(value, "link", model.opening.link, parse_link_choice);
+  if (const YamlValue* stage = value.find("stage")) model.opening.stage = stage->text();
+  if (const YamlValue* remote = value.find("remote")) model.opening.remote = read_remote(*remote);
   read_key(value, "timeout", model.timeout, parse_time_limit);
   read_key(value, "stuck_after", model.stuck_after, parse_time_limit);
   return model;
@@ -134,13 +157,16 @@ std::string ModelConfig::planning_settings() const {
             partition.replicas,
             partition.contiguous};
   for (const auto& [input, shape] : partition.sample.shapes) json.push_back(input + format_shape(shape));
-  if (link) json.push_back(name_of(*link));
+  if (opening.link) json.push_back(name_of(*opening.link));
+  if (!opening.stage.empty()) json.push_back("stage " + opening.stage);
   return dump(json) + describe_shapes(partition.sample.tensors);
 }
 
 std::string ModelConfig::settings() const {
   return dump({planning_settings(), source, sample, queue, max_batch.value_or(0), max_batch_delay.count(),
-               timeout.value_or(Clock::duration()).count(), stuck_after.count()});
+               timeout.value_or(Clock::duration()).count(), stuck_after.count(), opening.remote.token,
+               opening.remote.trusted_certificates, opening.remote.timeout.count(),
+               opening.remote.in_flight});
 }
 
 std::filesystem::path ServerConfig::default_cache_folder() {

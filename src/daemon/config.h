@@ -11,8 +11,8 @@ struct ModelConfig {
   std::string name;
   std::filesystem::path source;
   PartitionOptions partition;
-  std::optional<LinkChoice> link;  // by default the pipeline's own
-  std::filesystem::path sample;    // a .npz with a real request
+  SourceOptions opening;
+  std::filesystem::path sample;  // a .npz with a real request
   std::size_t queue = kDefaultQueueLimit;
   std::optional<std::size_t> max_batch;  // by default the pipeline's own
   Location max_batch_where;

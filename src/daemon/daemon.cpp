@@ -93,11 +93,11 @@ void Daemon::monitor(const std::stop_token& stop) {
     const std::optional<std::string> trouble = service_.trouble();
     if (trouble.has_value() != std::exchange(was_stuck, trouble.has_value())) {
       log::write(trouble ? log::Level::kError : log::Level::kInfo,
-                 trouble.value_or("no stage is stuck any more"));
+                 trouble.value_or("no stage is stuck or lost any more"));
       systemd::notify("", status_line());
     }
     if (gpu::fatal_fault()) ask_to_stop();
-    if (watchdog && !trouble) systemd::notify("WATCHDOG=1");
+    if (watchdog && !service_.breakdown()) systemd::notify("WATCHDOG=1");
     if (grpc_) grpc_->tick();
     pollfd watched{stopped.get(), POLLIN};
     poll(&watched, 1, static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(period).count()));
@@ -209,7 +209,10 @@ void Daemon::stop() {
 }
 
 void check_models(const DaemonConfig& config) {
-  for (const ModelConfig& model : config.models) ModelLoader(model).start(nullptr);
+  for (const ModelConfig& model : config.models) {
+    if (const auto trouble = ModelLoader(model).start(nullptr).trouble())
+      fail_at(model.where.value_or(Location()), "{}", *trouble);
+  }
 }
 
 }  // namespace sluice

@@ -43,9 +43,10 @@ std::optional<std::string> obstacle_to_batching(const Signature& signature,
   }
 }
 
-bool may_use_gpus(const Pipeline& pipeline) {
+bool may_use_more_than_cores(const Pipeline& pipeline) {
   const auto has_gpu = [](const Stage& stage) { return !gpus_among(stage.devices).empty(); };
-  return std::ranges::any_of(pipeline.stages, has_gpu) || !gpus_for(pipeline, {}).empty();
+  return pipeline.has_remote_replica() || std::ranges::any_of(pipeline.stages, has_gpu) ||
+         !gpus_for(pipeline, {}).empty();
 }
 
 ServedModel serve_plan(const ModelConfig& config, Plan plan) {
@@ -53,17 +54,25 @@ ServedModel serve_plan(const ModelConfig& config, Plan plan) {
   if (plan.forecast) log::info("model {}: {}", config.name, describe_forecast(*plan.forecast));
   for (Stage& stage : plan.pipeline.stages) {
     log::info("model {}: {} on {}", config.name, stage.name, format_devices(stage.devices));
+    if (stage.is_remote()) continue;
+    if (auto loaded = with_context(stage.where.text(), [&] { return stage.model->loaded(); }))
+      stage.model = std::move(loaded);
     if (auto detached = stage.model->detached()) stage.model = std::move(detached);
   }
   std::unique_ptr<Scheduler> scheduler = launch(plan.pipeline, 0);
-  const std::optional<TensorList> sample = warm_up(config, plan.pipeline, *scheduler);
+  const std::optional<std::string> outage = scheduler->outage();
+  if (outage) log::warning("model {} is not ready yet: {}", config.name, *outage);
+  const std::optional<TensorList> sample = outage ? std::nullopt : warm_up(config, plan.pipeline, *scheduler);
 
   const bool planner_chose_batch = plan.forecast && config.partition.max_batch;
   const std::size_t max_batch =
       planner_chose_batch ? plan.pipeline.batch : config.max_batch.value_or(plan.pipeline.batch);
   Entrance::Options entrance{config.queue, max_batch, config.max_batch_delay};
-  if (const auto obstacle =
-          max_batch > 1 ? obstacle_to_batching(plan.pipeline.signature, sample, *scheduler) : std::nullopt) {
+  std::optional<std::string> obstacle;
+  if (max_batch > 1 && !outage) obstacle = obstacle_to_batching(plan.pipeline.signature, sample, *scheduler);
+  if (max_batch > 1 && outage && plan.pipeline.batch == 1)  // a planned batch has been tried already
+    obstacle = "its rows could not be tried; load it again when its hosts serve";
+  if (obstacle) {
     log::warning("{}: '{}' has no effect: {}",
                  config.max_batch ? config.max_batch_where.text() : config.source.string(),
                  config.max_batch ? "max_batch" : "batch", *obstacle);
@@ -76,7 +85,8 @@ ServedModel serve_plan(const ModelConfig& config, Plan plan) {
           .entrance = std::make_unique<Entrance>(std::move(scheduler), entrance),
           .timeout = config.timeout,
           .stuck_after = config.stuck_after,
-          .plan = plan.reason};
+          .plan = plan.reason,
+          .stage_checksum = config.opening.stage.empty() ? "" : plan.pipeline.stages.front().checksum};
 }
 
 }  // namespace
@@ -106,8 +116,7 @@ ModelLoader::ModelLoader(ModelConfig config) : config_(std::move(config)) {
     if (!ScratchDir::holds(file) && files_.try_emplace(file).second) files_[file] = checksum_of(file);
   });
   located([&] {
-    source_ = open_source(config_.source);
-    source_.pipeline.link = config_.link.value_or(source_.pipeline.link);
+    source_ = open_source(config_.source, config_.opening);
     with_context(config_.source.string(), [&] { check_servable(source_.pipeline.signature); });
     if (!config_.sample.empty()) config_.partition.sample.tensors = read_npz(config_.sample);
   });
@@ -133,7 +142,7 @@ void ModelLoader::give_cores(const CpuList& cpus) {
   const std::vector<Device> together{Device(cpus)};
   if (source_.kind == Source::Kind::kPipelineFile) {
     options.spare_devices = together;
-  } else if (located([&] { return may_use_gpus(source_.pipeline); })) {
+  } else if (located([&] { return may_use_more_than_cores(source_.pipeline); })) {
     source_.pipeline = without_cores(std::move(source_.pipeline));
     options.spare_devices = together;
   } else {

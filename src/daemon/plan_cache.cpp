@@ -25,7 +25,7 @@ std::string entry_name(const Source& source, const PartitionOptions& options, co
   std::string devices =
       format_devices(single_cores(options.devices.empty() ? options.spare_devices : options.devices));
   for (const Device& gpu : gpus_for(source.pipeline, options.devices))
-    devices += fmt::format(" {} {} {}", gpu.name(), info_of(gpu).name, info_of(gpu).memory_bytes);
+    devices += fmt::format(" {} {}", gpu.name(), describe_gpu(gpu));
   const std::string checksum = checksum_of_text(fmt::format(
       "{}\n{}\n{}\n{}\n{}", SLUICE_VERSION, engine_versions(), read_topology().cpu_model, devices, identity));
   return std::string(kEntryPrefix) + checksum.substr(checksum.find(':') + 1);

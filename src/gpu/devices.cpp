@@ -47,6 +47,13 @@ std::uint64_t free_bytes_of(const Device& device) {
   return with_context(device.name(), [&] { return opened->context().free_bytes(); });
 }
 
+std::string describe_gpu(const Device& device) {
+  const gpu::DeviceInfo& info = info_of(device);
+  const std::uint64_t used = info.memory_bytes - std::min(info.memory_bytes, free_bytes_of(device));
+  return fmt::format("{}, {} bytes, {}/10 used", info.name, info.memory_bytes,
+                     10 * used / std::max<std::uint64_t>(info.memory_bytes, 1));
+}
+
 std::vector<Device> list_gpus(Device::Kind kind) {
   const std::size_t count = with_context(fmt::format("there is no {} device", name_of(kind)), [&] {
     gpu::info_of(api_of(kind), 0);

@@ -25,12 +25,18 @@ std::set<fs::path> files_of_bundle(const fs::path& folder) {
   }
 }
 
-void write_contents(const Pipeline& pipeline, const fs::path& folder) {
+}  // namespace
+
+void write_bundle_contents(const Pipeline& pipeline, const fs::path& folder) {
   std::vector<StageFiles> files;
   std::map<std::string, std::string> checksums;
   for (const Stage& stage : pipeline.stages) {
     fs::create_directories(folder / stage.name);
     StageFiles& saved = files.emplace_back(stage.model->save(folder / stage.name));
+    if (saved.lib.empty()) {  // it is only on its server
+      fs::remove(folder / stage.name);
+      continue;
+    }
     for (fs::path* file : {&saved.lib, &saved.json, &saved.params}) {
       *file = stage.name / *file;
       checksums[*file] = checksum_of(folder / *file);
@@ -39,8 +45,6 @@ void write_contents(const Pipeline& pipeline, const fs::path& folder) {
   write_file(folder / kBundleManifest, format_pipeline_file(pipeline, files, checksums));
 }
 
-}  // namespace
-
 void require_bundle_destination(const fs::path& folder) {
   const std::set<fs::path> ours = files_of_bundle(folder);
   require_replaceable(folder, "bundle", [&](const fs::path& file) { return ours.contains(file); });
@@ -48,7 +52,7 @@ void require_bundle_destination(const fs::path& folder) {
 
 void write_bundle(const Pipeline& pipeline, const fs::path& folder) {
   require_bundle_destination(folder);
-  write_whole_folder(folder, [&](const fs::path& staged) { write_contents(pipeline, staged); });
+  write_whole_folder(folder, [&](const fs::path& staged) { write_bundle_contents(pipeline, staged); });
 }
 
 }  // namespace sluice

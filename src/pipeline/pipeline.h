@@ -1,11 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <compare>
 #include <limits>
 #include <memory>
 #include <string>
 #include <vector>
 
+#include "core/remote_options.h"
 #include "core/stage_model.h"
 #include "pipeline/location.h"
 
@@ -35,6 +37,10 @@ struct Stage {
   Location where;
   std::vector<std::string> param_groups;    // other names for it when its params are replaced, as in TVM
   std::map<std::string, LinkChoice> links;  // by the stage that it reads, in place of the pipeline's choice
+  std::string checksum;                     // of its files together, if it is from a bundle
+
+  bool has_remote_replica() const { return std::ranges::any_of(devices, &Device::is_remote); }
+  bool is_remote() const { return !devices.empty() && std::ranges::all_of(devices, &Device::is_remote); }
 };
 
 inline constexpr std::size_t kLargestPlannedBatch = 4096;
@@ -46,6 +52,9 @@ struct Pipeline {
   std::vector<Port> outputs;  // one for each of the signature's
   std::size_t batch = 1;      // the rows that it was planned to run at once
   LinkChoice link = LinkChoice::kAuto;
+  RemoteOptions remote;
+
+  bool has_remote_replica() const { return std::ranges::any_of(stages, &Stage::has_remote_replica); }
 
   const TensorSpec& spec_of(Port port) const {
     return port.from_request() ? signature.inputs[port.index]

@@ -8,6 +8,7 @@
 #include "core/files.h"
 #include "core/text.h"
 #include "pipeline/checksum.h"
+#include "pipeline/described_stage.h"
 #include "pipeline/resolve.h"
 #include "pipeline/yaml_value.h"
 
@@ -15,8 +16,6 @@ namespace sluice {
 namespace {
 
 namespace fs = std::filesystem;
-
-using VerifiedFiles = std::optional<std::set<fs::path>>;  // absent outside a bundle
 
 void check_format(const YamlValue& root) {
   const YamlValue* format = root.find("format");
@@ -26,41 +25,95 @@ void check_format(const YamlValue& root) {
   }
 }
 
-VerifiedFiles verify_checksums(const YamlValue& root, const fs::path& folder) {
-  const YamlValue* checksums = root.find("checksums");
-  if (checksums == nullptr) return std::nullopt;
-  std::set<fs::path> verified;
-  for (const YamlValue& entry : checksums->entries()) {
-    const fs::path file = folder / entry.name();
-    if (with_context(entry.where().text(), [&] { return checksum_of(file); }) != lower_case(entry.text())) {
-      fail_at(entry.where(),
-              "{} does not match its checksum: it was damaged or changed; copy or export the bundle again",
-              quote(entry.name()));
-    }
-    verified.insert(file.lexically_normal());
-  }
-  return verified;
-}
+// A file that a stage names.
+struct NamedFile {
+  fs::path path;  // empty if it names none
+  Location where;
+  bool may_be_folder = false;  // of a TVM module
+  std::optional<YamlValue> checksum;
 
-StageFiles read_stage_files(const YamlValue& stage, const VerifiedFiles& verified) {
-  const auto path_at = [&](std::string_view key) -> fs::path {
+  void verify() const {
+    if (path.empty() || (may_be_folder && !checksum && fs::is_directory(path))) return;
+    with_context(where.text(), [&] { require_file(path); });
+    if (checksum &&
+        with_context(where.text(), [&] { return checksum_of(path); }) != lower_case(checksum->text())) {
+      fail_at(checksum->where(),
+              "{} does not match its checksum: it was damaged or changed; copy or export the bundle again",
+              quote(checksum->name()));
+    }
+  }
+};
+
+struct NamedFiles {
+  NamedFile lib;
+  NamedFile json;
+  NamedFile params;
+
+  StageFiles paths() const { return {lib.path, json.path, params.path}; }
+
+  void verify() const {
+    for (const NamedFile* file : {&lib, &json, &params}) file->verify();
+  }
+
+  std::string checksum() const {
+    std::string all;
+    for (const NamedFile* file : {&lib, &json, &params})
+      all += file->checksum ? lower_case(file->checksum->text()) : "";
+    return all.empty() ? "" : checksum_of_text(all);
+  }
+};
+
+// A pipeline file's top level, with its checksums by path.
+class Manifest {
+ public:
+  explicit Manifest(const fs::path& file) : root_(YamlValue::load(file)) {
+    check_format(root_);  // first, as a newer format may have keys that we do not know
+    root_.expect_keys({"format", "batch", "link", "inputs", "stages", "outputs", "checksums"});
+    if (!is_bundle()) return;
+    for (const YamlValue& entry : root_.at("checksums").entries())
+      checksums_.emplace((file.parent_path() / entry.name()).lexically_normal(), entry);
+  }
+
+  const YamlValue& root() const { return root_; }
+  bool is_bundle() const { return root_.find("checksums") != nullptr; }
+
+  NamedFiles files_of(const YamlValue& stage) {
+    const bool has_model = stage.find("model") != nullptr;
+    if (has_model && stage.find("lib") != nullptr) refuse_files(stage);
+    return {file_at(stage, has_model ? "model" : "lib"), file_at(stage, "json"), file_at(stage, "params")};
+  }
+
+  // Those that no stage names, such as a model's external data.
+  void verify_the_rest() const {
+    for (const auto& [path, entry] : checksums_) {
+      if (!named_.contains(path)) NamedFile{path, entry.where(), false, entry}.verify();
+    }
+  }
+
+  [[noreturn]] static void refuse_files(const YamlValue& stage) {
+    fail_at(stage.where(), "give either `model`, or `lib` with `json` and `params`");
+  }
+
+ private:
+  NamedFile file_at(const YamlValue& stage, std::string_view key) {
     const YamlValue* value = stage.find(key);
     if (value == nullptr) return {};
-    fs::path path = value->path();
-    const bool may_be_folder = key == "model" && fs::is_directory(path);  // of a TVM module
-    if (!may_be_folder) with_context(value->where().text(), [&] { require_file(path); });
-    if (verified && !verified->contains(path.lexically_normal())) {
+    NamedFile file{value->path(), value->where(), key == "model"};
+    if (!is_bundle()) return file;
+    const auto found = checksums_.find(*named_.insert(file.path.lexically_normal()).first);
+    if (found == checksums_.end()) {
+      file.verify();
       fail_at(value->where(), "{} has no checksum; add one, or remove `checksums` from the file",
               quote(value->text()));
     }
-    return path;
-  };
-  const bool has_model = stage.find("model") != nullptr;
-  if (has_model == (stage.find("lib") != nullptr)) {
-    fail_at(stage.where(), "give either `model`, or `lib` with `json` and `params`");
+    file.checksum = found->second;
+    return file;
   }
-  return {.lib = path_at(has_model ? "model" : "lib"), .json = path_at("json"), .params = path_at("params")};
-}
+
+  YamlValue root_;
+  std::map<fs::path, YamlValue> checksums_;
+  std::set<fs::path> named_;
+};
 
 std::vector<PipelineDraft::Binding> read_bindings(const YamlValue& mapping) {
   std::vector<PipelineDraft::Binding> bindings;
@@ -70,8 +123,8 @@ std::vector<PipelineDraft::Binding> read_bindings(const YamlValue& mapping) {
   return bindings;
 }
 
-PipelineDraft::Stage read_stage(const YamlValue& value, const VerifiedFiles& verified,
-                                const StageLoader& load_stage) {
+// All but its model.
+PipelineDraft::Stage read_stage(const YamlValue& value) {
   value.expect_keys({"model", "lib", "json", "params", "device", "inputs", "param_groups", "links"});
   PipelineDraft::Stage stage{.name = value.name(), .where = value.where()};
   if (const YamlValue* inputs = value.find("inputs")) stage.bindings = read_bindings(*inputs);
@@ -79,9 +132,27 @@ PipelineDraft::Stage read_stage(const YamlValue& value, const VerifiedFiles& ver
   if (const YamlValue* groups = value.find("param_groups")) {
     for (const YamlValue& group : groups->items()) stage.param_groups.push_back(group.text());
   }
-  const StageFiles files = read_stage_files(value, verified);
-  stage.model = with_context(value.where().text(), [&] { return load_stage(files); });
   return stage;
+}
+
+std::shared_ptr<const StageModel> load_model(const YamlValue& value, const NamedFiles& files,
+                                             const StageReaders& readers) {
+  if (files.lib.path.empty()) Manifest::refuse_files(value);
+  files.verify();
+  return with_context(value.where().text(), [&] { return readers.load(files.paths()); });
+}
+
+std::shared_ptr<const StageModel> read_model(const YamlValue& value, const PipelineDraft::Stage& stage,
+                                             const NamedFiles& files, const StageReaders& readers) {
+  const bool is_remote = !stage.devices.empty() && std::ranges::all_of(stage.devices, &Device::is_remote);
+  if (!is_remote || files.json.path.empty() != files.lib.path.empty())
+    return load_model(value, files, readers);
+  files.json.verify();
+  Signature signature = with_context(value.where().text(), [&] {
+    return files.json.path.empty() ? readers.ask(stage.name, stage.devices)
+                                   : readers.describe(files.json.path, names_of(stage.bindings));
+  });
+  return describe_stage(std::move(signature), files.paths(), [files] { files.verify(); }, readers.load);
 }
 
 LinkChoice read_link(const YamlValue& value) {
@@ -104,7 +175,8 @@ void read_links(const YamlValue& links, const Pipeline& pipeline, Stage& stage) 
 
 void emit_stage(YAML::Emitter& out, const Pipeline& pipeline, const Stage& stage, const StageFiles& files) {
   out << stage.name << YAML::BeginMap;
-  out << "lib" << files.lib.string() << "json" << files.json.string() << "params" << files.params.string();
+  if (!files.lib.empty())
+    out << "lib" << files.lib.string() << "json" << files.json.string() << "params" << files.params.string();
   if (stage.devices.size() == 1) out << "device" << stage.devices.front().name();
   if (stage.devices.size() > 1) {
     out << "device" << YAML::Flow << YAML::BeginSeq;
@@ -132,20 +204,21 @@ void emit_stage(YAML::Emitter& out, const Pipeline& pipeline, const Stage& stage
 
 }  // namespace
 
-PipelineFile read_pipeline_file(const fs::path& file, const StageLoader& load_stage) {
-  const YamlValue root = YamlValue::load(file);
-  check_format(root);  // first, as a newer format may have keys that we do not know
-  root.expect_keys({"format", "batch", "link", "inputs", "stages", "outputs", "checksums"});
-  const VerifiedFiles verified = verify_checksums(root, file.parent_path());
-
+PipelineFile read_pipeline_file(const fs::path& file, const StageReaders& readers) {
+  Manifest manifest(file);
+  const YamlValue& root = manifest.root();
   PipelineDraft draft{.where = root.where()};
   if (const YamlValue* inputs = root.find("inputs")) {
     draft.inputs.emplace();
     for (const YamlValue& name : inputs->items()) draft.inputs->push_back(name.text());
   }
-  for (const YamlValue& stage : root.at("stages").entries()) {
-    draft.stages.push_back(read_stage(stage.about("stage " + quote(stage.name())), verified, load_stage));
+  std::map<std::string, NamedFiles> files;
+  for (const YamlValue& entry : root.at("stages").entries()) {
+    const YamlValue value = entry.about("stage " + quote(entry.name()));
+    PipelineDraft::Stage& stage = draft.stages.emplace_back(read_stage(value));
+    stage.model = read_model(value, stage, files[stage.name] = manifest.files_of(value), readers);
   }
+  manifest.verify_the_rest();
   draft.outputs = read_bindings(root.at("outputs"));
   Pipeline pipeline = resolve(draft);
   if (const YamlValue* batch = root.find("batch")) {
@@ -155,11 +228,32 @@ PipelineFile read_pipeline_file(const fs::path& file, const StageLoader& load_st
   }
   if (const YamlValue* link = root.find("link")) pipeline.link = read_link(*link);
   for (Stage& stage : pipeline.stages) {
+    stage.checksum = files.at(stage.name).checksum();
     const YamlValue& written = *std::ranges::find(root.at("stages").entries(), stage.name, &YamlValue::name);
     if (const YamlValue* links = written.find("links"))
       read_links(links->about("stage " + quote(stage.name)), pipeline, stage);
   }
-  return {.pipeline = std::move(pipeline), .is_bundle = verified.has_value()};
+  return {.pipeline = std::move(pipeline), .is_bundle = manifest.is_bundle()};
+}
+
+PipelineFile read_one_stage(const fs::path& file, const std::string& stage, const StageReaders& readers) {
+  Manifest manifest(file);
+  const YamlValue& stages = manifest.root().at("stages");
+  const auto found = std::ranges::find(stages.entries(), stage, &YamlValue::name);
+  if (found == stages.entries().end()) {
+    std::vector<std::string> known;
+    for (const YamlValue& entry : stages.entries()) known.push_back(entry.name());
+    fail_at(stages.where(), "there is no stage {}; {}", quote(stage), suggest(stage, known));
+  }
+  const YamlValue value = found->about("stage " + quote(stage));
+  const PipelineDraft::Stage drafted = read_stage(value);
+  const NamedFiles files = manifest.files_of(value);
+  Pipeline pipeline = single_stage(load_model(value, files, readers), value.where());
+  Stage& only = pipeline.stages.front();
+  only.name = stage;
+  only.devices = drafted.devices;
+  only.checksum = files.checksum();
+  return {.pipeline = std::move(pipeline), .is_bundle = manifest.is_bundle()};
 }
 
 // Tensor names are always quoted: other YAML readers would take "123" or "y" for a number or a truth value.

@@ -10,17 +10,29 @@ namespace sluice {
 // The newest value of `format` that this build reads, and the one that it writes.
 inline constexpr std::size_t kPipelineFormat = 1;
 
-using StageLoader = std::function<std::shared_ptr<const StageModel>(const StageFiles&)>;
+// What only the engines can do.
+struct StageReaders {
+  std::function<std::shared_ptr<const StageModel>(const StageFiles&)> load;
+
+  // For a remote stage: from its `json` and the names of the inputs that are bound, or else from its hosts.
+  std::function<Signature(const std::filesystem::path& json, const std::vector<std::string>& inputs)>
+      describe;
+  std::function<Signature(const std::string& stage, const std::vector<Device>& hosts)> ask;
+};
 
 struct PipelineFile {
   Pipeline pipeline;
-  bool is_bundle = false;  // it has checksums, and they matched
+  bool is_bundle = false;  // it has checksums, and those of the files that were read matched
 };
 
-// Reads a pipeline file and, through `load_stage`, all that it names.
-PipelineFile read_pipeline_file(const std::filesystem::path& file, const StageLoader& load_stage);
+// Reads a pipeline file and all that it names, but of a remote stage no more than its signature takes.
+PipelineFile read_pipeline_file(const std::filesystem::path& file, const StageReaders& readers);
 
-// The text of a bundle's pipeline file. `files` has one entry for each stage, with relative paths.
+// One of its stages, as a pipeline with that stage's own inputs and outputs. No other stage's files are read.
+PipelineFile read_one_stage(const std::filesystem::path& file, const std::string& stage,
+                            const StageReaders& readers);
+
+// The text of a bundle's pipeline file. `files` has one entry for each stage, with relative paths, or none.
 std::string format_pipeline_file(const Pipeline& pipeline, const std::vector<StageFiles>& files,
                                  const std::map<std::string, std::string>& checksums);
 

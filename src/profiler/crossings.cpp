@@ -34,6 +34,7 @@ std::vector<OperatorTime> time_operators(const Pipeline& pipeline, const std::ve
   const std::map<Port, Tensor> crossings = capture(linked, inputs, launch_linked);
   std::vector<OperatorTime> operators;
   for (const Stage& stage : linked.stages) {
+    if (stage.devices.front().is_remote()) continue;  // its own host can tell
     std::vector<Tensor> own(stage.model->signature().inputs.size());
     for (const auto& [input, source] : stage.bindings) own[input] = crossings.at(source);
     const std::vector<KernelTime> kernels = with_context(

@@ -40,7 +40,7 @@ Tensor generate(DataType type, const Shape& shape, bool all_ones, std::mt19937& 
   return tensor;
 }
 
-Tensor example_of(const Pipeline& pipeline, std::size_t input) {
+Tensor example_from_stage(const Pipeline& pipeline, std::size_t input) {
   for (const Stage& stage : pipeline.stages) {
     for (const Binding& binding : stage.bindings) {
       if (binding.source == Port{.index = input}) return stage.model->example_input(binding.input);
@@ -65,7 +65,7 @@ class SampleMaker {
       const auto hinted = hints_.shapes.find(spec.name);
       if (index_of(hints_.tensors, spec.name) || (spec.optional && hinted == hints_.shapes.end())) continue;
       if (spec.type == DataType::kOpaque || (spec.trusted && !is_floating(spec.type))) {
-        tensors.push_back({spec.name, example_of(pipeline_, i)});
+        tensors.push_back({spec.name, example_from_stage(pipeline_, i)});
       } else {
         const Shape shape =
             hinted != hints_.shapes.end() ? hinted->second : guess_shape(spec, guess, symbols);
@@ -123,10 +123,10 @@ Sample find_sample(const Pipeline& pipeline, const SampleHints& hints, Scheduler
       if (first_failure.empty()) first_failure = fmt::format("{}: {}", describe_shapes(inputs), error.what());
     }
   }
-  fail(
+  if (const auto outage = running.outage()) fail(ErrorCode::kUnavailable, "{}", *outage);
+  throw NoSample(
       "the model does not run on a sample; give a typical shape with --shape NAME=1x3x224x224, or real data "
-      "with "
-      "--input NAME=FILE.npy. With {}",
+      "with --input NAME=FILE.npy. With " +
       first_failure);
 }
 

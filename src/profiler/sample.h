@@ -14,6 +14,12 @@ struct SampleHints {
 };
 
 // A request that the pipeline runs, and its answer.
+// Says nothing against the devices or the model: it may well run on real requests.
+class NoSample : public Error {
+ public:
+  explicit NoSample(const std::string& message) : Error(ErrorCode::kInvalid, message) {}
+};
+
 struct Sample {
   std::vector<NamedTensor> inputs;
   std::vector<Tensor> outputs;

@@ -9,6 +9,7 @@ void Destination::require_room_for(const Pipeline& pipeline) const {
   switch (layout) {
     case Layout::kBundle: require_bundle_destination(folder); break;
     case Layout::kTvm: require_tvm_destination(pipeline, folder); break;
+    case Layout::kKubernetes: require_kubernetes_destination(pipeline, kubernetes, folder); break;
   }
 }
 
@@ -16,6 +17,7 @@ void Destination::write(const Pipeline& pipeline) const {
   switch (layout) {
     case Layout::kBundle: write_bundle(pipeline, folder); break;
     case Layout::kTvm: write_tvm_pipeline(pipeline, folder); break;
+    case Layout::kKubernetes: write_kubernetes(pipeline, kubernetes, folder); break;
   }
 }
 

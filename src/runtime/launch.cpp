@@ -4,6 +4,7 @@
 #include <map>
 
 #include "core/text.h"
+#include "engines/remote/engine.h"
 #include "gpu/devices.h"
 #include "runtime/gpu_links.h"
 #include "runtime/layout_links.h"
@@ -33,17 +34,37 @@ std::map<int, int> count_replicas_by_cpu(const Pipeline& pipeline) {
   return counts;
 }
 
-std::vector<Flow::Replica> make_replicas(const Stage& stage, const std::map<int, int>& replicas_by_cpu) {
+remote::Contract contract_of(const Pipeline& pipeline, std::size_t index) {
+  const Stage& stage = pipeline.stages[index];
+  const Signature& signature = stage.model->signature();
+  remote::Contract contract{.name = stage.name,
+                            .outputs = std::vector<std::optional<TensorSpec>>(signature.outputs.size()),
+                            .checksum = stage.checksum};
+  for (const Binding& binding : stage.bindings) contract.inputs.push_back(signature.inputs[binding.input]);
+  const auto read = [&](Port port) {
+    if (port.stage == index) contract.outputs[port.index] = signature.outputs[port.index];
+  };
+  std::ranges::for_each(pipeline.outputs, read);
+  for (const Stage& reader : pipeline.stages) std::ranges::for_each(reader.bindings, read, &Binding::source);
+  return contract;
+}
+
+std::vector<Flow::Replica> make_replicas(const Pipeline& pipeline, std::size_t index,
+                                         const std::map<int, int>& replicas_by_cpu) {
+  const Stage& stage = pipeline.stages[index];
   ExecutorRequest request{.devices = stage.devices};
+  std::erase_if(request.devices, std::mem_fn(&Device::is_remote));
   for (const Binding& binding : stage.bindings) request.inputs.push_back(binding.input);
-  for (const Device& device : stage.devices) {
-    request.cores_shared |=
-        std::ranges::any_of(device.cpus(), [&](int cpu) { return replicas_by_cpu.at(cpu) > 1; });
-  }
-  auto executors = with_context(stage.where.text(), [&] { return stage.model->make_executors(request); });
+  for (const int cpu : cpus_of(stage.devices)) request.cores_shared |= replicas_by_cpu.at(cpu) > 1;
+  std::vector<std::unique_ptr<Executor>> local;
+  if (!request.devices.empty()) local = stage.model->make_executors(request);
   std::vector<Flow::Replica> replicas;
-  for (std::size_t i = 0; i < executors.size(); ++i) {
-    replicas.push_back({std::move(executors[i]), stage.devices[i]});
+  auto next = local.begin();
+  for (const Device& device : stage.devices) {
+    replicas.push_back({device.is_remote()
+                            ? remote::make_executor(device, contract_of(pipeline, index), pipeline.remote)
+                            : std::move(*next++),
+                        device});
   }
   return replicas;
 }
@@ -63,9 +84,11 @@ std::unique_ptr<Scheduler> launch_linked(const Pipeline& linked, std::size_t que
   };
   std::size_t next_value = flow.input_count;
   for (const Stage& stage : linked.stages) {
-    Flow::Stage wired{.name = stage.name,
-                      .replicas = make_replicas(stage, replicas_by_cpu),
-                      .weight_bytes = stage.model->weight_bytes()};
+    Flow::Stage wired{
+        .name = stage.name,
+        .replicas = with_context(stage.where.text(),
+                                 [&] { return make_replicas(linked, flow.stages.size(), replicas_by_cpu); }),
+        .weight_bytes = stage.is_remote() ? 0 : stage.model->weight_bytes()};
     for (const Binding& binding : stage.bindings) wired.inputs.push_back(value_of(binding.source));
     for (std::size_t i = 0; i < stage.model->signature().outputs.size(); ++i) {
       wired.outputs.push_back(next_value++);

@@ -22,7 +22,13 @@ std::shared_ptr<const StageModel> load_stage(const StageFiles& files);
 // Of those that are not part of Sluice.
 std::string engine_versions();
 
-Source open_source(const std::filesystem::path& path);
+struct SourceOptions {
+  std::string stage;  // if not empty, only this stage of a pipeline is opened, to run on this host
+  std::optional<LinkChoice> link;  // in place of the pipeline's own
+  RemoteOptions remote;
+};
+
+Source open_source(const std::filesystem::path& path, const SourceOptions& options = {});
 
 std::string_view name_of(Source::Kind kind);
 

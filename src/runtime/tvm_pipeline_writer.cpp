@@ -15,7 +15,9 @@ namespace {
 namespace fs = std::filesystem;
 
 const tvm::TvmStage& tvm_model_of(const Stage& stage) {
-  const auto* model = dynamic_cast<const tvm::TvmStage*>(stage.model.get());
+  const auto loaded =
+      with_context(stage.where.text(), [&] { return stage.model->loaded(); });  // which keeps it
+  const auto* model = dynamic_cast<const tvm::TvmStage*>(loaded ? loaded.get() : stage.model.get());
   if (model == nullptr)
     fail("stage {} is not a TVM model, so TVM cannot run it; export a bundle", quote(stage.name));
   return *model;

@@ -85,6 +85,8 @@ Pipeline with_weights(Pipeline pipeline, std::string_view stage, std::vector<Nam
                       Replace which) {
   Stage& changed = find_stage(pipeline, stage);
   with_context("stage " + quote(changed.name), [&] {
+    if (changed.has_remote_replica())
+      fail("it runs on another host, whose weights only that host can change");
     check_weights(changed.model->weight_specs(), weights, which);
     changed.model = changed.model->with_weights(weights);
   });

@@ -4,7 +4,10 @@
 #include <string>
 #include <vector>
 
+#include "core/clock.h"
 #include "core/signature.h"
+#include "core/text.h"
+#include "protocol/raw_tensor.h"
 
 // An inference request, and the rules for it that do not depend on how it travels.
 namespace sluice {
@@ -35,6 +38,7 @@ struct RequestedOutput {
 struct InferRequest {
   std::string id;
   std::uint64_t timeout_microseconds = 0;  // 0 for none
+  bool from_a_pipeline = false;            // another Sluice, which wants its times and checksum
   std::vector<Tensor> inputs;              // in the signature's order, without those in shared memory
   std::vector<std::pair<BinaryInput, SharedRange>> shared_inputs;
   std::vector<RequestedOutput> outputs;
@@ -46,6 +50,23 @@ struct ReplyOutput {
   std::string_view name;
   Tensor tensor;
 };
+
+// For a request from another Sluice's pipeline.
+struct StageReport {
+  Clock::duration latency{};
+  Clock::duration computed{};
+  std::string_view checksum;
+};
+
+// Like with_context, but at no cost unless it throws.
+template <typename Function>
+decltype(auto) about_input(const TensorSpec& spec, const Function& function) {
+  try {
+    return function();
+  } catch (const Error& error) {
+    fail("input {}: {}", quote(spec.name), error.what());
+  }
+}
 
 // Each of these throws an error that names the tensor.
 
@@ -64,8 +85,5 @@ void add_requested_output(InferRequest& request, const Signature& signature, std
 
 // What a request that names no output gets.
 std::vector<RequestedOutput> all_outputs(const Signature& signature, bool binary);
-
-// A numeric tensor as it is; for BYTES, one that holds each element's length and bytes.
-Tensor as_binary(const Tensor& tensor);
 
 }  // namespace sluice

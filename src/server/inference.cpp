@@ -113,6 +113,11 @@ std::vector<ReplyOutput> Inference::outputs() {
   return outputs;
 }
 
+std::optional<StageReport> Inference::stage_report() const {
+  if (!request_.from_a_pipeline) return std::nullopt;
+  return StageReport{Clock::now() - began_, answer_.busy, model().stage_checksum};
+}
+
 void Inference::settle(std::optional<ErrorCode> error) {
   if (!record_) return;
   if (error) record_->outcome = outcome_of(*error);

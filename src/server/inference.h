@@ -33,6 +33,7 @@ class Inference final : public Ticket, public std::enable_shared_from_this<Infer
 
   // Once it is answered: the outputs that were asked for, with those in shared memory written. Or it throws.
   std::vector<ReplyOutput> outputs();
+  std::optional<StageReport> stage_report() const;
 
   // Counts it, with the error that its client gets, if any. Without this, it counts as cancelled.
   void settle(std::optional<ErrorCode> error = {});

@@ -1,6 +1,7 @@
 #include "server/metadata.h"
 
 #include "core/json.h"
+#include "protocol/raw_tensor.h"
 
 namespace sluice {
 namespace {
@@ -79,11 +80,13 @@ std::string server_metadata() {
 }
 
 std::string model_metadata(const ServedModel& model) {
-  return dump({{"name", model.name},
-               {"versions", Json::array({kModelVersion})},
-               {"platform", kPlatform},
-               {"inputs", list(model.signature.inputs, true, as_metadata)},
-               {"outputs", list(model.signature.outputs, false, as_metadata)}});
+  Json json{{"name", model.name},
+            {"versions", Json::array({kModelVersion})},
+            {"platform", kPlatform},
+            {"inputs", list(model.signature.inputs, true, as_metadata)},
+            {"outputs", list(model.signature.outputs, false, as_metadata)}};
+  if (!model.stage_checksum.empty()) json["properties"][kStageChecksumKey] = model.stage_checksum;
+  return dump(json);
 }
 
 std::string model_config(const ServedModel& model) {

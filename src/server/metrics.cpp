@@ -54,6 +54,8 @@ class Families {
 
 void add_stage_metrics(Families& out, const Labels& labels, const StageCounters& stage) {
   out.gauge("sluice_stage_replicas", "Replicas of the stage.", labels, stage.devices.size());
+  out.gauge("sluice_stage_replicas_lost", "Those of them on hosts that do not serve just now.", labels,
+            stage.lost_devices.size());
   out.gauge("sluice_stage_queue_depth", "Batches that wait for a replica.", labels, stage.queue_depth);
   out.histogram("sluice_stage_duration_seconds", "The time of one run.", labels, stage.run_seconds);
   out.counter("sluice_stage_queue_seconds_total", "Time that batches waited for a replica.", labels,
@@ -69,7 +71,7 @@ void add_stage_metrics(Families& out, const Labels& labels, const StageCounters&
 void add_model_metrics(Families& out, const Snapshot::Model& model) {
   const Labels labels{{"model", model.entry.name}};
   const ModelCounters& counters = model.counters;
-  out.gauge("sluice_model_ready", "Whether the model is loaded and has no stuck stage.", labels,
+  out.gauge("sluice_model_ready", "Whether the model is loaded and has no stuck or lost stage.", labels,
             !model.trouble);
   out.counter("sluice_model_loads_total", "Times that the model was loaded.", labels, model.entry.loads);
   for (std::size_t i = 0; i < kOutcomeNames.size(); ++i) {

@@ -42,6 +42,11 @@ std::size_t ServedModel::max_batch() const {
 }
 
 std::optional<std::string> ServedModel::trouble() const {
+  const std::optional<std::string> broken = breakdown();
+  return broken ? broken : entrance->scheduler().outage();
+}
+
+std::optional<std::string> ServedModel::breakdown() const {
   const std::optional<std::string> fault = gpu::fatal_fault();
   for (const StageCounters& stage : entrance->scheduler().counters()) {
     if (fault && std::ranges::any_of(stage.devices, &Device::is_gpu)) return "the GPU is lost: " + *fault;

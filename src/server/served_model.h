@@ -15,12 +15,16 @@ struct ServedModel {
   std::unique_ptr<Entrance> entrance;
   std::optional<Clock::duration> timeout;  // for requests that give no shorter one
   Clock::duration stuck_after = Clock::duration::max();
-  std::string plan;  // why it is arranged and batched as it is
+  std::string plan;            // why it is arranged and batched as it is
+  std::string stage_checksum;  // if it is one stage of a bundle
 
   // Its largest batch, or 0 if it is not batched.
   std::size_t max_batch() const;
 
-  // Says so if a stage has been in one run for too long, or has lost its GPU.
+  // Says so if a stage has been in one run for too long, or has lost its GPU. Only a restart helps.
+  std::optional<std::string> breakdown() const;
+
+  // That, or a stage that has none of its hosts just now.
   std::optional<std::string> trouble() const;
 };
 

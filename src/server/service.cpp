@@ -86,12 +86,20 @@ void Service::authorize(Kind kind, const Caller& caller) {
   }
 }
 
-std::optional<std::string> Service::trouble() const {
+std::optional<std::string> Service::breakdown() const {
   std::optional<std::string> found;
   models_.for_each_alive([&](const ServedModel& model) {
-    if (const auto trouble = model.trouble()) found = fmt::format("model {}: {}", model.name, *trouble);
+    if (const auto broken = model.breakdown()) found = fmt::format("model {}: {}", model.name, *broken);
   });
   return found;
+}
+
+std::optional<std::string> Service::trouble() const {
+  for (const ModelSet::Entry& entry : models_.entries()) {
+    if (const auto outage = entry.model ? entry.model->entrance->scheduler().outage() : std::nullopt)
+      return fmt::format("model {}: {}", entry.name, *outage);
+  }
+  return breakdown();
 }
 
 void Service::perform(const Operation& operation, const ReplyHandler& done) {

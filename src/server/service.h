@@ -79,7 +79,8 @@ class Service {
   // Anything but kInfer, once it is authorized. Calls `done` once, now or later on another thread.
   void perform(const Operation& operation, const ReplyHandler& done);
 
-  // Names a stage that is stuck, even in a model that was since replaced.
+  // As in ServedModel. A breakdown counts even in a model that was since replaced.
+  std::optional<std::string> breakdown() const;
   std::optional<std::string> trouble() const;
 
   void begin_stopping() { stopping_.store(true); }

@@ -9,6 +9,7 @@ namespace {
 Json stage_status(const StageCounters& stage) {
   return {{"name", stage.name},
           {"devices", devices_json(stage.devices)},
+          {"lost_devices", devices_json(stage.lost_devices)},
           {"queue_depth", stage.queue_depth},
           {"runs", stage.runs},
           {"busy_seconds", seconds_of(stage.busy)},

@@ -55,7 +55,7 @@ struct Arena : OrtAllocator {
     const std::scoped_lock lock(mutex);
     if (const auto found = idle.lower_bound(bytes); found != idle.end()) return idle.extract(found).mapped();
     CUdeviceptr address = 0;
-    if (cuMemAlloc(&address, bytes) != CUDA_SUCCESS) return nullptr;
+    if (cuMemAlloc(&address, bytes) != CUDA_SUCCESS) throw std::runtime_error("the arena is out of memory");
     return sizes.emplace(std::bit_cast<void*>(address), bytes).first->first;
   }
 

@@ -142,6 +142,17 @@ def test_gpus_are_among_the_default_devices_and_in_the_costs(provider, tmp_path)
     assert sluice_json("plan", tmp_path / "costs.json", "--device=cuda:0-7")["time_per_sample"] > 0
 
 
+def test_a_default_gpu_is_used_or_its_failure_ends_the_start(provider, tmp_path):
+    model = save_layers(tmp_path / "m.onnx", 2)
+    assert "cuda:0" in sluice_json("profile", model, "--stages=1", "--seconds=0.01")["plan"]
+    for orders, cause in (
+        ("fail cuDevicePrimaryCtxRetain 2", "cannot open cuda:0"),
+        ("fail provider-load 1", "libcudnn"),
+    ):
+        provider.only_double(orders)
+        assert cause in refusal("serve", model, "--http=127.0.0.1:0", "--grpc=off")
+
+
 def test_nodes_that_stay_on_the_cpu_are_reported(provider, tmp_path):
     model = save("g (float[2,2] x) => (float y) { y = Det(x) }", tmp_path / "m.onnx")
     log = sluice("profile", model, "--device=cuda:0", "--stages=1", "--seconds=0.01").stderr
@@ -168,6 +179,7 @@ def test_devices_shows_memory_and_peer_access(cuda):
     "orders",
     [
         "fail provider 1 2",
+        "fail cuMemAlloc 999",
         "fail cuMemcpyHtoDAsync 1 2",
         "fail cuMemcpyPeerAsync 1 2",
         "fail cuMemcpyDtoHAsync 1 2",

@@ -51,6 +51,8 @@ def test_a_mixed_graph_runs_whole_and_is_cut_at_its_copies(tmp_path):
     assert_equals_cpu_build(tmp_path / "bundle", "opencl_mixed", tmp_path)
     assert_equals_cpu_build(model, "opencl_mixed", tmp_path, "--device=cpu", "--device=opencl:0")
     assert_equals_cpu_build(model, "opencl_mixed", tmp_path, "--stages=2")
+    limited = ["--device=opencl:0", "--device=cpu", "--max-latency=10s"]
+    assert_equals_cpu_build(tmp_path / "bundle", "opencl_mixed", tmp_path, *limited)
 
 
 def test_a_mixed_graph_can_be_cut_after_any_node(tmp_path):

@@ -8,7 +8,7 @@ import pytest
 from sluice_tools import hub
 from sluice_tools.client import Reference, assert_same, infer_all
 from sluice_tools.program import ROOT, Daemon, sluice_json
-from support import floats, kernels_of, stage_kernels
+from support import floats, kernels_of, sentences, stage_kernels
 
 pytestmark = pytest.mark.parametrize("stages", [2, 3, 4])
 
@@ -31,16 +31,6 @@ def check_against_plain_onnxruntime(model, stages, folder, requests):
         AssertionError, match="differs"
     ):  # the first two have one shape: the comparison can fail
         assert_same(answers[0], expected[1])
-
-
-def sentences(batch, length, seed):
-    random = np.random.default_rng(seed)
-    mask = np.arange(length) < random.integers(1, length + 1, (batch, 1))
-    return {
-        "input_ids": random.integers(1000, 30000, (batch, length)) * mask,
-        "attention_mask": mask.astype(np.int64),
-        "token_type_ids": random.integers(0, 2, (batch, length)),
-    }
 
 
 @pytest.mark.parametrize("quantised", [False, True], ids=["float", "quantised"])

@@ -3,7 +3,6 @@
 import http.client
 import socket
 import ssl
-import subprocess
 
 import gevent.ssl
 import pytest
@@ -11,8 +10,16 @@ import tritonclient.grpc
 import tritonclient.http
 from tritonclient.utils import InferenceServerException
 
-from service_support import amount_added, both_protocols, client_of, eventually, save_adder, write_config
-from sluice_tools.program import ROOT, Daemon
+from service_support import (
+    amount_added,
+    both_protocols,
+    client_of,
+    eventually,
+    save_adder,
+    write_certificate,
+    write_config,
+)
+from sluice_tools.program import Daemon
 from support import call, refusal, sluice
 
 pytestmark = [pytest.mark.parsers, pytest.mark.threads]
@@ -20,14 +27,6 @@ pytestmark = [pytest.mark.parsers, pytest.mark.threads]
 
 def bearer(token):
     return {"headers": {"authorization": f"Bearer {token}"}}
-
-
-def write_certificate(folder):
-    command = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout tls.key -out tls.crt -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run(
-        [ROOT / "build/env/bin/openssl", *command.split()], cwd=folder, check=True, capture_output=True
-    )
-    return folder / "tls.crt"
 
 
 @pytest.fixture

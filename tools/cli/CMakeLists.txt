@@ -2,7 +2,7 @@ add_executable(sluice
   arguments.cpp bundle_commands.cpp check_command.cpp devices_command.cpp inspect_command.cpp main.cpp
   params_command.cpp plan_command.cpp profile_command.cpp profile_tables.cpp report.cpp run_command.cpp
   self_description.cpp serve_command.cpp status_command.cpp)
-target_link_libraries(sluice PRIVATE sluice_daemon sluice_numpy CLI11::CLI11)
+target_link_libraries(sluice PRIVATE sluice_daemon sluice_grpc_support sluice_numpy CLI11::CLI11)
 add_dependencies(sluice gpu-modules)
 
 if(SLUICE_SANITIZERS MATCHES thread)

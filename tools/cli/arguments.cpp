@@ -7,6 +7,10 @@
 #include "core/text.h"
 #include "numpy/npy.h"
 #include "numpy/npz.h"
+#include "pipeline/bundle.h"
+#include "server/access.h"
+#include "server/http/tls.h"
+#include "server/served_model.h"
 
 namespace sluice::cli {
 namespace {
@@ -25,16 +29,29 @@ std::vector<NamedTensor> read_input(const std::string& argument) {
 
 }  // namespace
 
-std::optional<LinkChoice> link_choice(const Arguments& arguments) {
-  if (arguments.link.empty()) return std::nullopt;
-  return parse_flag("--link", [&] { return parse_link_choice(arguments.link); });
+SourceOptions source_options(const Arguments& arguments) {
+  SourceOptions options{.stage = arguments.stage};
+  if (!arguments.link.empty())
+    options.link = parse_flag("--link", [&] { return parse_link_choice(arguments.link); });
+  RemoteOptions& remote = options.remote;
+  if (!arguments.remote_token_file.empty()) remote.token = read_tokens(arguments.remote_token_file).front();
+  if (!arguments.remote_ca_file.empty())
+    remote.trusted_certificates = read_certificates(arguments.remote_ca_file);
+  if (!arguments.remote_timeout.empty())
+    remote.timeout =
+        parse_flag("--remote-timeout", [&] { return parse_time_limit(arguments.remote_timeout); });
+  remote.in_flight = arguments.remote_in_flight.value_or(remote.in_flight);
+  return options;
 }
 
-Source open_given_source(const Arguments& arguments) {
-  const std::optional<LinkChoice> link = link_choice(arguments);
-  Source source = open_source(arguments.source);
-  source.pipeline.link = link.value_or(source.pipeline.link);
-  return source;
+std::string model_name(const Arguments& arguments) {
+  std::filesystem::path path = std::filesystem::absolute(arguments.source).lexically_normal();
+  if (!path.has_filename() || path.filename() == kBundleManifest) path = path.parent_path();
+  std::string name = std::filesystem::is_directory(path) ? path.filename() : path.stem();
+  if (!arguments.stage.empty()) name = arguments.stage;
+  if (!arguments.name.empty()) name = arguments.name;
+  parse_flag("--name", [&] { check_model_name(name); });
+  return name;
 }
 
 PartitionOptions partition_options(const Arguments& arguments) {
@@ -46,6 +63,11 @@ PartitionOptions partition_options(const Arguments& arguments) {
   if (!arguments.max_latency.empty())
     options.max_latency =
         parse_flag("--max-latency", [&] { return parse_time_limit(arguments.max_latency); });
+  if (!arguments.bandwidth.empty())
+    options.network.bytes_per_second =
+        parse_flag("--bandwidth", [&] { return parse_bandwidth(arguments.bandwidth); });
+  if (!arguments.delay.empty())
+    options.network.delay = parse_flag("--delay", [&] { return parse_duration(arguments.delay); });
   for (const std::string& device : arguments.devices) {
     options.devices.push_back(parse_flag("--device", [&] { return Device::parse(device); }));
   }

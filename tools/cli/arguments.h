@@ -21,6 +21,12 @@ struct Arguments {
   std::vector<std::string> shapes;
   std::vector<std::string> inputs;
   std::string link;
+  std::string bandwidth;
+  std::string delay;
+  std::string remote_token_file;
+  std::string remote_ca_file;
+  std::string remote_timeout;
+  std::optional<std::size_t> remote_in_flight;
   std::string max_latency;
   std::optional<std::size_t> max_batch;
   bool no_replicas = false;
@@ -48,6 +54,8 @@ struct Arguments {
   std::string grpc;
   std::string control;
   std::string name;
+  std::string stage;
+  std::string image;
   std::optional<std::size_t> queue;
 
   std::string url = "http://127.0.0.1:8000";
@@ -66,10 +74,11 @@ auto parse_flag(std::string_view flag, const Parse& parse) {
   }
 }
 
-std::optional<LinkChoice> link_choice(const Arguments& arguments);
+// Reads the files that the flags for remote stages name.
+SourceOptions source_options(const Arguments& arguments);
 
-// With that choice.
-Source open_given_source(const Arguments& arguments);
+// From --name or --stage, or else the source's file without its extension, or a bundle's folder.
+std::string model_name(const Arguments& arguments);
 
 // Reads the files that --input names.
 PartitionOptions partition_options(const Arguments& arguments);

@@ -50,18 +50,28 @@ Json plan_json(const Plan& plan, const std::string& folder) {
   return json;
 }
 
-// A bundle must load. Whether one for a GPU does can show only where there is one.
+// A bundle must load. Whether one for a GPU or a host does can show only there.
 void require_loadable(const Pipeline& pipeline) {
   for (const Stage& stage : pipeline.stages) {
-    if (!stage.model->needs_gpu()) launch(dealt(single_stage(stage.model, stage.where), {first_core({})}));
+    if (!stage.is_remote() && !stage.model->needs_gpu())
+      launch(dealt(single_stage(stage.model, stage.where), {first_core({})}));
   }
+}
+
+Destination destination_of(const Arguments& arguments) {
+  if (arguments.format == "kubernetes")
+    return {arguments.output, Layout::kKubernetes, {model_name(arguments), arguments.image}};
+  if (!arguments.name.empty() || !arguments.image.empty())
+    fail(ErrorCode::kUsage, "--name and --image are for --format kubernetes");
+  return {arguments.output, arguments.format == "tvm" ? Layout::kTvm : Layout::kBundle};
 }
 
 template <typename Planner>
 void write_plan(const Arguments& arguments, const Planner& planner) {
-  const PartitionOptions options = partition_options(arguments);
-  const Destination destination{arguments.output, arguments.format == "tvm" ? Layout::kTvm : Layout::kBundle};
-  const Source source = open_given_source(arguments);
+  PartitionOptions options = partition_options(arguments);
+  options.runs_the_plan = false;
+  const Destination destination = destination_of(arguments);
+  const Source source = open_source(arguments.source, source_options(arguments));
   destination.require_room_for(source.pipeline);  // before the long work
   const Plan plan = planner(source, options);
   log::info("writing {}", arguments.output);

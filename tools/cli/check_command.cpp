@@ -13,8 +13,9 @@ void check_command(const Arguments& arguments) {
     check_models(config);
     contents = count_of(config.models.size(), "model");
   } else {
-    const Source source = open_source(arguments.source);
-    launch(arrange(source, {}).pipeline);
+    const Source source = open_source(arguments.source, source_options(arguments));
+    if (const auto outage = launch(arrange(source, {}).pipeline)->outage())
+      fail("{}: {}", arguments.source, *outage);
     kind = name_of(source.kind);
     contents = count_of(source.pipeline.stages.size(), "stage");
   }

@@ -77,8 +77,9 @@ void print_kernels(const Pipeline& pipeline, const KernelCounts& counts) {
 }  // namespace
 
 void inspect_command(const Arguments& arguments) {
-  const PartitionOptions options = partition_options(arguments);
-  const Source source = open_given_source(arguments);
+  PartitionOptions options = partition_options(arguments);
+  options.runs_the_plan = false;
+  const Source source = open_source(arguments.source, source_options(arguments));
   const bool rearranged = options.asks_for_cuts() || options.sets_limits() || !options.devices.empty();
   const Pipeline pipeline = rearranged ? arrange(source, options).pipeline : source.pipeline;
   const Json cuts = arguments.list_cuts ? cuts_json(find_cut_points(source, options)) : Json();

@@ -6,6 +6,7 @@
 #include "core/log.h"
 #include "core/text.h"
 #include "daemon/signals.h"
+#include "protocol/grpc_support.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/self_description.h"
 
@@ -46,8 +47,8 @@ class CommandLine {
     add_daemon_client(add("reload", "Make a running daemon read its file again, and report the outcome",
                           reload_command, "reload unix:/run/sluice/control"));
     add_params();
-    add("check", "Validate a daemon or pipeline file, and load all that it names", check_command,
-        "check sluice.yaml")
+    add_remote_options(add("check", "Validate a daemon or pipeline file, and load all that it names",
+                           check_command, "check sluice.yaml"))
         .add_option("FILE", arguments_.source, "A daemon file, or any SOURCE")
         ->required();
   }
@@ -122,9 +123,27 @@ class CommandLine {
         ->group("PLANNING");
   }
 
+  CLI::App& add_remote_options(CLI::App& app) {
+    const auto add_one = [&](const char* flag, auto& value, const char* type, const char* help) {
+      return app.add_option(flag, value, help)->option_text(type)->group("REMOTE STAGES");
+    };
+    add_one("--remote-token-file", arguments_.remote_token_file, "FILE",
+            "The token to send them (default: $SLUICE_REMOTE_TOKEN)");
+    add_one("--remote-ca-file", arguments_.remote_ca_file, "FILE",
+            "The certificates to trust for grpcs (default: the system's)");
+    add_one("--remote-timeout", arguments_.remote_timeout, "TIME",
+            "A host that is silent for this long is lost (default: 3s)");
+    add_one("--remote-in-flight", arguments_.remote_in_flight, "N",
+            "Requests under way to each address (default: 8)")
+        ->check(CLI::Range(std::size_t{1}, RemoteOptions::kMostInFlight));
+    return app;
+  }
+
   CLI::Option* add_source(CLI::App& app) {
-    add_repeated(app, "--device", arguments_.devices, "DEVICE",
-                 "cpu, cpu:0, cpu:0-3,8, cuda:0 or opencl:0; repeat for more (default: all)");
+    add_remote_options(app);
+    add_repeated(
+        app, "--device", arguments_.devices, "DEVICE",
+        "cpu, cpu:0, cpu:0-3,8, cuda:0, opencl:0 or grpc://HOST:PORT; repeat for more (default: all)");
     app.add_option("--link", arguments_.link, "Between CUDA devices: auto (the default), peer or nccl")
         ->option_text("KIND")
         ->group("PLANNING");
@@ -154,9 +173,21 @@ class CommandLine {
                    "The bundle's folder: new, empty, or a bundle to replace")
         ->option_text("DIR REQUIRED")
         ->required();
-    app.add_option("--format", arguments_.format, "bundle (the default), or tvm for TVM's pipeline executor")
-        ->transform(CLI::IsMember({"bundle", "tvm"}, CLI::ignore_case))
+    app.add_option("--format", arguments_.format,
+                   "bundle (the default), tvm for TVM's pipeline executor, or kubernetes")
+        ->transform(CLI::IsMember({"bundle", "tvm", "kubernetes"}, CLI::ignore_case))
         ->option_text("NAME");
+    app.add_option("--name", arguments_.name,
+                   "For kubernetes: the model's name (default: the source's file name)")
+        ->option_text("NAME");
+    app.add_option("--image", arguments_.image, "For kubernetes: the images' repository (default: that name)")
+        ->option_text("REPOSITORY");
+    app.add_option("--bandwidth", arguments_.bandwidth, "Of the link to each host (default: 1Gbit/s)")
+        ->option_text("RATE")
+        ->group("PLANNING");
+    app.add_option("--delay", arguments_.delay, "Of that link, one way (default: 200us)")
+        ->option_text("TIME")
+        ->group("PLANNING");
   }
 
   void add_plan() {
@@ -244,13 +275,16 @@ class CommandLine {
         ->option_text("PATH");
     app.add_option("--name", arguments_.name, "The model's name (default: the source's file name)")
         ->option_text("NAME");
+    app.add_option("--stage", arguments_.stage, "Serve only this stage of a pipeline, under its name")
+        ->option_text("NAME");
     app.add_option("--queue", arguments_.queue, "Requests that may wait; more get a 503 (default: 64)")
         ->check(CLI::Range(0, 1 << 30))
         ->option_text("N");
     app.add_option("--config", arguments_.config, "A daemon file, in place of SOURCE")
         ->option_text("FILE")
         ->excludes("SOURCE", "--name", "--queue", "--device", "--stages", "--cut", "--shape", "--input",
-                   "--max-latency", "--max-batch", "--no-replicas", "--contiguous", "--link");
+                   "--max-latency", "--max-batch", "--no-replicas", "--contiguous", "--link", "--stage",
+                   "--remote-token-file", "--remote-ca-file", "--remote-timeout", "--remote-in-flight");
   }
 
   CLI::App app_{
@@ -272,6 +306,7 @@ int main(int argc, char** argv) {
   try {
     setenv("NCCL_RAS_ENABLE", "0", 0);  // NOLINT(concurrency-mt-unsafe): or NCCL would listen on a port
     handle_signals();
+    adopt_library_logs();
     return cli::CommandLine().run(argc, argv);
   } catch (const std::exception& error) {
     log::write(log::Level::kError, error.what());

@@ -109,6 +109,7 @@ Json compare(const Source& source, const Pipeline& planned, const Load& load) {
     }
   };
   add("the plan", planned);
+  if (planned.has_remote_replica()) log::info("the other arrangements are on this host alone");
   if (const std::vector<Device> gpus = gpus_among(used); !gpus.empty())
     add_everywhere(count_of(gpus.size(), "replica") + of_what + " on " + format_devices(gpus), gpus);
   add_everywhere(count_of(cores, "replica") + of_what, single_cores({all}));
@@ -130,7 +131,7 @@ void profile_command(const Arguments& arguments) {
   for (const std::string& file : {arguments.trace_file, arguments.html_file, arguments.costs_file})
     require_place_for(file);
   const PartitionOptions options = partition_options(arguments);
-  const Source source = open_given_source(arguments);
+  const Source source = open_source(arguments.source, source_options(arguments));
   const Plan plan = plan_for_serving(source, options);
   log::info("{}", plan.reason);
   if (plan.forecast) log::info("{}", describe_forecast(*plan.forecast));

@@ -158,7 +158,7 @@ void run_folder(const Arguments& arguments, const Source& source, PartitionOptio
 
 void run_command(const Arguments& arguments) {
   const PartitionOptions options = partition_options(arguments);
-  const Source source = open_given_source(arguments);
+  const Source source = open_source(arguments.source, source_options(arguments));
   if (arguments.input_dir.empty()) {
     run_once(arguments, source, options);
   } else {

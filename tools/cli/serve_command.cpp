@@ -5,33 +5,22 @@
 #include "daemon/daemon.h"
 #include "daemon/signals.h"
 #include "gpu/devices.h"
-#include "pipeline/bundle.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/report.h"
 
 namespace sluice::cli {
 namespace {
 
-namespace fs = std::filesystem;
-
-// A file's name without its extension, or a bundle's folder's.
-std::string default_name(const fs::path& source) {
-  fs::path path = fs::absolute(source).lexically_normal();
-  if (!path.has_filename() || path.filename() == kBundleManifest) path = path.parent_path();
-  return fs::is_directory(path) ? path.filename() : path.stem();
-}
-
 DaemonConfig config_from_flags(const Arguments& arguments) {
   if (arguments.source.empty()) fail(ErrorCode::kUsage, "serve needs a SOURCE or --config FILE");
   if (is_daemon_file(arguments.source)) {
     fail(ErrorCode::kUsage, "{} is a daemon file; pass it with --config", arguments.source);
   }
-  ModelConfig model{.name = arguments.name.empty() ? default_name(arguments.source) : arguments.name,
+  ModelConfig model{.name = model_name(arguments),
                     .source = arguments.source,
                     .partition = partition_options(arguments),
-                    .link = link_choice(arguments),
+                    .opening = source_options(arguments),
                     .queue = arguments.queue.value_or(kDefaultQueueLimit)};
-  parse_flag("--name", [&] { check_model_name(model.name); });
   return {.models = {std::move(model)}};
 }
 

@@ -101,10 +101,12 @@ void print_status(const Json& status) {
            fmt::format("{}", fmt::join(stage.at("devices").get<Row>(), " ")), number(stage.at("rate")),
            fmt::format("{:.3f}", stage.at("service_ms").get<double>()), dump(stage.at("queue_depth")),
            share(stage.at("busy")), share(stage.at("starved")), share(stage.at("blocked"))});
+      if (const Row lost = stage.value("lost_devices", Row()); !lost.empty())
+        stages.back().push_back(fmt::format("lost: {}", fmt::join(lost, " ")));
     }
   }
   print_table("<>>>>>><", models);
-  print_table("<<>>>>>>", stages);
+  print_table("<<>>>>>><", stages);
 }
 
 }  // namespace

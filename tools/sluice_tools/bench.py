@@ -4,13 +4,14 @@ import argparse
 import sys
 from collections.abc import Callable
 
-from sluice_tools import race_onnx, race_tvm
+from sluice_tools import race_onnx, race_remote, race_tvm
 from sluice_tools.program import sluice_json
 from sluice_tools.race import Race, two_cores
 
 RACES: dict[str, Callable[[str, list[int]], Race]] = {
     **dict.fromkeys(race_onnx.WORKLOADS, race_onnx.OnnxRace),
     **dict.fromkeys(race_tvm.MODELS, race_tvm.TvmRace),
+    "resnet50_remote": race_remote.RemoteRace,
 }
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -27,10 +28,11 @@ class Daemon:
         http: str = "127.0.0.1:0",
         grpc: str | None = "127.0.0.1:0",
         exit_code: int = 0,
+        launcher: Sequence[str] = (),
     ) -> None:
         self.exit_code = exit_code
         addresses = ["--http", http, *(["--grpc", grpc] if grpc else [])]
-        command = [str(SLUICE), "serve", *map(str, arguments), *addresses, "--json", "--quiet"]
+        command = [*launcher, str(SLUICE), "serve", *map(str, arguments), *addresses, "--json", "--quiet"]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log)
         assert self.process.stdout is not None
         with self.process.stdout:
@@ -50,6 +52,11 @@ class Daemon:
                 raise subprocess.CalledProcessError(code, self.process.args)
         finally:
             self.process.kill()
+
+    def kill(self) -> None:
+        self.exit_code = -signal.SIGKILL
+        self.process.kill()
+        self.process.wait()
 
     def threads(self) -> list[Path]:
         return list(Path(f"/proc/{self.process.pid}/task").iterdir())

@@ -84,8 +84,8 @@ def without_float_variables(module: Any) -> Any:
 
 
 def save_cuda_launches(folder: Path) -> None:
-    """y = 2.5 * x[::-1] + 7, in two kernels around a workspace. They take a float and an integer, a grid and a
-    block of three dimensions, and over 48 KiB of shared memory."""
+    """y = 2.5 * x[::-1] + 7, in two kernels around a workspace. They take a float and an integer, a grid and
+    a block of three dimensions, and over 48 KiB of shared memory."""
     if not shutil.which("nvcc"):
         return
     size = 2 * 3 * 4 * 8 * 4 * 2

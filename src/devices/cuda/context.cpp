@@ -6,6 +6,11 @@
 
 namespace sluice::gpu::cuda {
 
+std::mutex& between_launches() {
+  static auto* mutex = new std::mutex;  // never destroyed: tensors may outlive main
+  return *mutex;
+}
+
 CudaContext::CudaContext(int index) : index_(index) {
   check(cuDeviceGet(&device_, index), "cuDeviceGet");
   check(cuDevicePrimaryCtxRetain(&handle_, device_), "cuDevicePrimaryCtxRetain");
@@ -54,11 +59,14 @@ std::shared_ptr<void> CudaContext::allocate(Memory memory, std::size_t bytes) {
   const bool pinned = memory == Memory::kPinned;
   void* host = nullptr;
   CUdeviceptr address = 0;
+  std::unique_lock lock(between_launches());
   const CUresult result =
       pinned ? cuMemHostAlloc(&host, bytes, CU_MEMHOSTALLOC_PORTABLE) : cuMemAlloc(&address, bytes);
+  lock.unlock();
   if (result == CUDA_ERROR_OUT_OF_MEMORY) return nullptr;
   check(result, pinned ? "cuMemHostAlloc" : "cuMemAlloc");
   return {pinned ? host : pointer_to(address), [self = shared_from_this(), pinned](void* data) {
+            const std::scoped_lock freeing(between_launches());
             if (self->try_to_enter()) pinned ? cuMemFreeHost(data) : cuMemFree(address_of(data));
           }};
 }

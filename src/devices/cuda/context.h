@@ -42,6 +42,10 @@ class CudaContext final : public Context, public std::enable_shared_from_this<Cu
   std::vector<CUevent> idle_events_;
 };
 
+// Allocating and freeing can wait for the device while they hold up the driver. Between the launches of
+// NCCL's send and its receive that would be for ever, so they take turns on this.
+std::mutex& between_launches();
+
 inline CUdeviceptr address_of(const void* device_memory) {
   return reinterpret_cast<CUdeviceptr>(device_memory);
 }

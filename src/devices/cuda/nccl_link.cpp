@@ -173,6 +173,7 @@ class NcclLink final : public Link {
   Interval copy(void* to, const void* from, std::size_t bytes, std::span<const EventPtr> after) override {
     CudaStream& sender = communicators_->sender();
     CudaStream& receiver = communicators_->receiver();
+    const std::scoped_lock launching(between_launches());  // first, so that a time-out can still abort
     const std::scoped_lock lock(NcclOrder::get().mutex);
     for (const EventPtr& event : after) {
       sender.wait(*event);

@@ -63,6 +63,9 @@ class ClContext final : public Context, public std::enable_shared_from_this<ClCo
   MemoryHandle make_buffer(cl_mem_flags flags, std::size_t bytes) {
     cl_int status = CL_SUCCESS;
     MemoryHandle buffer(clCreateBuffer(handle_.get(), CL_MEM_READ_WRITE | flags, bytes, nullptr, &status));
+    if (status == CL_INVALID_BUFFER_SIZE && flags == 0)
+      throw std::runtime_error("a tensor of " + std::to_string(bytes) +
+                               " bytes is over the device's limit for one buffer");
     const bool no_room = status == CL_MEM_OBJECT_ALLOCATION_FAILURE || status == CL_OUT_OF_RESOURCES ||
                          status == CL_OUT_OF_HOST_MEMORY || status == CL_INVALID_BUFFER_SIZE;
     if (!no_room) check(status, "clCreateBuffer");

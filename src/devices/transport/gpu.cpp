@@ -41,7 +41,10 @@ BufferPtr Gpu::acquire(std::size_t bytes) const {
 }
 
 std::shared_ptr<void> Gpu::allocate(std::size_t bytes) const {
-  std::shared_ptr<void> memory = context_->allocate(Memory::kDevice, std::max<std::size_t>(bytes, 1));
+  bytes = std::max<std::size_t>(bytes, 1);
+  if (auto memory = context_->allocate(Memory::kDevice, bytes)) return memory;
+  device_pool_->free_idle();
+  std::shared_ptr<void> memory = context_->allocate(Memory::kDevice, bytes);
   if (!memory) refuse(bytes);
   return memory;
 }

@@ -20,6 +20,8 @@ class Pool : public std::enable_shared_from_this<Pool> {
   // the limit; device memory in use is bounded by the scheduler's credits.
   BufferPtr acquire(std::size_t bytes);
 
+  void free_idle();
+
   std::uint64_t held_bytes() const;  // in use or idle
 
  private:
@@ -27,7 +29,6 @@ class Pool : public std::enable_shared_from_this<Pool> {
 
   Owned take_idle(std::size_t capacity, bool only_if_settled);
   Owned allocate(std::size_t capacity, bool past_limit);
-  void free_idle();
 
   const std::shared_ptr<Context> context_;
   const Memory memory_;

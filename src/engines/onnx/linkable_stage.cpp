@@ -95,7 +95,7 @@ class OnnxLinkableStage final : public LinkableStage {
 }  // namespace
 
 std::unique_ptr<LinkableStage> LinkableStage::prepare(const StageModel& stage, const Offers& offers) {
-  const auto* onnx_stage = dynamic_cast<const OnnxStage*>(&stage);
+  const auto* onnx_stage = dynamic_cast<const OnnxStage*>(stage.loaded() ? stage.loaded().get() : &stage);
   if (onnx_stage == nullptr) return nullptr;
   Offers accepted = offers;
   std::erase_if(accepted, [&](const auto& offer) {

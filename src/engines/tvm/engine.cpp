@@ -61,6 +61,11 @@ Graph read_graph(const ModuleFiles& files, const OpenedLibrary& opened) {
 
 }  // namespace
 
+Signature signature_of_graph(std::string_view json, const std::vector<std::string>& inputs) {
+  return signature_of(parse_graph(json),
+                      [&](const Node& node) { return std::ranges::count(inputs, node.name) > 0; });
+}
+
 std::shared_ptr<const StageModel> load_tvm_stage(const StageFiles& given) {
   ModuleFiles files = find_module_files(given);
   const MappedFile library_file(files.library.path);

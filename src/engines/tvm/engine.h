@@ -11,4 +11,7 @@ bool is_tvm_module(const std::filesystem::path& path);
 // and params as well.
 std::shared_ptr<const StageModel> load_tvm_stage(const StageFiles& given);
 
+// From the graph alone, which does not tell weights from inputs.
+Signature signature_of_graph(std::string_view json, const std::vector<std::string>& inputs);
+
 }  // namespace sluice::tvm

@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "core/files.h"
-#include "core/pages.h"
 #include "core/text.h"
 #include "engines/tvm/call_times.h"
 #include "engines/tvm/executor.h"
@@ -13,16 +12,26 @@
 namespace sluice::tvm {
 namespace {
 
-TensorSpec spec_of(std::string name, const Entry& entry) {
-  return fixed_spec(std::move(name), data_type_of(entry.type), entry.shape);
-}
-
 std::string_view target_of(std::size_t device_type) {
   if (device_type == kDLCPU) return "llvm";
   return device_type == kDLCUDA ? "cuda" : "opencl";
 }
 
 }  // namespace
+
+Signature signature_of(const Graph& graph, const std::function<bool(const Node& argument)>& is_input) {
+  const auto spec_of = [&](std::string name, std::size_t entry) {
+    return fixed_spec(std::move(name), data_type_of(graph.entries[entry].type), graph.entries[entry].shape);
+  };
+  Signature signature;
+  for (const Node& node : graph.nodes) {
+    if (node.is_argument() && is_input(node))
+      signature.inputs.emplace_back(spec_of(node.name, node.outputs[0])).trusted = true;
+  }
+  for (const std::size_t head : graph.heads)
+    signature.outputs.push_back(spec_of(output_name(signature.outputs.size()), head));
+  return signature;
+}
 
 TvmStage::TvmStage(std::shared_ptr<const Library> library, Graph graph, Weights weights)
     : library_(std::move(library)), graph_(std::move(graph)), weights_(std::move(weights)) {
@@ -41,14 +50,9 @@ TvmStage::TvmStage(std::shared_ptr<const Library> library, Graph graph, Weights 
             quote(node.name), type);
       }
     }
-    if (node.is_argument() && weight_of(node) == nullptr) {
-      input_entries_.push_back(node.outputs[0]);
-      signature_.inputs.emplace_back(spec_of(node.name, graph_.entries[node.outputs[0]])).trusted = true;
-    }
+    if (node.is_argument() && weight_of(node) == nullptr) input_entries_.push_back(node.outputs[0]);
   }
-  for (const std::size_t head : graph_.heads) {
-    signature_.outputs.push_back(spec_of(output_name(signature_.outputs.size()), graph_.entries[head]));
-  }
+  signature_ = signature_of(graph_, [&](const Node& node) { return weight_of(node) == nullptr; });
 }
 
 const Tensor* TvmStage::weight_of(const Node& node) const {
@@ -103,14 +107,8 @@ std::vector<KernelTime> TvmStage::time_kernels(const std::vector<Tensor>& inputs
   return times;
 }
 
-// Integers are 1, which is a valid index whether the model counts from 0 or from 1.
 Tensor TvmStage::example_input(std::size_t index) const {
-  const Entry& entry = graph_.entries[input_entries_.at(index)];
-  Tensor example(data_type_of(entry.type), entry.shape, allocate_pages(entry.bytes()));
-  with_element_type(example.type(), [&]<typename Element>() {
-    if constexpr (std::is_integral_v<Element>) std::ranges::fill(example.elements<Element>(), 1);
-  });
-  return example;
+  return example_of(signature_.inputs.at(index));
 }
 
 std::vector<Tensor> TvmStage::example_inputs() const {

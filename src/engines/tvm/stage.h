@@ -7,6 +7,8 @@
 
 namespace sluice::tvm {
 
+Signature signature_of(const Graph& graph, const std::function<bool(const Node& argument)>& is_input);
+
 // A compiled graph, with its library and weights. Its inputs are the arguments that are not weights.
 class TvmStage final : public StageModel {
  public:

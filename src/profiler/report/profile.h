@@ -12,7 +12,7 @@ struct StageProfile {
   double capacity = 0;  // likewise, if it never lacked work or its cores; 0 if it has not run
   Summary service_ms;   // of one run
   Summary queue_ms;     // the wait for a replica
-  Summary transfer_ms;  // of a run's tensors, to a GPU and back; this overlaps other runs
+  Summary transfer_ms;  // of a run's tensors, to a GPU or a host and back; this overlaps other runs
   double busy = 0;      // these three are shares of its replicas' time
   double starved = 0;
   double blocked = 0;

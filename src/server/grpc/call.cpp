@@ -8,6 +8,7 @@
 
 #include "core/log.h"
 #include "core/text.h"
+#include "protocol/grpc_support.h"
 #include "server/grpc/codec.h"
 
 namespace sluice {
@@ -66,18 +67,6 @@ Caller::Origin origin_of(const grpc::GenericCallbackServerContext& context) {
 Clock::time_point deadline_of(const grpc::GenericCallbackServerContext& context) {
   const auto left = context.deadline() - std::chrono::system_clock::now();
   return left > std::chrono::years(10) ? kNever : Clock::now() + left;
-}
-
-grpc::ByteBuffer buffer_of(const std::vector<Piece>& pieces) {
-  std::vector<grpc::Slice> slices;
-  for (const auto& [bytes, tensor] : pieces) {
-    slices.emplace_back(bytes);
-    if (tensor.size() == 0) continue;
-    slices.emplace_back(
-        tensor.bytes().data(), tensor.bytes().size(), [](void* held) { delete static_cast<Tensor*>(held); },
-        new Tensor(tensor));
-  }
-  return {slices.data(), slices.size()};
 }
 
 }  // namespace
@@ -213,8 +202,8 @@ void GrpcCall::infer(grpc::ByteBuffer& request, const std::shared_ptr<Slot>& slo
     self->replies_.post([self, slot] {
       self->complete(*slot, [&] {
         Inference& answered = *slot->inference;
-        return buffer_of(
-            encode_message(answered.model().name, slot->id, answered.outputs(), self->method_->streams));
+        return buffer_of(encode_message(answered.model().name, slot->id, answered.outputs(),
+                                        self->method_->streams, answered.stage_report()));
       });
     });
   });

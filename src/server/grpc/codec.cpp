@@ -29,53 +29,6 @@ SharedRange shared_range_in(const Parameters& parameters) {
           count_in(parameters, "shared_memory_offset").value_or(0)};
 }
 
-template <typename Element, typename Field>
-Tensor copy_contents(const Field& field, const TensorSpec& spec, const Shape& shape) {
-  if (std::cmp_not_equal(field.size(), element_count(shape))) {
-    fail("input {}: its shape {} needs {}, but its contents have {}", quote(spec.name), format_shape(shape),
-         count_of(element_count(shape), "element"), field.size());
-  }
-  Tensor tensor = Tensor::allocate(spec.type, shape);
-  auto out = tensor.elements<Element>().begin();
-  for (const auto& value : field) {
-    *out = static_cast<Element>(value);
-    if constexpr (sizeof(Element) < sizeof value) {
-      if (*out != value)
-        fail("input {}: it has {}, which {} cannot hold", quote(spec.name), value, name_of(spec.type));
-    }
-    ++out;
-  }
-  return tensor;
-}
-
-Tensor read_contents(const wire::Contents& contents, const TensorSpec& spec, const Shape& shape) {
-  switch (spec.type) {
-    case DataType::kBool: return copy_contents<bool>(contents.bool_contents(), spec, shape);
-    case DataType::kUint8: return copy_contents<std::uint8_t>(contents.uint_contents(), spec, shape);
-    case DataType::kUint16: return copy_contents<std::uint16_t>(contents.uint_contents(), spec, shape);
-    case DataType::kUint32: return copy_contents<std::uint32_t>(contents.uint_contents(), spec, shape);
-    case DataType::kUint64: return copy_contents<std::uint64_t>(contents.uint64_contents(), spec, shape);
-    case DataType::kInt8: return copy_contents<std::int8_t>(contents.int_contents(), spec, shape);
-    case DataType::kInt16: return copy_contents<std::int16_t>(contents.int_contents(), spec, shape);
-    case DataType::kInt32: return copy_contents<std::int32_t>(contents.int_contents(), spec, shape);
-    case DataType::kInt64: return copy_contents<std::int64_t>(contents.int64_contents(), spec, shape);
-    case DataType::kFloat32: return copy_contents<float>(contents.fp32_contents(), spec, shape);
-    case DataType::kFloat64: return copy_contents<double>(contents.fp64_contents(), spec, shape);
-    case DataType::kBytes: return copy_contents<std::string>(contents.bytes_contents(), spec, shape);
-    default:
-      if (element_count(shape) == 0) return Tensor::allocate(spec.type, shape);
-      fail("input {}: {} has no typed contents; use raw_input_contents", quote(spec.name),
-           name_of(spec.type));
-  }
-}
-
-Tensor adopt_raw_contents(std::string& raw, BinaryInput input, const TensorSpec& spec) {
-  input.size = raw.size();
-  check_binary_size(spec, input, "size in raw_input_contents");
-  const auto owner = std::make_shared<std::string>(std::move(raw));
-  return adopt_binary_input(input, spec, {owner, owner->data()});
-}
-
 // Two bytes can stand for a whole message or string, and one for a 64-bit number. It stops where they are
 // damaged.
 std::size_t memory_of_fields(google::protobuf::io::CodedInputStream& stream,
@@ -106,14 +59,6 @@ std::size_t memory_of_fields(google::protobuf::io::CodedInputStream& stream,
   return bytes;
 }
 
-// The tag and length that precede a field of bytes.
-std::string field_header(int number, std::size_t length) {
-  constexpr unsigned kLengthDelimited = 2;
-  std::array<std::uint8_t, 11> header{
-      static_cast<std::uint8_t>((static_cast<unsigned>(number) << 3U) | kLengthDelimited)};
-  return {header.data(), google::protobuf::io::CodedOutputStream::WriteVarint64ToArray(length, &header[1])};
-}
-
 void mark_final(wire::InferResponse& response) {
   (*response.mutable_parameters())["triton_final_response"].set_bool_param(true);
 }
@@ -129,6 +74,7 @@ std::size_t memory_to_parse(google::protobuf::io::ZeroCopyInputStream& bytes) {
 InferRequest decode_message(wire::InferRequest& message, const Signature& signature) {
   InferRequest request{.id = message.id(),
                        .timeout_microseconds = count_in(message.parameters(), "timeout").value_or(0),
+                       .from_a_pipeline = message.parameters().contains(kAsksForTheseKey),
                        .inputs = std::vector<Tensor>(signature.inputs.size())};
   std::vector<bool> given(signature.inputs.size());
   auto& raw = *message.mutable_raw_input_contents();
@@ -143,12 +89,15 @@ InferRequest decode_message(wire::InferRequest& message, const Signature& signat
     if (SharedRange shared = shared_range_in(input.parameters()); shared.region) {
       add_shared_input(request, signature, index, shape, std::move(shared));
     } else if (raw.empty()) {
-      request.inputs[index] = read_contents(input.contents(), spec, shape);
+      request.inputs[index] =
+          about_input(spec, [&] { return read_contents(input.contents(), spec.type, shape); });
     } else if (raw_used == raw.size() || input.contents().ByteSizeLong() > 0) {
       fail("input {}: with raw_input_contents, each input needs an entry there and no contents",
            quote(spec.name));
     } else {
-      request.inputs[index] = adopt_raw_contents(raw[raw_used++], {index, shape}, spec);
+      request.inputs[index] = about_input(spec, [&] {
+        return adopt_raw_contents(raw[raw_used++], spec.type, shape, "size in raw_input_contents");
+      });
     }
   }
   for (std::size_t i = 0; i < given.size(); ++i) check_given(signature.inputs[i], given[i]);
@@ -165,33 +114,29 @@ InferRequest decode_message(wire::InferRequest& message, const Signature& signat
 }
 
 std::vector<Piece> encode_message(std::string_view model, const std::string& id,
-                                  std::span<const ReplyOutput> outputs, bool streamed) {
+                                  std::span<const ReplyOutput> outputs, bool streamed,
+                                  const std::optional<StageReport>& report) {
   wire::InferResponse response;
   response.set_model_name(model);
   response.set_model_version(kModelVersion);
   response.set_id(id);
   if (streamed) mark_final(response);
+  if (report) {
+    Parameters& parameters = *response.mutable_parameters();
+    parameters[kLatencyKey].set_int64_param(report->latency / std::chrono::nanoseconds(1));
+    parameters[kComputeKey].set_int64_param(report->computed / std::chrono::nanoseconds(1));
+    parameters[kStageChecksumKey].set_string_param(report->checksum);
+  }
   std::vector<Piece> pieces(1);
-  std::size_t size = 0;
   for (const ReplyOutput& output : outputs) {
-    wire::InferTensor& described = *response.add_outputs();
-    described.set_name(output.name);
-    described.set_datatype(name_of(output.tensor.type()));
-    described.mutable_shape()->Assign(output.tensor.shape().begin(), output.tensor.shape().end());
-    const Tensor raw =
-        output.requested->shared.region ? Tensor() : as_binary(output.tensor);  // clients index the list
-    const std::size_t length = raw.bytes().size();
-    size += pieces.emplace_back(field_header(wire::InferResponse::kRawOutputContentsFieldNumber, length), raw)
-                .bytes.size() +
-            length;
+    describe_tensor(*response.add_outputs(), output.name, output.tensor);
+    // Clients index the list, so one in shared memory has an entry too.
+    pieces.push_back(raw_piece(wire::InferResponse::kRawOutputContentsFieldNumber,
+                               output.requested->shared.region ? Tensor() : output.tensor));
   }
   std::string& start = pieces.front().bytes = response.SerializeAsString();
-  size += start.size();
+  const std::size_t size = size_of_message(pieces, "the reply, for which HTTP would do,");
   if (streamed) start.insert(0, field_header(wire::StreamResponse::kInferResponseFieldNumber, size));
-  if (size > std::numeric_limits<int>::max() - 16) {
-    fail(ErrorCode::kTooLarge, "the reply takes {}, which is more than gRPC carries; use HTTP",
-         format_bytes(size));
-  }
   return pieces;
 }
 

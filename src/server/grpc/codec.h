@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "server/grpc/inference.pb.h"
+#include "protocol/messages.h"
 #include "server/infer_request.h"
 
 // Inference requests and replies as protobuf messages.
@@ -15,15 +15,10 @@ std::size_t memory_to_parse(google::protobuf::io::ZeroCopyInputStream& bytes);
 // made.
 InferRequest decode_message(wire::InferRequest& message, const Signature& signature);
 
-// An encoded message, as pieces to send in order. Tensors are sent from where they lie.
-struct Piece {
-  std::string bytes;
-  Tensor tensor;  // numeric; if present, it follows the bytes
-};
-
 // With `streamed`, as the message of a stream.
 std::vector<Piece> encode_message(std::string_view model, const std::string& id,
-                                  std::span<const ReplyOutput> outputs, bool streamed);
+                                  std::span<const ReplyOutput> outputs, bool streamed,
+                                  const std::optional<StageReport>& report = {});
 
 std::string encode_stream_error(const std::string& id, std::string_view message);
 

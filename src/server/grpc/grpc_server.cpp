@@ -1,8 +1,5 @@
 #include "server/grpc/grpc_server.h"
 
-#include <absl/log/globals.h>
-#include <absl/log/initialize.h>
-#include <absl/log/log_sink_registry.h>
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/passive_listener.h>
 
@@ -18,22 +15,6 @@ namespace {
 constexpr unsigned kCertificateCheckSeconds = 5;
 constexpr int kMostCallsOnAConnection = 1024;
 constexpr int kKeepAliveMilliseconds = 10'000;  // the most often that a client may ping
-
-// gRPC and protobuf log what clients get wrong, so any client could fill the journal.
-void adopt_library_logs() {
-  struct Sink final : absl::LogSink {
-    void Send(const absl::LogEntry& entry) override {
-      log::write(entry.log_severity() == absl::LogSeverity::kFatal ? log::Level::kError : log::Level::kDebug,
-                 entry.text_message());
-    }
-  };
-  static std::once_flag once;
-  std::call_once(once, [] {
-    absl::InitializeLog();
-    absl::SetStderrThreshold(absl::LogSeverityAtLeast::kInfinity);
-    absl::AddLogSink(new Sink);
-  });
-}
 
 std::shared_ptr<grpc::ServerCredentials> credentials_for(const std::optional<TlsFiles>& tls) {
   namespace experimental = grpc::experimental;
@@ -66,7 +47,6 @@ void apply_limits(grpc::ServerBuilder& builder, const ServerLimits& limits) {
 class GrpcServer::Implementation final : public grpc::CallbackGenericService {
  public:
   Implementation(Service& service, const std::optional<TlsFiles>& tls) : service_(service) {
-    adopt_library_logs();
     grpc::EnableDefaultHealthCheckService(true);
     grpc::ServerBuilder builder;
     apply_limits(builder, service.limits());

@@ -4,7 +4,7 @@
 
 #include "core/json.h"
 #include "core/text.h"
-#include "server/grpc/inference.pb.h"
+#include "protocol/inference.pb.h"
 
 namespace sluice {
 namespace {

@@ -25,4 +25,13 @@ TlsContext make_tls_context(const TlsFiles& files) {
   return tls;
 }
 
+std::string read_certificates(const std::filesystem::path& file) {
+  std::string text(MappedFile(file).text());
+  boost::system::error_code error;
+  boost::asio::ssl::context(boost::asio::ssl::context::tls_client)
+      .add_certificate_authority(boost::asio::buffer(text), error);
+  if (error || text.empty()) fail("{} has no certificate in PEM", file.string());
+  return text;
+}
+
 }  // namespace sluice

@@ -88,7 +88,9 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   });
   const bool has_state =
       result == CUDA_SUCCESS && ptx.find("__tvm_global_barrier_state") != std::string::npos;
-  return has_state ? cuMemAlloc(&(*module)->barrier_state, 4) : result;
+  const CUresult allocated = has_state ? cuMemAlloc(&(*module)->barrier_state, 4) : result;
+  if (has_state && allocated != CUDA_SUCCESS) cuModuleUnload(*module);
+  return allocated;
 }
 
 CUresult cuModuleUnload(CUmodule hmod) {

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "core/async_executor.h"
+#include "core/device.h"
+#include "core/remote_options.h"
+#include "core/signature.h"
+
+// Runs a stage on any server of the Open Inference Protocol, over gRPC.
+namespace sluice::remote {
+
+// What a pipeline expects of the far model.
+struct Contract {
+  std::string name;  // unless the address has another
+  std::vector<TensorSpec> inputs;
+  std::vector<std::optional<TensorSpec>>
+      outputs;           // absent where nobody reads one, so that it need not travel
+  std::string checksum;  // of the stage's files; empty if it is not known
+};
+
+// Throws if the host answers, and refuses the token or has no model that fits. One that cannot be reached
+// makes an executor that is not available yet.
+std::unique_ptr<AsyncExecutor> make_executor(const Device& device, Contract contract,
+                                             const RemoteOptions& options);
+
+// For a stage that has no files here. Throws if the host does not tell.
+Signature ask_for_signature(const Device& device, const std::string& name, const RemoteOptions& options);
+
+}  // namespace sluice::remote

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "engines/remote/engine.h"
+#include "protocol/messages.h"
+
+namespace sluice::remote {
+
+std::vector<Piece> encode_request(const Contract& contract, std::span<const Tensor> inputs);
+
+// Takes the raw contents out of the reply. Throws unless each output that is read is there, and fits its
+// spec.
+void decode_reply(wire::InferResponse& reply, const Contract& contract, std::span<Tensor> outputs);
+
+// One of the times that a far Sluice adds to its reply.
+std::optional<Clock::duration> reported_time(const wire::InferResponse& reply, const char* key);
+
+std::string_view reported_checksum(const wire::InferResponse& reply);
+
+}  // namespace sluice::remote
