@@ -122,6 +122,10 @@ CostTable measure_costs(Subject& subject, const DevicePools& devices, const Netw
     table.pools.push_back(std::move(pool));
   }
   if (first) table.graph = std::move(first->graph);
+  if (std::ranges::count(devices.pools, Device::Kind::kRemote, &DevicePools::Pool::kind) > 0) {
+    // What has no known size, as a sequence, is no place to cut between hosts.
+    for (CostGraph::Value& value : table.graph.values) value.fused |= value.bytes == 0;
+  }
   return table;
 }
 

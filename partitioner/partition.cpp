@@ -151,8 +151,9 @@ Plan plan_model(const Source& source, const PartitionOptions& options, Effort ef
 // Named devices are meant one for each stage, if there are enough.
 Plan plan_pipeline(const Source& source, PartitionOptions options, Effort effort) {
   Pipeline pipeline = source.pipeline;
-  if (uses_hosts(source, options) && (options.max_latency || !options.replicas))
-    log::warning("limits have no effect on a pipeline with remote stages; give them to `sluice partition`");
+  if (uses_hosts(source, options) &&
+      (options.max_latency || !options.replicas || (options.max_batch && !options.runs_the_plan)))
+    log::warning("limits have no effect on a pipeline with remote stages; partition the model with them");
   if (uses_hosts(source, options) || (options.devices.empty() && !has_its_cpus(pipeline)))
     return keep_stages(source, options);
   if (options.devices.empty() && !options.sets_limits()) deal_gpus_to_the_rest(pipeline);

@@ -37,6 +37,7 @@ struct History {
     bool answers = false;
     std::uint64_t weight_bytes = 0;
     std::uint64_t working_bytes = 0;  // of all replicas
+    std::size_t most_at_once = 0;     // the runs that they may have under way
     std::vector<Replica> replicas;
   };
 

@@ -76,6 +76,13 @@ struct alignas(kCacheLine) Scheduler::Job {
   const Interest* interest = nullptr;
 };
 
+// A request that waits for a stage.
+struct Scheduler::Entry {
+  Job* job = nullptr;
+  Clock::time_point since;
+  std::size_t attempt = 0;
+};
+
 // One request at one replica. Reused from request to request.
 struct Scheduler::Visit final : AsyncExecutor::Call {
   Visit(Scheduler& owner, Replica& place, std::size_t input_count, std::size_t output_count)
@@ -103,6 +110,8 @@ struct Scheduler::Visit final : AsyncExecutor::Call {
 };
 
 struct alignas(kCacheLine) Scheduler::Replica {
+  explicit Replica(std::size_t credits) : handed_over(credits) {}
+
   Visit* free_visit() {
     const auto found = std::ranges::find_if(visits, [](const Visit& visit) { return !visit.open.load(); });
     return found != visits.end() ? &*found : nullptr;
@@ -116,7 +125,8 @@ struct alignas(kCacheLine) Scheduler::Replica {
   Stage* stage = nullptr;
   Worker* worker = nullptr;
   Device device;
-  std::deque<Visit> visits;  // as many as it can run at once
+  std::deque<Visit> visits;         // as many as it can run at once
+  BoundedQueue<Entry> handed_over;  // by a replica that failed them; they come before the stage's queue
   Meter meter;
   AsyncExecutor* async = nullptr;  // the executor, if it is one
   std::unique_ptr<Executor> executor;
@@ -130,12 +140,6 @@ struct alignas(kCacheLine) Scheduler::Worker {
 };
 
 struct alignas(kCacheLine) Scheduler::Stage {
-  struct Entry {
-    Job* job;
-    Clock::time_point since;
-    std::size_t attempt = 0;
-  };
-
   explicit Stage(std::size_t credits) : queue(credits) {}
 
   void enqueue(Job& job) {
@@ -159,10 +163,33 @@ struct alignas(kCacheLine) Scheduler::Stage {
                });
   }
 
+  // Going round, a request meets every replica before it meets one again.
+  Replica* available_after(const Replica& replica) {
+    const auto own = std::ranges::find(replicas, &replica, [](const Replica& each) { return &each; });
+    for (std::size_t step = 1; step < replicas.size(); ++step) {
+      Replica& other = replicas[(own - replicas.begin() + step) % replicas.size()];
+      if (other.available()) return &other;
+    }
+    return nullptr;
+  }
+
+  // The queue from which this replica may take a request now, if any.
+  BoundedQueue<Entry>* work_for(Replica& replica) {
+    if (!replica.handed_over.empty()) return replica.free_visit() != nullptr ? &replica.handed_over : nullptr;
+    return !queue.empty() && has_turn(replica) ? &queue : nullptr;
+  }
+
   void wake_one() {
     for (Replica& replica : replicas) {
       if (has_turn(replica) && replica.worker->parker.wake()) return;
     }
+  }
+
+  void free(Visit& visit) {
+    Replica& replica = visit.replica;
+    visit.open.store(false);
+    if (!replica.handed_over.empty()) replica.worker->parker.wake();
+    if (!queue.empty()) wake_one();
   }
 
   std::string name;
@@ -228,7 +255,7 @@ void Scheduler::wire(Flow flow, std::size_t credits) {
     for (const std::size_t value : stage.outputs) producer_of.at(value) = &stage;
 
     for (auto& [executor, device] : given.replicas) {
-      Replica& replica = stage.replicas.emplace_back();
+      Replica& replica = stage.replicas.emplace_back(given.replicas.size() > 1 ? credits : 0);
       replica.stage = &stage;
       replica.executor = std::move(executor);
       replica.device = std::move(device);
@@ -333,9 +360,8 @@ void Scheduler::start(Job& job, Request request) {
 
 void Scheduler::work(Worker& worker) {
   const auto has_news = [&] {
-    return stopping_.load() || std::ranges::any_of(worker.replicas, [](Replica* r) {
-             return !r->stage->queue.empty() && r->stage->has_turn(*r);
-           });
+    return stopping_.load() ||
+           std::ranges::any_of(worker.replicas, [](Replica* r) { return r->stage->work_for(*r) != nullptr; });
   };
   while (!stopping_.load()) {
     if (!run_next(worker)) worker.parker.wait_for(has_news);
@@ -345,9 +371,10 @@ void Scheduler::work(Worker& worker) {
 bool Scheduler::run_next(Worker& worker) {
   for (Replica* replica : worker.replicas) {
     Stage& stage = *replica->stage;
-    Visit* const visit = stage.has_turn(*replica) ? replica->free_visit() : nullptr;
-    const auto entry = visit != nullptr ? stage.queue.try_pop() : std::nullopt;
+    BoundedQueue<Entry>* const queue = stage.work_for(*replica);
+    const auto entry = queue != nullptr ? queue->try_pop() : std::nullopt;
     if (!entry) continue;
+    Visit* const visit = replica->free_visit();
     if (replica->async != nullptr) visit->open.store(true);
     // This worker may have been woken for another job, which a sleeping replica can take instead.
     for (const Replica* other : worker.replicas) {
@@ -394,14 +421,13 @@ void Scheduler::execute(Visit& visit) {
 
 void Scheduler::finish_async(Visit& visit, const AsyncExecutor::Outcome& outcome) {
   const Clock::time_point now = Clock::now();
-  const Stage& stage = *visit.replica.stage;
+  Stage& stage = *visit.replica.stage;
   visit.run.began = std::clamp(outcome.began, visit.run.began, now);
   visit.run.ended = std::clamp(outcome.ended, visit.run.began, now);
   visit.run.transfer = outcome.transfer;
-  const auto stands_in = [&](const Replica& other) { return &other != &visit.replica && other.available(); };
-  if (outcome.try_elsewhere && visit.attempt < stage.replicas.size() &&
-      std::ranges::any_of(stage.replicas, stands_in)) {
-    send_elsewhere(visit, now);
+  const bool again = outcome.try_elsewhere && visit.attempt < stage.replicas.size();
+  if (Replica* const next = again ? stage.available_after(visit.replica) : nullptr) {
+    hand_over(visit, *next, now);
   } else {
     if (outcome.error) visit.job->fail_with(stage_failure(stage.name, *outcome.error));
     leave(visit, now);
@@ -410,16 +436,16 @@ void Scheduler::finish_async(Visit& visit, const AsyncExecutor::Outcome& outcome
   if (open_calls_.fetch_sub(1) == 1 && closed_) all_answered_.notify_all();
 }
 
-void Scheduler::send_elsewhere(Visit& visit, Clock::time_point now) {
+void Scheduler::hand_over(Visit& visit, Replica& next, Clock::time_point now) {
   Stage& stage = *visit.replica.stage;
-  const Stage::Entry entry{visit.job, now, visit.attempt + 1};
+  const Entry entry{visit.job, now, visit.attempt + 1};
   visit.job->retried[stage.index] = visit.arguments;
   std::ranges::fill(visit.arguments, Tensor());
   std::ranges::fill(visit.results, Tensor());
   visit.replica.meter.end_run(visit.run, now);
-  visit.open.store(false);
-  stage.queue.push(entry);
-  stage.wake_one();
+  stage.free(visit);
+  next.handed_over.push(entry);
+  next.worker->parker.wake();
 }
 
 void Scheduler::leave(Visit& visit, Clock::time_point now) {
@@ -437,10 +463,7 @@ void Scheduler::leave(Visit& visit, Clock::time_point now) {
   run.then_blocked = out_of_credits_.load(kRelaxed) && stage.taken.load(kRelaxed) == started_.load(kRelaxed);
   replica.meter.end_run(run, now);
   job.busy.fetch_add((run.ended - run.began).count(), kRelaxed);
-  if (replica.async != nullptr) {
-    visit.open.store(false);
-    if (!stage.queue.empty()) stage.wake_one();
-  }
+  if (replica.async != nullptr) stage.free(visit);
 
   for (Stage* consumer : stage.consumers) {
     if (job.producers_left[consumer->index].fetch_sub(1, std::memory_order_acq_rel) == 1)
@@ -530,6 +553,7 @@ History Scheduler::history() const {
       history.stages[consumer->index].producers.push_back(stage->index);
     for (Replica& replica : stage->replicas) {
       own.replicas.emplace_back(replica.meter.history()).device = replica.device;
+      own.most_at_once += replica.visits.size();
       own.working_bytes += replica.executor->working_bytes();
     }
   }

@@ -75,6 +75,7 @@ class Scheduler {
 
  private:
   struct Job;
+  struct Entry;
   struct Stage;
   struct Replica;
   struct Visit;
@@ -95,7 +96,7 @@ class Scheduler {
   void execute(Visit& visit);
   void finish_async(Visit& visit, const AsyncExecutor::Outcome& outcome);
   void leave(Visit& visit, Clock::time_point now);
-  void send_elsewhere(Visit& visit, Clock::time_point now);
+  static void hand_over(Visit& visit, Replica& next, Clock::time_point now);
   void finish(Job& job);
 
   const std::size_t queue_limit_;

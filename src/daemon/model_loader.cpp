@@ -70,8 +70,9 @@ ServedModel serve_plan(const ModelConfig& config, Plan plan) {
   Entrance::Options entrance{config.queue, max_batch, config.max_batch_delay};
   std::optional<std::string> obstacle;
   if (max_batch > 1 && !outage) obstacle = obstacle_to_batching(plan.pipeline.signature, sample, *scheduler);
-  if (max_batch > 1 && outage && plan.pipeline.batch == 1)  // a planned batch has been tried already
-    obstacle = "its rows could not be tried; load it again when its hosts serve";
+  const bool provisional =
+      max_batch > 1 && outage && plan.pipeline.batch == 1;  // a planned batch has been tried
+  if (provisional) obstacle = "its rows could not be tried; reload when its hosts serve";
   if (obstacle) {
     log::warning("{}: '{}' has no effect: {}",
                  config.max_batch ? config.max_batch_where.text() : config.source.string(),
@@ -86,7 +87,8 @@ ServedModel serve_plan(const ModelConfig& config, Plan plan) {
           .timeout = config.timeout,
           .stuck_after = config.stuck_after,
           .plan = plan.reason,
-          .stage_checksum = config.opening.stage.empty() ? "" : plan.pipeline.stages.front().checksum};
+          .stage_checksum = config.opening.stage.empty() ? "" : plan.pipeline.stages.front().checksum,
+          .provisional = provisional};
 }
 
 }  // namespace

@@ -80,7 +80,8 @@ void ModelManager::load_beside(Records kept, const std::vector<ModelConfig>& con
     const ModelLoader loader =
         std::move(loaders[i]);  // its copies of the weights go before the next is loaded
     const ServedModel& model = changes.loaded.emplace_back(loader.start(&cache_));
-    const Record record{configs[i].settings(), loader.files(), cpus_used_by(model), by_hand[i]};
+    const Record record{model.provisional ? "" : configs[i].settings(), loader.files(), cpus_used_by(model),
+                        by_hand[i]};
     warn_of_shared_cores(model.name, record, kept);
     kept[model.name] = record;
   }

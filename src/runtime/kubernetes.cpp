@@ -3,10 +3,12 @@
 #include <set>
 
 #include "core/files.h"
+#include "core/log.h"
 #include "pipeline/bundle.h"
 #include "pipeline/checksum.h"
 #include "pipeline/folder.h"
 #include "runtime/kubernetes_objects.h"
+#include "runtime/launch.h"
 
 namespace sluice {
 namespace {
@@ -31,7 +33,16 @@ bool has_only(std::string_view text, std::string_view others) {
 
 // One that is another server's model stays there.
 bool stays_on_its_host(const Stage& stage) {
-  return stage.is_remote() && (!stage.model->has_files() || !stage.devices.front().address().model.empty());
+  const auto names_a_model = [](const Device& device) {
+    return device.is_remote() && !device.address().model.empty();
+  };
+  return !stage.model->has_files() || std::ranges::any_of(stage.devices, names_a_model);
+}
+
+// A library that this host cannot read runs nowhere, as far as can be told here.
+bool is_for_a_gpu(const StageModel& model) {
+  return model.needs_gpu() &&
+         std::ranges::any_of(kGpuKinds, [&](Device::Kind kind) { return !model.obstacle_to(kind); });
 }
 
 kubernetes::Pod stage_pod(const Stage& stage, std::string name) {
@@ -45,8 +56,11 @@ kubernetes::Pod stage_pod(const Stage& stage, std::string name) {
       pod.arguments.push_back("--device=" +
                               Device::gpu(device.kind(), static_cast<int>(gpus.size() - 1)).name());
   }
-  const bool needs_gpu = !stage.is_remote() && stage.model->needs_gpu();
-  pod.gpus = std::max<std::size_t>(gpus.size(), needs_gpu ? 1 : 0);
+  pod.gpus = std::max<std::size_t>(gpus.size(), is_for_a_gpu(*stage.model) ? 1 : 0);
+  if (stage.has_remote_replica()) {
+    log::warning("stage {} was on {}, and gets one pod with {}; name devices to give it more",
+                 quote(stage.name), format_devices(stage.devices), count_of(pod.cpus, "core"));
+  }
   return pod;
 }
 
@@ -58,13 +72,18 @@ class ClusterExport {
         image_(names.image.empty() ? name_ : names.image) {
     pods_.push_back({.name = name_, .is_entrance = true, .arguments = {"--name=" + names.model}});
     for (Stage& stage : pipeline_.stages) {
-      if (stays_on_its_host(stage)) continue;
+      if (stays_on_its_host(stage)) {
+        // The entrance's image has no stage's files.
+        std::erase_if(stage.devices, std::not_fn(&Device::is_remote));
+        continue;
+      }
       std::string name = name_ + "-" + label_for(stage.name);
       if (index_of(pods_, name)) name += fmt::format("--{}", pods_.size());
       pods_.push_back(stage_pod(stage, name));
       stage_of_[name] = stage.name;
       stage.devices = {Device::parse(fmt::format("grpc://{}:{}", name, kubernetes::kGrpcPort))};
     }
+    require_fit_for_hosts(pipeline_);
   }
 
   // The tag follows the bundle, so that applying a new export rolls every pod.

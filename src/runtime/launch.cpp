@@ -71,6 +71,15 @@ std::vector<Flow::Replica> make_replicas(const Pipeline& pipeline, std::size_t i
 
 }  // namespace
 
+void require_fit_for_hosts(const Pipeline& pipeline) {
+  for (std::size_t index = 0; index < pipeline.stages.size(); ++index) {
+    const Stage& stage = pipeline.stages[index];
+    if (stage.has_remote_replica())
+      with_context("stage " + quote(stage.name),
+                   [&] { remote::require_plain_tensors(contract_of(pipeline, index)); });
+  }
+}
+
 std::unique_ptr<Scheduler> launch(const Pipeline& pipeline, std::size_t queue_limit) {
   require_devices(pipeline);
   return launch_linked(link_layouts(pipeline), queue_limit);

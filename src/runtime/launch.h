@@ -14,4 +14,7 @@ std::unique_ptr<Scheduler> launch(const Pipeline& pipeline, std::size_t queue_li
 // Likewise, for a pipeline that has been launched before, and then passed through link_layouts.
 std::unique_ptr<Scheduler> launch_linked(const Pipeline& linked, std::size_t queue_limit);
 
+// What can be known of its remote stages without their hosts.
+void require_fit_for_hosts(const Pipeline& pipeline);
+
 }  // namespace sluice

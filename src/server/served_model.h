@@ -17,6 +17,7 @@ struct ServedModel {
   Clock::duration stuck_after = Clock::duration::max();
   std::string plan;            // why it is arranged and batched as it is
   std::string stage_checksum;  // if it is one stage of a bundle
+  bool provisional = false;    // it started without its hosts, and a reload can improve on that
 
   // Its largest batch, or 0 if it is not batched.
   std::size_t max_batch() const;

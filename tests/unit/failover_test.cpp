@@ -23,7 +23,9 @@ class FlakyExecutor final : public AsyncExecutor {
     threads_.post([this, &call] {
       gate_.wait();
       Outcome outcome{.began = Clock::now(), .ended = Clock::now()};
-      if (available()) {
+      if (full.load()) {
+        outcome = {.error = Error(ErrorCode::kOverloaded, "full"), .try_elsewhere = true};
+      } else if (available()) {
         call.outputs[0] = number(value_of(call.inputs[0]) + 1);
       } else {
         outcome = {.error = Error(ErrorCode::kUnavailable, outage()), .try_elsewhere = true};
@@ -38,6 +40,7 @@ class FlakyExecutor final : public AsyncExecutor {
   }
 
   std::atomic<int> started = 0;
+  std::atomic<bool> full = false;
 
  private:
   std::shared_future<void> gate_;
@@ -97,6 +100,19 @@ TEST_F(Failover, WithAReplicaLeftNoRequestFails) {
     }
     for (FlakyExecutor* replica : replicas) replica->set_up(true);
   }
+}
+
+TEST_F(Failover, ARefusedRequestFindsTheReplicaThatHasRoom) {
+  gate.set_value();
+  for (const FlakyExecutor* roomy : replicas) {
+    for (FlakyExecutor* replica : replicas) replica->full = replica != roomy;
+    std::vector<std::future<Answer>> answers;
+    for (std::uint64_t i = 0; i < 500; ++i) answers.push_back(scheduler->submit({number(i)}));
+    for (auto& answer : answers) ASSERT_FALSE(answer.get().error);
+  }
+  for (FlakyExecutor* replica : replicas) replica->full = true;
+  EXPECT_EQ(scheduler->submit({number(1)}).get().error.value_or(shutting_down()).code(),
+            ErrorCode::kOverloaded);
 }
 
 TEST_F(Failover, WithNoneLeftEachFailsAndServiceResumes) {

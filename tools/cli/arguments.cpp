@@ -50,7 +50,9 @@ std::string model_name(const Arguments& arguments) {
   std::string name = std::filesystem::is_directory(path) ? path.filename() : path.stem();
   if (!arguments.stage.empty()) name = arguments.stage;
   if (!arguments.name.empty()) name = arguments.name;
-  parse_flag("--name", [&] { check_model_name(name); });
+  const bool from_stage = arguments.name.empty() && !arguments.stage.empty();
+  parse_flag(from_stage ? "--stage needs --name here, and that name after the host's address" : "--name",
+             [&] { check_model_name(name); });
   return name;
 }
 

@@ -58,6 +58,17 @@ void require_loadable(const Pipeline& pipeline) {
   }
 }
 
+void warn_of_shared_hosts(const Pipeline& pipeline) {
+  std::map<std::string, std::string> stage_at;
+  for (const Stage& stage : pipeline.stages) {
+    for (const Device& host : hosts_among(stage.devices)) {
+      if (const auto [other, is_new] = stage_at.emplace(host.name(), stage.name); !is_new)
+        log::warning("{} has {} and {}, so it needs a daemon file with a model for each `stage`", host.name(),
+                     quote(other->second), quote(stage.name));
+    }
+  }
+}
+
 Destination destination_of(const Arguments& arguments) {
   if (arguments.format == "kubernetes")
     return {arguments.output, Layout::kKubernetes, {model_name(arguments), arguments.image}};
@@ -74,6 +85,8 @@ void write_plan(const Arguments& arguments, const Planner& planner) {
   const Source source = open_source(arguments.source, source_options(arguments));
   destination.require_room_for(source.pipeline);  // before the long work
   const Plan plan = planner(source, options);
+  require_fit_for_hosts(plan.pipeline);
+  warn_of_shared_hosts(plan.pipeline);
   log::info("writing {}", arguments.output);
   destination.write(plan.pipeline);
   if (arguments.json) {

@@ -65,6 +65,12 @@ void Connection::ask(std::string_view method, const std::string& model, google::
 }
 
 Error error_of(const grpc::Status& status) {
+  const std::string message = printable(valid_utf8(status.error_message().substr(0, kLongestFarMessage)));
+  if (status.error_code() == grpc::RESOURCE_EXHAUSTED) {  // gRPC has one code for "later" and for "never"
+    if (message.find("larger than max") != std::string::npos)
+      return {ErrorCode::kTooLarge, message + "; raise that host's max_body, or cut where less crosses"};
+    if (message.find("max_bytes_in_flight") != std::string::npos) return {ErrorCode::kTooLarge, message};
+  }
   const ErrorCode code = [&] {
     switch (status.error_code()) {
       case grpc::INVALID_ARGUMENT: return ErrorCode::kInvalid;
@@ -79,7 +85,6 @@ Error error_of(const grpc::Status& status) {
       default: return ErrorCode::kInternal;
     }
   }();
-  const std::string message = printable(valid_utf8(status.error_message().substr(0, kLongestFarMessage)));
   return {code,
           message.empty() ? fmt::format("gRPC status {}", static_cast<int>(status.error_code())) : message};
 }

@@ -17,6 +17,8 @@ struct Contract {
   std::string checksum;  // of the stage's files; empty if it is not known
 };
 
+void require_plain_tensors(const Contract& contract);
+
 // Throws if the host answers, and refuses the token or has no model that fits. One that cannot be reached
 // makes an executor that is not available yet.
 std::unique_ptr<AsyncExecutor> make_executor(const Device& device, Contract contract,

@@ -250,8 +250,7 @@ class RemoteExecutor final : public AsyncExecutor {
 
 }  // namespace
 
-std::unique_ptr<AsyncExecutor> make_executor(const Device& device, Contract contract,
-                                             const RemoteOptions& options) {
+void require_plain_tensors(const Contract& contract) {
   const auto require_plain = [](const TensorSpec& spec) {
     if (spec.type == DataType::kOpaque)
       fail("{} is not a plain tensor, so it cannot pass between hosts; cut the model elsewhere",
@@ -261,6 +260,11 @@ std::unique_ptr<AsyncExecutor> make_executor(const Device& device, Contract cont
   for (const std::optional<TensorSpec>& output : contract.outputs) {
     if (output) require_plain(*output);
   }
+}
+
+std::unique_ptr<AsyncExecutor> make_executor(const Device& device, Contract contract,
+                                             const RemoteOptions& options) {
+  require_plain_tensors(contract);
   return std::make_unique<RemoteExecutor>(device, std::move(contract), options);
 }
 

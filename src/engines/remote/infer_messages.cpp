@@ -10,7 +10,10 @@ Tensor decode_output(wire::InferResponse& reply, int position, const TensorSpec&
   if (std::cmp_greater(described.shape_size(), kMaxRank)) fail("it has more than {} dimensions", kMaxRank);
   const Shape shape(described.shape().begin(), described.shape().end());
   element_count(shape);
-  if (described.datatype() != name_of(spec.type) || !compatible(spec, fixed_spec("", spec.type, shape)))
+  // A model may misstate its outputs' shapes. Another Sluice runs it just as this one would.
+  const bool shape_will_do =
+      reply.parameters().contains(kLatencyKey) || compatible(spec, fixed_spec("", spec.type, shape));
+  if (described.datatype() != name_of(spec.type) || !shape_will_do)
     fail("it is {} {}, where the stage has {}", quote(described.datatype()), format_shape(shape),
          describe(spec));
   if (reply.raw_output_contents().empty()) return read_contents(described.contents(), spec.type, shape);

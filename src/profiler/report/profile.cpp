@@ -74,6 +74,11 @@ StageProfile profile_stage(const History::Stage& history, const Window& window, 
   stage.bytes_in /= static_cast<double>(runs.size());
   stage.bytes_out /= static_cast<double>(runs.size());
   stage.capacity = 1000 * batch * replicas / std::max(stage.service_ms.mean, 1e-6);
+  if (stage.transfer_ms.mean > 0) {
+    const double round_trip = stage.service_ms.mean + stage.transfer_ms.mean;
+    stage.capacity =
+        std::min(stage.capacity, 1000 * batch * static_cast<double>(history.most_at_once) / round_trip);
+  }
   return stage;
 }
 
