@@ -1,1 +1,1 @@
-sluice_library(scheduler SOURCES entrance.cpp rows.cpp scheduler.cpp PUBLIC sluice_core)
+sluice_library(scheduler SOURCES entrance.cpp readings.cpp rows.cpp scheduler.cpp wiring.cpp PUBLIC sluice_core)

@@ -6,6 +6,8 @@
 #include <mutex>
 #include <optional>
 
+#include "core/spin_lock.h"
+
 namespace sluice {
 
 // A fixed ring for many producers and consumers. It never blocks or grows: producers hold a credit for
@@ -38,7 +40,7 @@ class BoundedQueue {
   bool empty() const { return size_.load() == 0; }
 
  private:
-  std::mutex mutex_;
+  SpinLock mutex_;
   boost::circular_buffer<Item> ring_;
   std::atomic<std::size_t> size_ = 0;
 };

@@ -68,7 +68,7 @@ std::size_t Entrance::waiting() const {
   return waiting_.size();
 }
 
-void Entrance::submit(std::shared_ptr<Ticket> ticket) {
+void Entrance::submit(std::shared_ptr<Ticket> ticket, Clock::duration patience) {
   ticket->arrived_ = Clock::now();
   ticket->rows_ = options_.max_batch > 1 ? rows_of(ticket->inputs) : 0;
   std::unique_lock lock(mutex_);
@@ -81,7 +81,7 @@ void Entrance::submit(std::shared_ptr<Ticket> ticket) {
   }
   const Clock::time_point deadline = ticket->deadline;
   waiting_.push_back(std::move(ticket));
-  start_batches(lock);
+  start_batches(lock, patience);
   if (!waiting_.empty()) wake_timer_by(deadline);
 }
 
@@ -141,19 +141,19 @@ Entrance::Tickets Entrance::take_batch() {
   return members;
 }
 
-void Entrance::start_batches(std::unique_lock<std::mutex>& lock) {
+void Entrance::start_batches(std::unique_lock<std::mutex>& lock, Clock::duration patience) {
   while (!waiting_.empty() && running_ < scheduler_->credits()) {
     Tickets members = take_batch();
     if (members.empty()) break;
     ++running_;
     lock.unlock();
-    start(std::move(members));
+    start(std::move(members), std::exchange(patience, {}));
     lock.lock();
   }
   if (closed_) emptied_.notify_all();
 }
 
-void Entrance::start(Tickets members) {
+void Entrance::start(Tickets members, Clock::duration patience) {
   const auto batch = std::make_shared<Batch>(*this, std::move(members));
   TensorList inputs;
   try {
@@ -165,7 +165,8 @@ void Entrance::start(Tickets members) {
     return;
   }
   scheduler_->submit(
-      std::move(inputs), [this, batch](Answer answer) { finish(*batch, std::move(answer)); }, batch.get());
+      std::move(inputs), [this, batch](Answer answer) { finish(*batch, std::move(answer)); }, batch.get(),
+      patience);
 }
 
 // Members of a batch that fails run again alone, so that only the one at fault gets an error.

@@ -47,8 +47,8 @@ class Entrance {
   Entrance(const Entrance&) = delete;
   Entrance& operator=(const Entrance&) = delete;
 
-  // Never blocks.
-  void submit(std::shared_ptr<Ticket> ticket);
+  // Never blocks. `patience` is as in Scheduler::submit.
+  void submit(std::shared_ptr<Ticket> ticket, Clock::duration patience = {});
 
   // What submit would refuse a request with just now, so that it need not be read.
   std::optional<Error> refusal() const;
@@ -67,15 +67,15 @@ class Entrance {
   const Scheduler& scheduler() const { return *scheduler_; }
 
  private:
-  using Tickets = std::vector<std::shared_ptr<Ticket>>;
+  using Tickets = boost::container::small_vector<std::shared_ptr<Ticket>, 1>;
   struct Batch;
 
   bool has_room() const;
   std::optional<Error> refusal_under_lock() const;
   Tickets gather(const std::shared_ptr<Ticket>& like, bool even_if_not_full) const;
   Tickets take_batch();
-  void start_batches(std::unique_lock<std::mutex>& lock);
-  void start(Tickets members);
+  void start_batches(std::unique_lock<std::mutex>& lock, Clock::duration patience = {});
+  void start(Tickets members, Clock::duration patience);
   void finish(Batch& batch, Answer answer);
   void wake_timer_by(Clock::time_point time);
   void keep_time();

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/histogram.h"
+#include "core/spin_lock.h"
 #include "scheduler/history.h"
 
 namespace sluice {
@@ -31,6 +32,8 @@ inline constexpr std::size_t kKeptRuns = 512;  // for each replica
 // Where one replica's time goes. It is busy while any run is open. Thread-safe.
 class Meter {
  public:
+  Meter() { latest_.reserve(kept_runs_); }
+
   void begin_run(Clock::time_point now, Clock::duration queued) {
     const std::scoped_lock lock(mutex_);
     if (open_runs_++ == 0) enter(&StageCounters::busy, now);
@@ -52,6 +55,12 @@ class Meter {
       complete_since_ = std::exchange(latest_[oldest_], run).ended;
       oldest_ = oldest_ + 1 < latest_.size() ? oldest_ + 1 : 0;
     }
+  }
+
+  // In place of end_run, for a request that had failed already. It would make the stage look faster.
+  void end_without_run(Clock::time_point now) {
+    const std::scoped_lock lock(mutex_);
+    enter(--open_runs_ > 0 ? &StageCounters::busy : &StageCounters::starved, now);
   }
 
   History::Replica history() {
@@ -86,6 +95,7 @@ class Meter {
     latest_.clear();
     oldest_ = 0;
     kept_runs_ = kept_runs;
+    latest_.reserve(kept_runs_);
     complete_since_ = since_;
   }
 
@@ -99,7 +109,7 @@ class Meter {
     since_ = now;
   }
 
-  std::mutex mutex_;
+  SpinLock mutex_;
   StageCounters totals_;
   State state_ = &StageCounters::starved;
   Clock::time_point since_ = Clock::now();

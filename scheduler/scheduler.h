@@ -34,7 +34,8 @@ Error queue_is_full(std::size_t limit);
 class Scheduler {
  public:
   // Called exactly once for each request: on a worker or an executor's thread, or inside submit for a
-  // refusal. It may submit, but must not throw, block for long, or stop the scheduler.
+  // refusal or with patience. It may submit without patience, but must not throw, block for long, or stop the
+  // scheduler.
   using Callback = std::function<void(Answer)>;
 
   // Asked before each stage and during a remote one, on any thread. Once it says no, the request fails.
@@ -52,7 +53,11 @@ class Scheduler {
   Scheduler& operator=(const Scheduler&) = delete;
 
   // Never blocks. `interest` must live until the callback.
-  void submit(std::vector<Tensor> inputs, Callback callback, const Interest* interest = nullptr);
+  //
+  // Waking a worker can cost more than a small model does. So if every stage has a fixed cost, and together
+  // they have been seen to take less than `patience`, the caller runs them itself, on replicas that are free.
+  void submit(std::vector<Tensor> inputs, Callback callback, const Interest* interest = nullptr,
+              Clock::duration patience = {});
   std::future<Answer> submit(std::vector<Tensor> inputs);
 
   // Submits and waits. Throws the request's error. Not for use in a callback.
@@ -62,7 +67,6 @@ class Scheduler {
   void drain();
 
   std::size_t credits() const { return jobs_.size(); }
-  std::size_t worker_count() const { return workers_.size(); }
   std::size_t full_load() const;  // the requests in flight that leave no worker without its next one
   std::vector<StageCounters> counters() const;
   History history() const;
@@ -76,6 +80,7 @@ class Scheduler {
  private:
   struct Job;
   struct Entry;
+  struct Carrier;
   struct Stage;
   struct Replica;
   struct Visit;
@@ -90,12 +95,15 @@ class Scheduler {
   void assign_workers();
   void start_workers();
 
-  void start(Job& job, Request request);
+  // Those that return a visit give the request's next one, if the carrier is to run it.
+  Visit* start(Job& job, Request request, const Carrier& carrier);
+  static void pass_on(Job& job, Stage& stage, Clock::time_point now, const Carrier& carrier, Visit*& next);
+  void carry(Visit* visit, const Carrier& carrier);
   void work(Worker& worker);
-  bool run_next(Worker& worker);
-  void execute(Visit& visit);
+  static Visit* take_next(Worker& worker);
+  Visit* execute(Visit& visit, const Carrier& carrier);
   void finish_async(Visit& visit, const AsyncExecutor::Outcome& outcome);
-  void leave(Visit& visit, Clock::time_point now);
+  Visit* leave(Visit& visit, Clock::time_point now, const Carrier& carrier);
   static void hand_over(Visit& visit, Replica& next, Clock::time_point now);
   void finish(Job& job);
 
@@ -103,6 +111,7 @@ class Scheduler {
 
   // Fixed once the workers start.
   std::size_t input_count_ = 0;
+  bool lends_ = true;  // its replicas to submitters
   std::vector<std::size_t> outputs_;
   std::vector<int> reader_counts_;  // by value; an output of the flow counts as a reader
   std::vector<std::unique_ptr<Job>> jobs_;
@@ -119,6 +128,8 @@ class Scheduler {
   // To tell a stage that is blocked from one that is starved.
   std::atomic<bool> out_of_credits_ = false;
   std::atomic<std::uint64_t> started_ = 0;
+
+  std::atomic<Clock::duration> shortest_ = Clock::duration::max();  // of all stages together, if it lends
 
   std::atomic<bool> stopping_ = false;
   std::once_flag joined_;

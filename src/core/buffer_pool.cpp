@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <mutex>
 #include <new>
 
 namespace sluice {
@@ -12,6 +13,33 @@ constexpr std::size_t kSmallest = 64;
 constexpr std::size_t kGlobalIdleBytes = std::size_t{256} << 20U;
 
 }  // namespace
+
+// A block is the counts of its shared_ptr, then the buffer. So acquiring one allocates nothing at all.
+template <typename Counts>
+class BufferPool::InFront {
+ public:
+  using value_type = Counts;  // NOLINT(readability-identifier-naming)
+
+  InFront(BufferPool& pool, std::byte* block, std::size_t capacity)
+      : pool_(&pool), block_(block), capacity_(capacity) {}
+  template <typename Other>
+  explicit InFront(const InFront<Other>& other) : InFront(*other.pool_, other.block_, other.capacity_) {}
+
+  Counts* allocate(std::size_t /*one*/) {
+    static_assert(sizeof(Counts) <= kAlignment);
+    return reinterpret_cast<Counts*>(block_);
+  }
+  void deallocate(Counts* /*counts*/, std::size_t /*one*/) { pool_->release(block_, capacity_); }
+  bool operator==(const InFront&) const = default;
+
+ private:
+  template <typename Other>
+  friend class InFront;
+
+  BufferPool* pool_;
+  std::byte* block_;
+  std::size_t capacity_;
+};
 
 BufferPool::~BufferPool() {
   for (const auto& buffers : idle_) {
@@ -25,38 +53,43 @@ BufferPool& BufferPool::global() {
 }
 
 std::size_t BufferPool::class_of(std::size_t capacity) {
-  const std::size_t octave = std::bit_floor(capacity);
-  const std::size_t step = (capacity - octave) / (octave / kClassesPerOctave);
-  return (std::countr_zero(octave) * kClassesPerOctave) + step;
+  const int octave = std::bit_width(capacity) - 1;
+  const std::size_t steps = capacity >> (octave - std::countr_zero(kClassesPerOctave));
+  return (octave * kClassesPerOctave) + (steps - kClassesPerOctave);
 }
 
 std::shared_ptr<void> BufferPool::acquire(std::size_t bytes) {
   bytes = std::max(bytes, kSmallest);
   const std::size_t step = std::bit_floor(bytes) / kClassesPerOctave;
-  const std::size_t capacity = (bytes + step - 1) / step * step;
-  void* buffer = nullptr;
+  const std::size_t capacity = ((bytes - 1) | (step - 1)) + 1;
+  std::byte* const block = take(capacity);
+  return {static_cast<void*>(block + kAlignment), [](void* /*the counts go last, and release it*/) {},
+          InFront<std::byte>(*this, block, capacity)};
+}
+
+std::byte* BufferPool::take(std::size_t capacity) {
   {
     const std::scoped_lock lock(mutex_);
     if (auto& idle = idle_[class_of(capacity)]; !idle.empty()) {
-      buffer = idle.back();
+      std::byte* const block = idle.back();
       idle.pop_back();
       idle_bytes_ -= capacity;
+      return block;
     }
   }
-  if (buffer == nullptr) buffer = ::operator new(capacity, kBoundary);
-  return {buffer, [this, capacity](void* used) { release(used, capacity); }};
+  return static_cast<std::byte*>(::operator new(kAlignment + capacity, kBoundary));
 }
 
-void BufferPool::release(void* buffer, std::size_t capacity) {
+void BufferPool::release(std::byte* block, std::size_t capacity) {
   {
     const std::scoped_lock lock(mutex_);
     if (idle_bytes_ + capacity <= max_idle_bytes_) {
-      idle_[class_of(capacity)].push_back(buffer);
+      idle_[class_of(capacity)].push_back(block);
       idle_bytes_ += capacity;
       return;
     }
   }
-  ::operator delete(buffer, kBoundary);
+  ::operator delete(block, kBoundary);
 }
 
 }  // namespace sluice

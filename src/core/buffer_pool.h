@@ -3,8 +3,9 @@
 #include <array>
 #include <cstddef>
 #include <memory>
-#include <mutex>
 #include <vector>
+
+#include "core/spin_lock.h"
 
 namespace sluice {
 
@@ -28,13 +29,17 @@ class BufferPool {
  private:
   static constexpr std::size_t kClassesPerOctave = 4;
 
-  void release(void* buffer, std::size_t capacity);
+  template <typename Counts>
+  class InFront;
+
+  std::byte* take(std::size_t capacity);
+  void release(std::byte* block, std::size_t capacity);
   static std::size_t class_of(std::size_t capacity);
 
   const std::size_t max_idle_bytes_;
-  std::mutex mutex_;
+  SpinLock mutex_;
   std::size_t idle_bytes_ = 0;
-  std::array<std::vector<void*>, 64 * kClassesPerOctave> idle_;
+  std::array<std::vector<std::byte*>, 64 * kClassesPerOctave> idle_;
 };
 
 }  // namespace sluice

@@ -23,10 +23,6 @@ std::optional<DataType> parse_data_type(std::string_view name) {
   return std::nullopt;
 }
 
-std::size_t size_of(DataType type) {
-  return with_element_type(type, []<typename Element>() { return sizeof(Element); });
-}
-
 Bfloat16::Bfloat16(float value) {
   const auto word = std::bit_cast<std::uint32_t>(value);
   const std::uint32_t rounded = std::isnan(value) ? word | 0x400000U : word + 0x7fffU + ((word >> 16U) & 1U);

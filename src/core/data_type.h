@@ -41,9 +41,6 @@ inline bool is_floating(DataType type) {
   return type >= DataType::kFloat16 && type <= DataType::kFloat64;
 }
 
-// Bytes per element of a numeric type.
-std::size_t size_of(DataType type);
-
 using Float16 = _Float16;
 
 struct Bfloat16 {
@@ -82,6 +79,11 @@ decltype(auto) with_element_type(DataType type, const Function& function) {
     case DataType::kFloat64: return function.template operator()<double>();
     default: fail("{} is not a numeric type", name_of(type));
   }
+}
+
+// Bytes per element of a numeric type.
+inline std::size_t size_of(DataType type) {
+  return with_element_type(type, []<typename Element>() { return sizeof(Element); });
 }
 
 }  // namespace sluice

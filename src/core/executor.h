@@ -15,6 +15,9 @@ class Executor {
   // stay valid through later runs and after the executor is gone.
   virtual void run(std::span<const Tensor> inputs, std::span<Tensor> outputs) = 0;
 
+  // Whether a run does the same work whatever its inputs hold, and may be on any thread.
+  virtual bool has_fixed_cost() const { return false; }
+
   // The memory that its runs have needed, apart from the weights. Any thread may call this.
   virtual std::uint64_t working_bytes() const { return 0; }
 };

@@ -19,7 +19,7 @@ struct Histogram {
   double sum = 0;
 
   void add(double value) {
-    ++counts[std::ranges::lower_bound(Bounds, value) - Bounds.begin()];
+    ++counts[std::ranges::find_if(Bounds, [&](double bound) { return value <= bound; }) - Bounds.begin()];
     sum += value;
   }
 

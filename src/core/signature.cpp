@@ -122,15 +122,21 @@ std::vector<NamedTensor> name_outputs(const Signature& signature, const std::vec
   return named;
 }
 
+void place_input(const Signature& signature, std::string_view name, Tensor tensor, std::span<Tensor> inputs) {
+  const std::size_t index = find_input(signature, name);
+  if (inputs[index].present()) fail("input {} is given twice", quote(name));
+  check_input(signature.inputs[index], tensor.type(), tensor.shape());
+  inputs[index] = std::move(tensor);
+}
+
+void check_all_given(const Signature& signature, std::span<const Tensor> inputs) {
+  for (std::size_t i = 0; i < inputs.size(); ++i) check_given(signature.inputs[i], inputs[i].present());
+}
+
 std::vector<Tensor> arrange_inputs(const Signature& signature, const std::vector<NamedTensor>& tensors) {
   std::vector<Tensor> inputs(signature.inputs.size());
-  for (const auto& [name, tensor] : tensors) {
-    const std::size_t index = find_input(signature, name);
-    if (inputs[index].present()) fail("input {} is given twice", quote(name));
-    check_input(signature.inputs[index], tensor.type(), tensor.shape());
-    inputs[index] = tensor;
-  }
-  for (std::size_t i = 0; i < inputs.size(); ++i) check_given(signature.inputs[i], inputs[i].present());
+  for (const auto& [name, tensor] : tensors) place_input(signature, name, tensor, inputs);
+  check_all_given(signature, inputs);
   return inputs;
 }
 

@@ -60,6 +60,10 @@ void check_given(const TensorSpec& spec, bool given);
 // Puts named tensors in the signature's order, with all of the checks above.
 std::vector<Tensor> arrange_inputs(const Signature& signature, const std::vector<NamedTensor>& tensors);
 
+// Its two steps, for inputs that come in another container.
+void place_input(const Signature& signature, std::string_view name, Tensor tensor, std::span<Tensor> inputs);
+void check_all_given(const Signature& signature, std::span<const Tensor> inputs);
+
 // The outputs as plain tensors with names: see `flatten`.
 std::vector<NamedTensor> name_outputs(const Signature& signature, const std::vector<Tensor>& outputs);
 

@@ -45,6 +45,16 @@ class Tensor {
                        std::shared_ptr<void> host = {});
   const std::shared_ptr<gpu::Buffer>& gpu_buffer() const { return gpu_buffer_; }
 
+  // It becomes absent, at less cost than by assignment.
+  void clear() {
+    data_.reset();
+    gpu_buffer_.reset();
+    shape_.clear();
+    size_ = 0;
+    type_ = DataType::kFloat32;
+    present_ = false;
+  }
+
   bool present() const { return present_; }
   DataType type() const { return type_; }
   const Shape& shape() const { return shape_; }

@@ -12,8 +12,10 @@ inline sluice::DataType to_internal(DataType type) {
 }
 
 std::vector<NamedTensor> to_internal(const Tensors& tensors);
+std::vector<sluice::Tensor> to_internal(const Signature& signature, const Tensors& inputs);  // checks them
 
 Tensors to_public(const std::vector<NamedTensor>& tensors);
+Tensors to_public(const Signature& signature, const std::vector<sluice::Tensor>& outputs);
 std::vector<TensorInfo> to_public(const std::vector<TensorSpec>& specs);
 
 // Calls `function`, and makes whatever it throws a public Error.

@@ -12,6 +12,10 @@
 namespace sluice::v1 {
 namespace {
 
+// To a worker that is awake, and back. A caller may have much in flight, so a longer run is best left to the
+// workers.
+constexpr std::chrono::microseconds kCostOfAHandOff{4};
+
 std::vector<Device> parse_devices(const std::vector<std::string>& names) {
   std::vector<Device> devices;
   for (const std::string& name : names) devices.push_back(Device::parse(name));
@@ -64,20 +68,16 @@ class Pipeline::State {
   }
 
   std::future<Tensors> submit(const Tensors& inputs) {
-    std::vector<sluice::Tensor> arranged_inputs = arrange_inputs(signature_, to_internal(inputs));
-    const auto promise = std::make_shared<std::promise<Tensors>>();
+    std::vector<sluice::Tensor> arranged_inputs = to_internal(signature_, inputs);
+    auto promise = std::make_unique<std::promise<Tensors>>();
     std::future<Tensors> future = promise->get_future();
     take_room();
     const std::scoped_lock lock(scheduler_mutex_);
-    scheduler_->submit(std::move(arranged_inputs), [this, promise](const Answer& answer) {
-      give_room();
-      try {
-        if (answer.error) throw Error(answer.error->what());
-        promise->set_value(to_public(name_outputs(signature_, answer.outputs)));
-      } catch (const std::exception& error) {
-        promise->set_exception(std::make_exception_ptr(Error(error.what())));
-      }
-    });
+    // A plain pointer keeps the callback small enough to need no memory. It is called exactly once.
+    const auto answered = [this, owned = promise.release()](const Answer& answer) {
+      fulfil(std::unique_ptr<std::promise<Tensors>>(owned), answer);
+    };
+    scheduler_->submit(std::move(arranged_inputs), answered, nullptr, kCostOfAHandOff);
     return future;
   }
 
@@ -94,6 +94,16 @@ class Pipeline::State {
   }
 
  private:
+  void fulfil(std::unique_ptr<std::promise<Tensors>> promise, const Answer& answer) {
+    give_room();
+    try {
+      if (answer.error) throw Error(answer.error->what());
+      promise->set_value(to_public(signature_, answer.outputs));
+    } catch (const std::exception& error) {
+      promise->set_exception(std::make_exception_ptr(Error(error.what())));
+    }
+  }
+
   void take_room() {
     std::unique_lock lock(room_mutex_);
     has_room_.wait(lock, [&] { return in_flight_ < max_in_flight_; });

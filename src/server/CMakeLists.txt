@@ -15,6 +15,8 @@ sluice_library(http
           http/tls.cpp
   PUBLIC sluice_http_codec
   PRIVATE OpenSSL::SSL)
+# Enough for a request's nested coroutines, whose frames Asio then reuses.
+target_compile_definitions(sluice_http PRIVATE BOOST_ASIO_RECYCLING_ALLOCATOR_CACHE_SIZE=8)
 
 sluice_library(grpc_codec SOURCES grpc/codec.cpp grpc/methods.cpp PUBLIC sluice_messages sluice_server)
 

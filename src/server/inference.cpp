@@ -9,6 +9,9 @@ namespace {
 
 constexpr std::uint64_t kLongestTimeoutMicroseconds = std::uint64_t{1} << 50U;  // decades, yet no overflow
 
+// Waking a worker, and then the transport's thread again.
+constexpr std::chrono::microseconds kCostOfAHandOff{30};
+
 std::size_t memory_of(const TensorList& tensors) {
   std::size_t bytes = 0;
   for (const Tensor& tensor : tensors) {
@@ -70,9 +73,18 @@ void Inference::prepare(InferRequest request, Caller::Origin origin, Clock::time
   }
 }
 
-void Inference::start(std::function<void()> answered) {
+bool Inference::start() {
+  model().entrance->submit(shared_from_this(), kCostOfAHandOff);
+  return one_has_come_.load();
+}
+
+void Inference::when_answered(std::function<void()> answered) {
   answered_ = std::move(answered);
-  model().entrance->submit(shared_from_this());
+  meet();
+}
+
+void Inference::meet() {
+  if (one_has_come_.exchange(true)) std::exchange(answered_, nullptr)();
 }
 
 void Inference::answer(Answer answer, BatchRows batch) {
@@ -83,7 +95,7 @@ void Inference::answer(Answer answer, BatchRows batch) {
              .batch_rows = batch};
   if (!answer_.error) inputs.clear();
   lease_.force(memory_of(inputs) + memory_of(answer_.outputs) + request_.id.size());
-  std::exchange(answered_, nullptr)();
+  meet();
 }
 
 std::vector<ReplyOutput> Inference::outputs() {

@@ -26,8 +26,12 @@ class Inference final : public Ticket, public std::enable_shared_from_this<Infer
   // Takes the request, and reads its shared memory. `limit` is the transport's own deadline.
   void prepare(InferRequest request, Caller::Origin origin, Clock::time_point limit = kNever);
 
-  // Calls `answered` once, on any thread, perhaps before this returns. It must not throw or block.
-  void start(std::function<void()> answered);
+  // Returns whether it is answered already, as a refused or a very short one is.
+  bool start();
+
+  // After start: calls `answered` once, on any thread, perhaps before this returns. It must not throw or
+  // block.
+  void when_answered(std::function<void()> answered);
 
   void cancel() { model().entrance->cancel(*this); }
 
@@ -40,6 +44,7 @@ class Inference final : public Ticket, public std::enable_shared_from_this<Infer
 
  private:
   void answer(Answer answer, BatchRows batch) override;
+  void meet();
   SharedMemory::Region region_for(const SharedRange& range, Caller::Origin origin) const;
 
   Service& service_;
@@ -50,6 +55,7 @@ class Inference final : public Ticket, public std::enable_shared_from_this<Infer
   std::map<std::size_t, SharedMemory::Region> output_regions_;  // by output
   std::function<void()> answered_;
   Answer answer_;
+  std::atomic<bool> one_has_come_ = false;  // of the two above; the second calls answered_
   std::optional<ModelStatistics::Request> record_{std::in_place};  // until it is counted
 };
 

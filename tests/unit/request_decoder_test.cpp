@@ -1,6 +1,8 @@
 #include "server/http/request_decoder.h"
 
 #include "core/json.h"
+#include "core/text.h"
+#include "server/http/plain_decimal.h"
 #include "server/http/response_encoder.h"
 #include "tests/unit/mutate.h"
 #include "tests/unit/support.h"
@@ -40,6 +42,29 @@ TEST(JsonElements, FloatsMayUnderflowButNotOverflow) {
   EXPECT_EQ(read_one<float>(DataType::kFloat32, "-Infinity"), -std::numeric_limits<float>::infinity());
   EXPECT_THAT([] { read_one<float>(DataType::kFloat32, "1e39"); }, fails_with("FP32 cannot hold"));
   EXPECT_THAT([] { read_one<Float16>(DataType::kFloat16, "70000"); }, fails_with("FP16 cannot hold"));
+}
+
+// Half of the tokens lie at or beside the midpoint of two floats, where rounding twice would go wrong.
+TEST(JsonElements, PlainDecimalsAreReadAsFromCharsReadsThem) {
+  std::mt19937 random(1);
+  std::array<int, 2> outcomes{};
+  for (int round = 0; round < 300'000; ++round) {
+    const float near = std::ldexp(std::uniform_real_distribution<float>(-1, 1)(random),
+                                  static_cast<int>(random() % 60) - 25);
+    const double exact =
+        random() % 2 == 0 ? near : (static_cast<double>(near) + std::nextafter(near, 0.0F)) / 2;
+    std::string token = fmt::format("{:.{}f}", exact, random() % 27);
+    if (random() % 8 == 0) token[random() % token.size()] = static_cast<char>(random());
+    const std::string padded = token + std::string(kPlainDecimalPadding, random() % 2 == 0 ? '9' : ',');
+    float read = 0;
+    const bool sure = read_plain_decimal({padded.data(), token.size()}, read);
+    ++outcomes.at(sure ? 1 : 0);
+    if (!sure) continue;
+    ASSERT_EQ(std::bit_cast<std::uint32_t>(read),
+              std::bit_cast<std::uint32_t>(parse_number<float>(token).value_or(NAN)))
+        << token;
+  }
+  EXPECT_THAT(outcomes, testing::Each(testing::Gt(50'000)));
 }
 
 TEST(JsonElements, FloatsSurviveAClientThatReadsDoubles) {

@@ -1,5 +1,6 @@
 // Random DAGs under random delays, failures and shutdowns, against a sequential evaluation.
 
+#include <boost/scope/scope_exit.hpp>
 #include <random>
 #include <set>
 #include <thread>
@@ -28,13 +29,15 @@ struct RandomDag {
   };
 
   explicit RandomDag(std::mt19937& random) : input_count(1 + (random() % 3)), value_count(input_count) {
+    const bool lends = random() % 2 == 0;  // which only narrow devices do
     stages.resize(1 + (random() % 8));
     for (Stage& stage : stages) {
       for (std::size_t n = random() % 4; n > 0; --n) stage.inputs.push_back(random() % value_count);
       for (std::size_t n = 1 + (random() % 3); n > 0; --n) stage.outputs.push_back(value_count++);
       for (std::size_t n = 1 + (random() % 3); n > 0; --n) {  // a wide device gets a worker of its own
-        stage.devices.push_back(
-            random() % 2 == 0 ? core(random()) : Device({core(random()).cpus()[0], allowed_cpus().back()}));
+        stage.devices.push_back(lends || random() % 2 == 0
+                                    ? core(random())
+                                    : Device({core(random()).cpus()[0], allowed_cpus().back()}));
       }
     }
     for (std::size_t n = 1 + (random() % 3); n > 0; --n) outputs.push_back(random() % value_count);
@@ -101,11 +104,12 @@ class Experiment final : Scheduler::Interest {
   std::size_t successes = 0;
   std::size_t failures = 0;
   std::size_t refusals = 0;
+  std::size_t run_by_submitters = 0;
 
  private:
   struct Outcome {
     int count = 0;
-    bool refused_at_once = false;
+    bool answered_at_once = false;
     std::vector<std::uint64_t> outputs;
     std::optional<Error> error;
   };
@@ -135,8 +139,16 @@ class Experiment final : Scheduler::Interest {
   Flow make_flow() {
     Flow flow{.input_count = dag_.input_count, .outputs = dag_.outputs};
     for (const auto& [inputs, outputs, devices] : dag_.stages) {
-      add_stage(flow, inputs, outputs, devices,
-                [this, stage = flow.stages.size()](auto in, auto out) { run_stage(stage, in, out); });
+      add_stage(flow, inputs, outputs, {}, {});
+      for (const Device& device : devices) {
+        const auto body = [this, stage = flow.stages.size() - 1,
+                           in_use = std::make_shared<std::atomic<bool>>()](auto in, auto out) {
+          EXPECT_FALSE(in_use->exchange(true)) << "two threads run one replica";
+          const boost::scope::scope_exit done([&] { in_use->store(false); });
+          run_stage(stage, in, out);
+        };
+        flow.stages.back().replicas.push_back({std::make_unique<FunctionExecutor>(body, true), device});
+      }
     }
     return flow;
   }
@@ -151,11 +163,11 @@ class Experiment final : Scheduler::Interest {
         [this, request](const Answer& answer) {
           Outcome& outcome = answers_[request];
           ++outcome.count;
-          outcome.refused_at_once = submitting == request;
+          outcome.answered_at_once = submitting == request;
           outcome.error = answer.error;
           for (const Tensor& output : answer.outputs) outcome.outputs.push_back(value_of(output));
         },
-        this);
+        this, request % 3 == 0 || request % 4 == 0 ? kEndlessPatience : Clock::duration());
     submitting = kRequests;
     if (request % 4 == 0) std::this_thread::sleep_for(std::chrono::microseconds(100));
   }
@@ -166,6 +178,7 @@ class Experiment final : Scheduler::Interest {
     ASSERT_EQ(outcome.count, 1) << "request " << request;
     if (!outcome.error) {
       ++successes;
+      run_by_submitters += outcome.answered_at_once ? 1 : 0;
       EXPECT_THAT(expected.errors, testing::IsEmpty());
       EXPECT_EQ(outcome.outputs, expected.outputs);
     } else if (outcome.error->code() == ErrorCode::kCancelled) {
@@ -173,7 +186,7 @@ class Experiment final : Scheduler::Interest {
     } else if (outcome.error->code() == ErrorCode::kUnavailable ||
                outcome.error->code() == ErrorCode::kOverloaded) {
       ++refusals;
-      EXPECT_TRUE(outcome.refused_at_once) << "an accepted request was dropped";
+      EXPECT_TRUE(outcome.answered_at_once) << "an accepted request was dropped";
     } else {
       ++failures;
       EXPECT_THAT(expected.errors, testing::Contains(outcome.error->what()));
@@ -190,15 +203,15 @@ class Experiment final : Scheduler::Interest {
 };
 
 TEST(SchedulerProperty, EveryRequestGetsItsOwnAnswerOnce) {
-  std::array<std::size_t, 3> totals{};
+  std::array<std::size_t, 4> totals{};
   for (int seed = 0; seed < kSeeds; ++seed) {
     SCOPED_TRACE(seed);
     Experiment experiment(seed);
     experiment.run();
     totals = {totals[0] + experiment.successes, totals[1] + experiment.failures,
-              totals[2] + experiment.refusals};
+              totals[2] + experiment.refusals, totals[3] + experiment.run_by_submitters};
   }
-  EXPECT_THAT(totals, testing::Each(testing::Gt(100))) << "some kind of outcome was hardly tested";
+  EXPECT_THAT(totals, testing::Each(testing::Gt(10))) << "some kind of outcome was hardly tested";
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "scheduler/scheduler.h"
 
 #include <sched.h>
+#include <unistd.h>
 
 #include <barrier>
 #include <latch>
@@ -84,10 +85,45 @@ TEST(Scheduler, ReplicasRunAtOnceOnTheirOwnCpus) {
   }
 }
 
+void name_own_thread(std::span<const Tensor> /*inputs*/, std::span<Tensor> outputs) {
+  outputs[0] = number(gettid());
+}
+
 TEST(Scheduler, StagesOnOneCoreShareAWorker) {
-  Flow flow = one_stage(pass_on);
-  add_stage(flow, {1}, {2}, {core(0)}, pass_on);
-  EXPECT_EQ(Scheduler(std::move(flow), 0).worker_count(), 1);
+  Flow flow = one_stage(name_own_thread);
+  add_stage(flow, {1}, {2}, {core(0)}, name_own_thread);
+  flow.outputs = {1, 2};
+  const std::vector<Tensor> threads = Scheduler(std::move(flow), 0).run({number(0)});
+  EXPECT_EQ(value_of(threads.at(0)), value_of(threads.at(1)));
+}
+
+TEST(Scheduler, ASubmitterRunsOnlyStagesOfFixedCostThatItHasThePatienceFor) {
+  for (const bool fixed_cost : {false, true}) {
+    Flow flow{.input_count = 1, .outputs = {1, 2}};
+    add_stage(flow, {0}, {1}, {core(0)}, name_own_thread, true);
+    add_stage(flow, {1}, {2}, {core(1)}, name_own_thread, fixed_cost);
+    Scheduler scheduler(std::move(flow), 0);
+    const auto stages_run_here = [&](Clock::duration patience) {
+      const auto promise = std::make_shared<std::promise<Answer>>();
+      scheduler.submit(
+          {number(0)}, [promise](Answer answer) { promise->set_value(std::move(answer)); }, nullptr,
+          patience);
+      return std::ranges::count(promise->get_future().get().outputs, gettid(), value_of);
+    };
+    EXPECT_EQ(stages_run_here(kEndlessPatience), 0) << "nothing has been measured yet";
+    EXPECT_EQ(stages_run_here(kEndlessPatience), fixed_cost ? 2 : 0);
+    EXPECT_EQ(stages_run_here({}), 0);
+    for (const StageCounters& stage : scheduler.counters()) EXPECT_EQ(stage.runs, 3);
+  }
+}
+
+TEST(Scheduler, AStageThatAFailedRequestSkipsCountsNoRun) {
+  Flow flow = one_stage([](auto /*inputs*/, auto /*outputs*/) { throw std::runtime_error("broken"); });
+  add_stage(flow, {1}, {2}, {core(1)}, pass_on);
+  Scheduler scheduler(std::move(flow), 0);
+  EXPECT_TRUE(scheduler.submit({number(0)}).get().error);
+  EXPECT_EQ(scheduler.counters().at(0).runs, 1);
+  EXPECT_EQ(scheduler.counters().at(1).runs, 0);
 }
 
 TEST(Scheduler, AFailureNamesItsStageAndSparesOtherRequests) {

@@ -30,15 +30,19 @@ inline auto fails_with(const std::string& text) {
   return testing::ThrowsMessage<Error>(testing::HasSubstr(text));
 }
 
+inline constexpr std::chrono::hours kEndlessPatience{1};
+
 using Body = std::function<void(std::span<const Tensor>, std::span<Tensor>)>;
 
 class FunctionExecutor final : public Executor {
  public:
-  explicit FunctionExecutor(Body body) : body_(std::move(body)) {}
+  FunctionExecutor(Body body, bool fixed_cost) : body_(std::move(body)), fixed_cost_(fixed_cost) {}
+  bool has_fixed_cost() const override { return fixed_cost_; }
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs) override { body_(inputs, outputs); }
 
  private:
   Body body_;
+  bool fixed_cost_;
 };
 
 // The allowed CPUs, in a ring.
@@ -47,12 +51,12 @@ inline Device core(std::size_t number) {
 }
 
 inline void add_stage(Flow& flow, std::vector<std::size_t> inputs, std::vector<std::size_t> outputs,
-                      const std::vector<Device>& devices, const Body& body) {
+                      const std::vector<Device>& devices, const Body& body, bool fixed_cost = false) {
   Flow::Stage stage{.name = fmt::format("s{}", flow.stages.size()),
                     .inputs = std::move(inputs),
                     .outputs = std::move(outputs)};
   for (const Device& device : devices) {
-    stage.replicas.push_back({std::make_unique<FunctionExecutor>(body), device});
+    stage.replicas.push_back({std::make_unique<FunctionExecutor>(body, fixed_cost), device});
   }
   flow.stages.push_back(std::move(stage));
 }

@@ -12,6 +12,7 @@
 #include "core/text.h"
 #include "core/thread.h"
 #include "engines/onnx/session.h"
+#include "engines/onnx/small_executor.h"
 #include "engines/onnx/types.h"
 #include "engines/onnx/values.h"
 
@@ -114,6 +115,26 @@ std::shared_ptr<OnnxSession> open_pinned(const OnnxModel& model, Ort::SessionOpt
 
 }  // namespace
 
+std::optional<Error> OnnxSession::run(std::span<const char* const> feed_names,
+                                      std::span<const OrtValue* const> feeds,
+                                      std::span<const char* const> fetch_names,
+                                      std::span<OrtValue*> fetched) {
+  std::atomic<bool> trapped = false;
+  const DivisionGuard guard(trapped);
+  const Ort::Status status(Ort::GetApi().Run(session, nullptr, feed_names.data(), feeds.data(), feeds.size(),
+                                             fetch_names.data(), fetch_names.size(), fetched.data()));
+  const bool in_pool = pool_trapped.load() && pool_trapped.exchange(false);
+  if (trapped.load() || in_pool)
+    return Error(ErrorCode::kInvalid, "an integer division by zero, or one that overflows");
+  if (status.IsOK()) return std::nullopt;
+  return translate(Ort::Exception(status.GetErrorMessage(), status.GetErrorCode()));
+}
+
+std::uint64_t OnnxSession::working_bytes() const {
+  const std::uint64_t peak = host_arena_statistic(session, "MaxInUse");
+  return peak - std::min(peak, bytes_at_rest);
+}
+
 std::shared_ptr<OnnxSession> open_pinned_session(const OnnxModel& model, Ort::SessionOptions options,
                                                  const std::vector<int>& cpus) {
   return open_pinned(model, std::move(options), cpus, true, nullptr);
@@ -127,23 +148,7 @@ OnnxExecutor::OnnxExecutor(std::shared_ptr<OnnxSession> session, std::vector<std
 
 // The executors of one session share its arena.
 std::uint64_t OnnxExecutor::working_bytes() const {
-  const std::uint64_t peak = host_arena_statistic(session_->session, "MaxInUse");
-  return (peak - std::min(peak, session_->bytes_at_rest)) / session_.use_count();
-}
-
-void OnnxExecutor::fetch() {
-  results_.clear();
-  fetched_.assign(fetch_names_.size(),
-                  nullptr);  // fresh buffers each time: the last ones are still being read
-  std::atomic<bool> trapped = false;
-  const DivisionGuard guard(trapped);
-  const Ort::Status status(Ort::GetApi().Run(session_->session, nullptr, feed_names_.data(), feeds_.data(),
-                                             feeds_.size(), fetch_names_.data(), fetch_names_.size(),
-                                             fetched_.data()));
-  for (OrtValue* value : fetched_) results_.emplace_back(value);
-  const bool pool_trapped = session_->pool_trapped.load() && session_->pool_trapped.exchange(false);
-  if (trapped.load() || pool_trapped) fail("an integer division by zero, or one that overflows");
-  Ort::ThrowOnError(status);
+  return session_->working_bytes() / session_.use_count();
 }
 
 void OnnxExecutor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
@@ -158,7 +163,11 @@ void OnnxExecutor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs
                            ? value_inside(inputs[i])
                            : borrowed_.emplace_back(borrow_as_value(inputs[i])));
     }
-    fetch();
+    results_.clear();
+    fetched_.assign(fetch_names_.size(), nullptr);  // fresh buffers: the last ones are still being read
+    const std::optional<Error> error = session_->run(feed_names_, feeds_, fetch_names_, fetched_);
+    for (OrtValue* value : fetched_) results_.emplace_back(value);
+    if (error) throw Error(*error);
     for (std::size_t i = 0; i < outputs.size(); ++i) outputs[i] = adopt_value(std::move(results_[i]), inputs);
     borrowed_.clear();
   } catch (const Ort::Exception& exception) {
@@ -179,15 +188,21 @@ std::vector<std::unique_ptr<Executor>> make_onnx_executors(const OnnxModel& mode
   inputs.reserve(request.inputs.size());
   for (const std::size_t index : request.inputs) inputs.push_back(signature.inputs.at(index).name);
 
+  const auto open = [&](const Device& device) {
+    return open_pinned(model, session_options(optimized ? ORT_DISABLE_ALL : ORT_ENABLE_ALL), device.cpus(),
+                       !request.cores_shared, weights);
+  };
+  const bool small = is_small_and_fixed(model);  // its replicas would spend their time on a session's locks
   std::shared_ptr<OnnxSession> narrow_session;
   std::vector<std::unique_ptr<Executor>> executors;
   for (const Device& device : request.devices) {
-    std::shared_ptr<OnnxSession> own;
-    std::shared_ptr<OnnxSession>& session = is_wide(device) ? own : narrow_session;
-    if (!session)
-      session = open_pinned(model, session_options(optimized ? ORT_DISABLE_ALL : ORT_ENABLE_ALL),
-                            device.cpus(), !request.cores_shared, weights);
-    executors.push_back(std::make_unique<OnnxExecutor>(session, inputs, names_of(signature.outputs)));
+    if (small) {
+      executors.push_back(make_small_executor(open(device), signature, request.inputs));
+      continue;
+    }
+    if (!is_wide(device) && !narrow_session) narrow_session = open(device);
+    executors.push_back(std::make_unique<OnnxExecutor>(is_wide(device) ? open(device) : narrow_session,
+                                                       inputs, names_of(signature.outputs)));
   }
   return executors;
 }

@@ -13,6 +13,11 @@ struct OnnxSession {
   OnnxSession() = default;
   explicit OnnxSession(Ort::Session opened) : session(std::move(opened)) {}
 
+  // The engine makes those of `fetched` that are null. The caller owns them, even after an error.
+  std::optional<Error> run(std::span<const char* const> feed_names, std::span<const OrtValue* const> feeds,
+                           std::span<const char* const> fetch_names, std::span<OrtValue*> fetched);
+  std::uint64_t working_bytes() const;
+
   std::atomic<bool> pool_trapped = false;  // set by the DivisionGuards of its intra-op threads
   Ort::Session session{nullptr};
   std::uint64_t bytes_at_rest = 0;  // of its arena, once it has loaded
@@ -35,8 +40,6 @@ class OnnxExecutor final : public Executor {
   std::uint64_t working_bytes() const override;
 
  private:
-  void fetch();  // runs feeds_ into results_
-
   std::shared_ptr<OnnxSession> session_;
   std::vector<std::string> input_names_;
   std::vector<std::string> output_names_;

@@ -24,6 +24,9 @@ class GraphExecutor final : public Executor {
   explicit GraphExecutor(const TvmStage& stage, ThreadTeam::Options threads = {});
 
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs) override;
+  bool has_fixed_cost() const override {
+    return gpu_ == nullptr;
+  }  // a graph has no branch, loop or open shape
   std::uint64_t working_bytes() const override { return working_bytes_; }
 
   bool reads_on_host(std::size_t input) const { return !buffers_[inputs_[input].buffer].on_gpu; }

@@ -198,14 +198,16 @@ void GrpcCall::infer(grpc::ByteBuffer& request, const std::shared_ptr<Slot>& slo
   inference->lease().resize(request.Length());
   request.Clear();
   inference->prepare(decode_message(message, inference->model().signature), origin_, deadline_);
-  inference->start([self = shared_from_this(), slot] {
-    self->replies_.post([self, slot] {
-      self->complete(*slot, [&] {
-        Inference& answered = *slot->inference;
-        return buffer_of(encode_message(answered.model().name, slot->id, answered.outputs(),
-                                        self->method_->streams, answered.stage_report()));
-      });
-    });
+  if (inference->start()) return reply(*slot);
+  inference->when_answered(
+      [self = shared_from_this(), slot] { self->replies_.post([self, slot] { self->reply(*slot); }); });
+}
+
+void GrpcCall::reply(Slot& slot) {
+  complete(slot, [&] {
+    Inference& answered = *slot.inference;
+    return buffer_of(encode_message(answered.model().name, slot.id, answered.outputs(), method_->streams,
+                                    answered.stage_report()));
   });
 }
 

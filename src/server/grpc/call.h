@@ -40,6 +40,7 @@ class GrpcCall final : public grpc::ServerGenericBidiReactor, public std::enable
 
   void perform(const grpc::ByteBuffer& request, const std::shared_ptr<Slot>& slot);
   void infer(grpc::ByteBuffer& request, const std::shared_ptr<Slot>& slot);
+  void reply(Slot& slot);
   template <typename Encode>
   void complete(Slot& slot, const Encode& encode);
   void advance();

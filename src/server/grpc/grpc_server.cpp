@@ -50,6 +50,7 @@ class GrpcServer::Implementation final : public grpc::CallbackGenericService {
     grpc::EnableDefaultHealthCheckService(true);
     grpc::ServerBuilder builder;
     apply_limits(builder, service.limits());
+    builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);  // nothing serves its counts
     builder.RegisterCallbackGenericService(this);
     builder.experimental().AddPassiveListener(credentials_for(tls), intake_);
     server_ = builder.BuildAndStart();

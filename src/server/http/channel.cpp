@@ -14,6 +14,7 @@ constexpr std::size_t kReadAhead = std::size_t{16} << 10U;
 constexpr std::chrono::microseconds kLongestTimeForAByte{250};  // 4 kB/s
 constexpr std::chrono::seconds kTransferLimitWhileDraining{10};
 constexpr std::chrono::seconds kCloseLimit{2};
+constexpr std::chrono::microseconds kAwakeAfterAShortRequest{300};
 
 }  // namespace
 
@@ -24,10 +25,12 @@ struct Channel::Tls {
   asio::ssl::stream<Socket&> stream;
 };
 
-Channel::Channel(Socket socket, Caller::Origin origin, TlsContext tls, Clock::duration timeout)
+Channel::Channel(Socket socket, Caller::Origin origin, TlsContext tls, Clock::duration timeout,
+                 Clock::time_point& loop_awake_until)
     : socket_(std::move(socket)),
       origin_(origin),
       tls_(tls ? std::make_unique<Tls>(socket_, std::move(tls)) : nullptr),
+      loop_awake_until_(loop_awake_until),
       timeout_(timeout) {}
 
 Channel::~Channel() = default;
@@ -145,6 +148,10 @@ void Channel::begin_waiting(std::function<void()> on_gone) {
   deadline_ = kNever;
   on_gone_ = std::move(on_gone);
   look_for_client();
+}
+
+void Channel::keep_loop_awake() {
+  loop_awake_until_ = Clock::now() + kAwakeAfterAShortRequest;
 }
 
 void Channel::note_hang_up(bool for_good) {

@@ -24,7 +24,8 @@ using Task = boost::asio::awaitable<Result, IoExecutor>;
 // The operations throw boost::system::system_error when the client is gone or too slow.
 class Channel {
  public:
-  Channel(Socket socket, Caller::Origin origin, TlsContext tls, Clock::duration timeout);
+  Channel(Socket socket, Caller::Origin origin, TlsContext tls, Clock::duration timeout,
+          Clock::time_point& loop_awake_until);
   ~Channel();
   Channel(const Channel&) = delete;
   Channel& operator=(const Channel&) = delete;
@@ -59,6 +60,9 @@ class Channel {
   void begin_waiting(std::function<void()> on_gone);
   void end_waiting() { on_gone_ = nullptr; }
 
+  // After a request that took less time than waking a core does: the next may come at once.
+  void keep_loop_awake();
+
   // From the loop. Without `for_good`, the client may only have closed its sending side.
   void note_hang_up(bool for_good);
 
@@ -80,6 +84,7 @@ class Channel {
   std::unique_ptr<Tls> tls_;
   boost::beast::flat_buffer buffer_;
 
+  Clock::time_point& loop_awake_until_;
   const Clock::duration timeout_;
   Clock::time_point deadline_ = kNever;
   Clock::time_point transfer_began_;

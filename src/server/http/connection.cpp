@@ -143,10 +143,14 @@ class Exchange {
     InferRequest request = co_await read_request(inference.model().signature, body);
     inference.prepare(std::move(request), origin);
 
-    channel_.begin_waiting([&inference] { inference.cancel(); });
-    const auto start = [&](std::function<void()> answered) { inference.start(std::move(answered)); };
-    co_await await_callback<>(channel_.executor(), start);
-    channel_.end_waiting();
+    if (inference.start()) {
+      channel_.keep_loop_awake();
+    } else {
+      channel_.begin_waiting([&inference] { inference.cancel(); });
+      const auto wait = [&](std::function<void()> answered) { inference.when_answered(std::move(answered)); };
+      co_await await_callback<>(channel_.executor(), wait);
+      channel_.end_waiting();
+    }
 
     Response response{
         .body = encode_response(inference.model().name, inference.request().id, inference.outputs())};
@@ -190,14 +194,13 @@ class Exchange {
     for (const Tensor& tensor : body.binary) parts.emplace_back(tensor.bytes().data(), tensor.bytes().size());
 
     fmt::basic_memory_buffer<char, 256> header;
-    const auto out = std::back_inserter(header);
-    fmt::format_to(out, "HTTP/1.1 {} {}\r\nContent-Length: {}\r\nContent-Type: {}\r\n",
-                   static_cast<int>(response.status),
-                   std::string_view(http::obsolete_reason(response.status)), asio::buffer_size(parts),
-                   body.binary.empty() ? response.type : "application/octet-stream");
-    if (!body.binary.empty()) fmt::format_to(out, "{}: {}\r\n", kJsonLengthHeader, body.text.size());
-    fmt::format_to(out, "{}Connection: {}\r\n\r\n", response.extra_header,
-                   keep_alive ? "keep-alive" : "close");
+    const auto add = [&](auto... texts) { (header.append(std::string_view(texts)), ...); };
+    const auto digits = [](std::size_t number) { return fmt::to_string(number); };
+    add("HTTP/1.1 ", digits(static_cast<std::size_t>(response.status)), " ",
+        http::obsolete_reason(response.status), "\r\nContent-Length: ", digits(asio::buffer_size(parts)),
+        "\r\nContent-Type: ", body.binary.empty() ? response.type : "application/octet-stream", "\r\n");
+    if (!body.binary.empty()) add(kJsonLengthHeader, ": ", digits(body.text.size()), "\r\n");
+    add(response.extra_header, "Connection: ", keep_alive ? "keep-alive" : "close", "\r\n\r\n");
     parts.front() = {header.data(), header.size()};
     if (parser_.get().method() == http::verb::head) parts.resize(1);
     co_await channel_.write({parts.data(), parts.size()});

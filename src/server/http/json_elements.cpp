@@ -7,11 +7,14 @@
 #include <limits>
 
 #include "core/text.h"
+#include "server/http/plain_decimal.h"
 
 namespace sluice {
 namespace {
 
 namespace ondemand = simdjson::ondemand;
+
+static_assert(kPlainDecimalPadding <= simdjson::SIMDJSON_PADDING);
 
 constexpr std::size_t kLongestNumber = 25;  // "-2.2250738585072014e-308" and a comma
 
@@ -74,6 +77,12 @@ class ElementReader {
     if (depth >= kMaxRank) fail("its data is nested more than {} levels deep", kMaxRank);
     for (ondemand::value item : value.get_array()) {
       const std::string_view item_token = item.raw_json_token();
+      if constexpr (std::is_same_v<Element, float>) {
+        if (count_ < elements_.size() && read_plain_decimal(item_token, elements_[count_])) {
+          ++count_;
+          continue;
+        }
+      }
       if (item_token.starts_with('[')) {
         read(item, item_token, depth + 1);
       } else {

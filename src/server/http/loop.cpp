@@ -18,8 +18,16 @@ Loop::Loop(Service& service)
     : service_(service), hang_ups_(context_.get_executor(), epoll_create1(EPOLL_CLOEXEC)) {
   sweep_later();
   watch_for_hang_ups();
-  thread_ = std::thread([this] { context_.run(); });
+  thread_ = std::thread([this] { run(); });
   name_thread(thread_.native_handle(), "http");
+}
+
+void Loop::run() {
+  while (context_.run_one() > 0) {
+    while (Clock::now() < awake_until_) {
+      if (context_.poll() == 0) std::this_thread::yield();
+    }
+  }
 }
 
 void Loop::adopt(Descriptor socket, Caller::Origin origin, TlsContext tls) {
@@ -48,7 +56,7 @@ Task<> Loop::serve(Descriptor socket, Caller::Origin origin, TlsContext tls) {
   Socket stream(context_.get_executor(), asio::generic::stream_protocol(AF_UNSPEC, 0), socket.get());
   const int descriptor = socket.release();
   const auto channel = channels_.emplace(channels_.end(), std::move(stream), origin, std::move(tls),
-                                         service_.limits().client_timeout);
+                                         service_.limits().client_timeout, awake_until_);
   epoll_event interest{.events = EPOLLRDHUP | EPOLLET, .data = {.ptr = &*channel}};
   epoll_ctl(hang_ups_.native_handle(), EPOLL_CTL_ADD, descriptor, &interest);
   if (draining_) channel->begin_draining();

@@ -23,6 +23,7 @@ class Loop {
   void join();
 
  private:
+  void run();
   Task<> serve(Descriptor socket, Caller::Origin origin, TlsContext tls);
   void sweep_later();
   void watch_for_hang_ups();
@@ -34,6 +35,7 @@ class Loop {
   boost::asio::steady_timer sweeper_{context_};
   boost::asio::posix::basic_stream_descriptor<IoExecutor> hang_ups_;  // an epoll set of every channel
   std::list<Channel> channels_;
+  Clock::time_point awake_until_;  // it polls until then, and does not sleep
   bool draining_ = false;
   std::thread thread_;
 };

@@ -1,7 +1,5 @@
 #include "server/http/response_encoder.h"
 
-#include <fmt/ranges.h>
-
 #include "core/json.h"
 #include "core/text.h"
 #include "server/http/json_elements.h"
@@ -15,8 +13,10 @@ void append_output(const ReplyOutput& output, ResponseBody& body) {
   std::string& json = body.text;
   json += R"({"name":)";
   write_json_string(name, json);
-  fmt::format_to(std::back_inserter(json), R"(,"datatype":"{}","shape":[{}])", name_of(tensor.type()),
-                 fmt::join(tensor.shape(), ","));
+  json.append(R"(,"datatype":")").append(name_of(tensor.type())).append(R"(","shape":[)");
+  for (const std::int64_t size : tensor.shape())
+    json.append(json.back() == '[' ? "" : ",").append(fmt::to_string(size));
+  json += ']';
   if (requested->shared.region) {
     json += '}';
     return;
@@ -44,8 +44,11 @@ ResponseBody encode_response(std::string_view model, std::string_view id,
   ResponseBody body;
   std::string& json = body.text;
   json.reserve(512);
-  fmt::format_to(std::back_inserter(json), R"({{"model_name":"{}","model_version":"{}",)", model,
-                 kModelVersion);
+  json.append(R"({"model_name":")")
+      .append(model)
+      .append(R"(","model_version":")")
+      .append(kModelVersion)
+      .append(R"(",)");
   if (!id.empty()) {
     json += R"("id":)";
     write_json_string(id, json);

@@ -1,0 +1,198 @@
+#pragma once
+
+#include <algorithm>
+#include <thread>
+
+#include "core/parker.h"
+#include "scheduler/bounded_queue.h"
+#include "scheduler/scheduler.h"
+
+// The scheduler's private parts, for its own source files.
+namespace sluice {
+
+inline constexpr std::size_t kCacheLine = 64;
+
+// A credit, and the state of the request that holds it. Reused from request to request.
+struct alignas(kCacheLine) Scheduler::Job {
+  Job(std::size_t value_count, std::size_t stage_count)
+      : values(value_count), readers_left(value_count), producers_left(stage_count), retried(stage_count) {}
+
+  void fail_with(Error cause) {
+    if (!failed.exchange(true)) error = std::move(cause);
+  }
+
+  // The last reader empties the slot, so the tensor goes when that reader is done with it.
+  void take(std::size_t value, Tensor& into) {
+    if (readers_left[value].load(std::memory_order_acquire) == 1) {
+      into = std::move(values[value]);
+    } else {
+      into = values[value];
+      if (readers_left[value].fetch_sub(1, std::memory_order_acq_rel) > 1) return;
+    }
+    values[value].clear();
+  }
+
+  std::vector<Tensor> values;
+  std::vector<std::atomic<int>> readers_left;    // by value
+  std::vector<std::atomic<int>> producers_left;  // by stage
+  std::vector<std::vector<Tensor>> retried;      // by stage: its inputs, between two attempts
+  std::atomic<std::size_t> stages_left = 0;
+  std::atomic<bool> failed = false;
+  std::optional<Error> error;  // written by whoever set `failed`; read after the last stage
+  std::atomic<Clock::rep> busy = 0;
+  std::uint64_t number = 0;
+  Callback callback;
+  const Interest* interest = nullptr;
+};
+
+// A request that waits for a stage.
+struct Scheduler::Entry {
+  Job* job = nullptr;
+  Clock::time_point since;
+  std::size_t attempt = 0;
+};
+
+// The thread that has a request in hand. With neither member, it only passes the request on.
+struct Scheduler::Carrier {
+  const Worker* worker = nullptr;
+  std::optional<std::size_t> guest_cpu;  // of a submitter that runs the stages itself
+};
+
+// One request at one replica. Reused from request to request.
+struct Scheduler::Visit final : AsyncExecutor::Call {
+  Visit(Scheduler& owner, Replica& place, std::size_t input_count, std::size_t output_count)
+      : scheduler(owner), replica(place), arguments(input_count), results(output_count) {
+    inputs = arguments;
+    outputs = results;
+  }
+
+  void finish(AsyncExecutor::Outcome outcome) override { scheduler.finish_async(*this, outcome); }
+  Clock::time_point deadline() const override {
+    return job->interest != nullptr ? job->interest->deadline() : kNever;
+  }
+  bool wanted() const override {
+    return !job->failed.load() && (job->interest == nullptr || job->interest->lasts(Clock::now()));
+  }
+
+  void begin(const Entry& entry, Clock::time_point now) {
+    job = entry.job;
+    attempt = entry.attempt;
+    run = {.request = job->number, .queued = entry.since, .began = now};
+  }
+
+  Scheduler& scheduler;
+  Replica& replica;
+  std::vector<Tensor> arguments;
+  std::vector<Tensor> results;
+  Job* job = nullptr;
+  std::size_t attempt = 0;
+  Run run;
+  bool skipped = false;
+  std::atomic<bool> open = false;  // whoever sets it owns the visit, until Stage::free
+};
+
+struct alignas(kCacheLine) Scheduler::Replica {
+  explicit Replica(std::size_t credits) : handed_over(credits) {}
+
+  Visit* claim() {
+    for (Visit& visit : visits) {
+      if (!visit.open.load() && !visit.open.exchange(true)) return &visit;
+    }
+    return nullptr;
+  }
+
+  bool available() const { return async == nullptr || async->available(); }
+  std::size_t load() const {
+    return std::ranges::count_if(visits, [](const Visit& visit) { return visit.open.load(); });
+  }
+
+  Stage* stage = nullptr;
+  Worker* worker = nullptr;
+  Device device;
+  std::deque<Visit> visits;         // as many as it can run at once
+  BoundedQueue<Entry> handed_over;  // by a replica that failed them; they come before the stage's queue
+  Meter meter;
+  AsyncExecutor* async = nullptr;  // the executor, if it is one
+  std::unique_ptr<Executor> executor;
+};
+
+struct alignas(kCacheLine) Scheduler::Worker {
+  std::vector<Replica*> replicas;  // latest stage first: finishing a request frees its memory
+  std::optional<int> cpu;          // one that only feeds another device goes wherever there is time
+  Parker parker;
+  std::thread thread;
+};
+
+struct alignas(kCacheLine) Scheduler::Stage {
+  explicit Stage(std::size_t credits) : queue(credits) {}
+
+  // A free replica that the carrier may run itself, unless others wait for the stage.
+  Visit* claim_for(const Carrier& carrier) {
+    if (!queue.empty()) return nullptr;
+    for (std::size_t step = 0; step < replicas.size(); ++step) {
+      Replica& replica = replicas[(carrier.guest_cpu.value_or(0) + step) % replicas.size()];
+      if (replica.async != nullptr || (!carrier.guest_cpu && replica.worker != carrier.worker)) continue;
+      if (Visit* const visit = replica.claim()) return visit;
+    }
+    return nullptr;
+  }
+
+  // Of replicas that take several requests at once, it is the turn of those with the fewest. One that is not
+  // available takes requests, and fails them, only if all are so. Whoever changes either calls wake_one.
+  bool has_turn(const Replica& replica) const {
+    if (replica.async == nullptr) return !replica.visits.front().open.load();
+    const std::size_t load = replica.load();
+    const bool available = replica.available();
+    return load < replica.visits.size() &&
+           std::ranges::none_of(
+               replicas,
+               [&](const Replica& other) {
+                 if (&other == &replica || !other.available()) return false;
+                 return !available ||
+                        (other.async != nullptr && other.load() < std::min(load, other.visits.size()));
+               });
+  }
+
+  // Going round, a request meets every replica before it meets one again.
+  Replica* available_after(const Replica& replica) {
+    const auto own = std::ranges::find(replicas, &replica, [](const Replica& each) { return &each; });
+    for (std::size_t step = 1; step < replicas.size(); ++step) {
+      Replica& other = replicas[(own - replicas.begin() + step) % replicas.size()];
+      if (other.available()) return &other;
+    }
+    return nullptr;
+  }
+
+  // The queue from which this replica may take a request now, if any.
+  BoundedQueue<Entry>* work_for(Replica& replica) {
+    if (!replica.handed_over.empty())
+      return replica.load() < replica.visits.size() ? &replica.handed_over : nullptr;
+    return !queue.empty() && has_turn(replica) ? &queue : nullptr;
+  }
+
+  void wake_one() {
+    for (Replica& replica : replicas) {
+      if (has_turn(replica) && replica.worker->parker.wake()) return;
+    }
+  }
+
+  void free(Visit& visit) {
+    Replica& replica = visit.replica;
+    visit.open.store(false);
+    if (!replica.handed_over.empty()) replica.worker->parker.wake();
+    if (!queue.empty()) wake_one();
+  }
+
+  std::string name;
+  std::size_t index = 0;
+  std::uint64_t weight_bytes = 0;
+  std::vector<std::size_t> inputs;
+  std::vector<std::size_t> outputs;
+  int producer_count = 0;
+  std::vector<Stage*> consumers;
+  std::deque<Replica> replicas;
+  BoundedQueue<Entry> queue;
+  std::atomic<std::uint64_t> taken = 0;
+};
+
+}  // namespace sluice

@@ -1,0 +1,123 @@
+#include "engines/onnx/small_executor.h"
+
+#include <algorithm>
+
+#include "core/text.h"
+#include "engines/onnx/graph.h"
+#include "engines/onnx/infer_types.h"
+#include "engines/onnx/session.h"
+#include "engines/onnx/types.h"
+#include "engines/onnx/values.h"
+
+namespace sluice {
+namespace {
+
+constexpr int kMostSmallNodes = 64;
+constexpr std::uint64_t kMostSmallWeightBytes = std::uint64_t{256} << 10U;
+constexpr double kMostSmallElements = 2048;
+
+bool is_small_tensor(const onnx::TypeProto& type) {
+  if (!type.tensor_type().has_shape() || !is_numeric(data_type_of(type.tensor_type().elem_type())))
+    return false;
+  double elements = 1;
+  for (const auto& dim : type.tensor_type().shape().dim()) {
+    if (dim.dim_value() <= 0) return false;
+    elements *= static_cast<double>(dim.dim_value());
+  }
+  return elements <= kMostSmallElements;
+}
+
+class SmallExecutor final : public Executor {
+ public:
+  SmallExecutor(std::shared_ptr<OnnxSession> session, const Signature& signature,
+                const std::vector<std::size_t>& inputs)
+      : session_(std::move(session)),
+        output_names_(names_of(signature.outputs)),
+        fetched_(output_names_.size()) {
+    for (const std::size_t index : inputs) {
+      const TensorSpec& spec = signature.inputs.at(index);
+      Shape shape;
+      for (const Dim& dim : spec.dims.value()) shape.push_back(dim.size);
+      const Tensor kept = Tensor::allocate(spec.type, shape);
+      inputs_.push_back({spec, kept, borrow_as_value(kept)});
+    }
+    for (const Input& input : inputs_) {
+      feed_names_.push_back(input.spec.name.c_str());
+      feeds_.push_back(input.value);
+    }
+    for (const std::string& name : output_names_) fetch_names_.push_back(name.c_str());
+  }
+
+  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs) override {
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      check_given(inputs_[i].spec, inputs[i].present());
+      check_input(inputs_[i].spec, inputs[i].type(), inputs[i].shape());
+      std::ranges::copy(inputs[i].bytes(), inputs_[i].kept.bytes().begin());
+    }
+    const std::optional<Error> error = session_->run(feed_names_, feeds_, fetch_names_, fetched_);
+    // The engine makes the outputs on the first run, since inference is wrong about some shapes.
+    if (outputs_.empty() && fetched_.front() != nullptr) {
+      for (OrtValue* value : fetched_) outputs_.push_back(adopt_value(Ort::Value(value), {}));
+    }
+    if (error) throw Error(*error);
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      outputs[i] = Tensor::allocate(outputs_[i].type(), outputs_[i].shape());
+      std::ranges::copy(outputs_[i].bytes(), outputs[i].bytes().begin());
+    }
+  }
+
+  bool has_fixed_cost() const override { return true; }
+  std::uint64_t working_bytes() const override { return session_->working_bytes(); }
+
+ private:
+  struct Input {
+    TensorSpec spec;
+    Tensor kept;
+    Ort::Value value;  // a view of it
+  };
+
+  std::shared_ptr<OnnxSession> session_;
+  std::vector<Input> inputs_;
+  std::vector<const char*> feed_names_;
+  std::vector<const OrtValue*> feeds_;
+  std::vector<std::string> output_names_;
+  std::vector<const char*> fetch_names_;
+  std::vector<OrtValue*> fetched_;
+  std::vector<Tensor> outputs_;  // they own those
+};
+
+}  // namespace
+
+bool is_small_and_fixed(const OnnxModel& model) {
+  const onnx::GraphProto& graph = model.proto.graph();
+  if (graph.node_size() > kMostSmallNodes || model.proto.functions_size() > 0 || graph.output_size() == 0 ||
+      weight_bytes_of(model) > kMostSmallWeightBytes ||
+      !std::ranges::all_of(graph.input(), is_small_tensor, &onnx::ValueInfoProto::type) ||
+      std::ranges::any_of(signature_of(model.proto).inputs, &TensorSpec::optional)) {
+    return false;
+  }
+  NameSet computed;
+  for (const onnx::NodeProto& node : graph.node()) {
+    if (std::ranges::any_of(node.attribute(), &onnx::AttributeProto::has_g)) return false;
+    computed.insert(node.output().begin(), node.output().end());
+  }
+  computed.erase("");
+  const std::vector<std::string> names(computed.begin(), computed.end());
+  // The engine would not write into the kept value of an output that is an input, or is listed twice.
+  for (const onnx::ValueInfoProto& output : graph.output()) {
+    if (computed.erase(output.name()) == 0) return false;
+  }
+  try {
+    return std::ranges::all_of(infer_types(model, names), is_small_tensor, &TypesByName::value_type::second);
+  } catch (const Error&) {
+    return false;  // opening it in earnest says what is wrong, if anything is
+  }
+}
+
+std::unique_ptr<Executor> make_small_executor(std::shared_ptr<OnnxSession> session,
+                                              const Signature& signature,
+                                              const std::vector<std::size_t>& inputs) {
+  return std::make_unique<SmallExecutor>(std::move(session), signature, inputs);
+}
+
+}  // namespace sluice
