@@ -22,7 +22,7 @@ TVM_SMALL_NETWORKS := bert int8 yolo dcgan dqn lenet mlp nhwc graph_convolution 
 TVM_LARGE_NETWORKS := densenet inception_v3 resnet3d mobilenet resnet18 vgg squeezenet
 
 .NOTPARALLEL:
-.PHONY: all env tvm-env tvm-fixtures pocl release asan tsan install package demo test test-release test-asan test-tsan test-sanitizers \
+.PHONY: all env tvm-env tvm-fixtures pocl perf-analyzer release asan tsan install package demo test test-release test-asan test-tsan test-sanitizers \
         test-transport test-gpu test-small-models test-minilm test-models test-system test-hosts test-systemd fuzz \
         test-workloads soak bench bench-planner lint format clean
 
@@ -40,6 +40,9 @@ tvm-fixtures: tvm-env
 
 pocl:
 	@$(SYSTEM_PYTHON) tools/bootstrap.py tools/pocl-environment.yml build/pocl-env
+
+perf-analyzer:
+	@$(SYSTEM_PYTHON) tools/bootstrap.py tools/perf-analyzer-environment.yml build/perf-analyzer
 
 .PRECIOUS: build/%/build.ninja
 build/%/build.ninja: CMakePresets.json | env
@@ -112,8 +115,7 @@ test-models: all tvm-env
 	$(PYTEST) tests/models
 
 # These also need Debian's chromium, libb64-0d and systemd.
-test-system: package
-	@$(SYSTEM_PYTHON) tools/bootstrap.py tools/perf-analyzer-environment.yml build/perf-analyzer
+test-system: package perf-analyzer
 	$(PYTEST) tests/system --ignore tests/system/test_under_systemd.py
 
 # This needs root, for network namespaces, and Debian's iproute2.
@@ -128,7 +130,7 @@ test-systemd: package tvm-fixtures
 	$(PYTEST) tests/system/test_under_systemd.py
 
 soak: all
-	$(ENV)/bin/python -m sluice_tools.soak
+	$(ENV)/bin/python -m sluice_bench.soak
 
 fuzz: build/fuzz/build.ninja tvm-env
 	$(COMPILE_WITH_TVM) fuzz_seeds
@@ -138,15 +140,17 @@ fuzz: build/fuzz/build.ninja tvm-env
 	  'mkdir -p build/fuzz/corpus/NAME && build/fuzz/bin/fuzz-NAME -max_total_time=$(FUZZ_SECONDS) -timeout=10 \
 	   -verbosity=0 -print_funcs=0 -print_final_stats=1 -artifact_prefix=build/fuzz/ build/fuzz/corpus/NAME build/tvm/fuzz_seeds/NAME'
 
-bench: all tvm-env
-	$(COMPILE_WITH_TVM) resnet18 mobilenet
-	cmake --build --preset release --target ort-peer
-	$(ENV)/bin/python -m sluice_tools.bench $(BENCH_FLAGS)
+# TRITON_BACKEND may name a folder with Triton's ONNX Runtime backend, which no package has.
+bench: all tvm-env perf-analyzer
+	@$(SYSTEM_PYTHON) tools/bootstrap.py tools/peers-environment.yml build/peers-env
+	$(COMPILE_WITH_TVM) resnet18 mobilenet three_stage pipeline_runtime
+	cmake --build --preset release --target ort-peer tvm-pipeline-peer library-rate
+	$(ENV)/bin/python -m sluice_bench $(if $(TRITON_BACKEND),--triton-backend "$(TRITON_BACKEND)") $(BENCH_FLAGS)
 
 # WORKLOADS may name the folder of the published placement workloads, for this and the next target.
 bench-planner: all
 	cmake --build --preset release --target statistics-cost
-	$(ENV)/bin/python -m sluice_tools.bench_planner $(BENCH_FLAGS)
+	$(ENV)/bin/python -m sluice_bench.planner $(BENCH_FLAGS)
 
 test-workloads: all
 	$(PYTEST) -rs tests/models/test_workloads.py

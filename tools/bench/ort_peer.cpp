@@ -8,12 +8,12 @@
 #include <algorithm>
 #include <barrier>
 #include <chrono>
-#include <fstream>
-#include <iostream>
 #include <numeric>
 #include <random>
 #include <span>
 #include <thread>
+
+#include "tools/bench/result.h"
 
 namespace {
 
@@ -108,15 +108,6 @@ std::vector<double> measure(const Options& options) {
   return rates;
 }
 
-std::uint64_t peak_memory_bytes() {
-  std::ifstream status("/proc/self/status");
-  std::uint64_t kibibytes = 0;
-  for (std::string word; status >> word && word != "VmHWM:";) {
-  }
-  status >> kibibytes;
-  return kibibytes * 1024;
-}
-
 int run_peer(int argc, char** argv) {
   Options options;
   CLI::App app("Plain ONNX Runtime under load");
@@ -127,18 +118,13 @@ int run_peer(int argc, char** argv) {
   app.add_option("--seconds", options.seconds);
   CLI11_PARSE(app, argc, argv);
   const std::vector<double> rates = measure(options);
-  std::cout << R"({"throughput": )" << std::reduce(rates.begin(), rates.end()) << R"(, "slowest_caller": )"
-            << std::ranges::min(rates) << R"(, "peak_memory_bytes": )" << peak_memory_bytes() << "}\n";
+  bench::print_result(std::reduce(rates.begin(), rates.end()),
+                      R"(, "slowest_caller": )" + std::to_string(std::ranges::min(rates)));
   return 0;
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
-  try {
-    return run_peer(argc, argv);
-  } catch (const std::exception& error) {
-    std::cerr << error.what() << '\n';
-    return 1;
-  }
+  return bench::run_main(run_peer, argc, argv);
 }

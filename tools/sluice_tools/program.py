@@ -18,7 +18,31 @@ def sluice_json(*arguments: object) -> Any:
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
 
 
-class Daemon:
+class Server:
+    """A process that serves the protocol on loopback."""
+
+    process: subprocess.Popen[bytes]
+    address: str
+    grpc_address: str
+
+    def threads(self) -> list[Path]:
+        return list(Path(f"/proc/{self.process.pid}/task").iterdir())
+
+    def cpu_seconds(self) -> float:
+        return sum(int((thread / "schedstat").read_text().split()[0]) for thread in self.threads()) / 1e9
+
+    def descriptors(self) -> list[Path]:
+        return list(Path(f"/proc/{self.process.pid}/fd").iterdir())
+
+    def memory_bytes(self, key: str = "VmRSS:") -> int:
+        words = Path(f"/proc/{self.process.pid}/status").read_text().split()
+        return int(words[words.index(key) + 1]) * 1024
+
+    def peak_memory_bytes(self) -> int:
+        return self.memory_bytes("VmHWM:")
+
+
+class Daemon(Server):
     """`sluice serve` on free loopback ports. Leaving the `with` block stops it, and checks its exit code."""
 
     def __init__(
@@ -39,8 +63,8 @@ class Daemon:
             announcement = self.process.stdout.readline()
         if not announcement:
             raise subprocess.CalledProcessError(self.process.wait(), command)
-        self.address: str = json.loads(announcement)["http"]
-        self.grpc_address: str = json.loads(announcement)["grpc"]
+        self.address = json.loads(announcement)["http"]
+        self.grpc_address = json.loads(announcement)["grpc"]
 
     def __enter__(self) -> Self:
         return self
@@ -57,19 +81,3 @@ class Daemon:
         self.exit_code = -signal.SIGKILL
         self.process.kill()
         self.process.wait()
-
-    def threads(self) -> list[Path]:
-        return list(Path(f"/proc/{self.process.pid}/task").iterdir())
-
-    def cpu_seconds(self) -> float:
-        return sum(int((thread / "schedstat").read_text().split()[0]) for thread in self.threads()) / 1e9
-
-    def descriptors(self) -> list[Path]:
-        return list(Path(f"/proc/{self.process.pid}/fd").iterdir())
-
-    def memory_bytes(self, key: str = "VmRSS:") -> int:
-        words = Path(f"/proc/{self.process.pid}/status").read_text().split()
-        return int(words[words.index(key) + 1]) * 1024
-
-    def peak_memory_bytes(self) -> int:
-        return self.memory_bytes("VmHWM:")

@@ -1,4 +1,4 @@
-"""Writes the models of configs/three-stage: `python -m sluice_tools.three_stage configs/three-stage`."""
+"""The example in configs/three-stage. `python -m sluice_tools.three_stage FOLDER` writes its models."""
 
 import sys
 from pathlib import Path
@@ -6,6 +6,10 @@ from pathlib import Path
 import onnx
 import onnx.parser
 
+from sluice_tools.client import Tensors
+from sluice_tools.program import ROOT
+
+EXAMPLE = ROOT / "configs/three-stage/pipeline.yaml"
 HEADER = '<ir_version: 8, opset_import: ["" : 17]>'
 MODELS = {
     "first": """
@@ -29,6 +33,11 @@ MODELS = {
             result = Add(tripled, data_1)
         }""",
 }
+
+
+def example_answer(request: Tensors) -> Tensors:
+    x, y = request["data_0"], request["data_1"]
+    return {"result": ((x + 1) + 2 + y + 3) * 3 + (x - 2)}
 
 
 def write(folder: Path) -> None:

@@ -6,14 +6,18 @@ import subprocess
 import sys
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 from sluice_tools.program import ROOT, SLUICE, sluice_json
 
 FOLDER = ROOT / "build/bench"
+PEERS = ROOT / "build/peers-env"
 SPEED_UP_TARGET = 1.85
 MIB = 2**20
+
+Result = dict[str, Any]  # with at least `throughput` and `peak_memory_bytes`
 
 
 def spread(ratios: list[float]) -> str:
@@ -41,16 +45,26 @@ def device_flags(cpus: list[int]) -> list[str]:
     return [f"--device=cpu:{cpu}" for cpu in cpus]
 
 
+def run_timed(command: Sequence[object], seconds: float) -> Result:
+    """A fresh process, which takes --seconds and prints its result as JSON."""
+    words = [*map(str, command), f"--seconds={seconds}"]
+    result: Result = json.loads(subprocess.run(words, stdout=subprocess.PIPE, check=True).stdout)
+    return result
+
+
 class Race(ABC):
-    """One model's contenders. Every measurement is a fresh process, alone on the cores."""
+    """Contenders at one piece of work. Each is measured while the others are idle."""
 
     def __init__(self, name: str, cpus: list[int], contenders: Sequence[str]) -> None:
         self.name, self.cpus, self.contenders = name, cpus, list(contenders)
-        self.results: dict[str, list[dict[str, Any]]] = defaultdict(list)
+        self.results: dict[str, list[Result]] = defaultdict(list)
+        self.running = ExitStack()  # the servers, until the race has been reported
+
+    def set_up(self) -> None:  # noqa: B027 (most races start no server)
+        """Starts what runs through all rounds."""
 
     @abstractmethod
-    def command(self, contender: str, round_number: int) -> list[object]:
-        """It takes --seconds, and prints JSON with `throughput` and `peak_memory_bytes`."""
+    def measure(self, contender: str, round_number: int, seconds: float) -> Result: ...
 
     @abstractmethod
     def report(self) -> None: ...
@@ -58,9 +72,16 @@ class Race(ABC):
     def run_round(self, number: int, seconds: float) -> None:
         first = number % len(self.contenders)
         for contender in self.contenders[first:] + self.contenders[:first]:
-            command = [*map(str, self.command(contender, number)), f"--seconds={seconds}"]
-            output = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
-            self.results[contender].append(json.loads(output))
+            self.results[contender].append(self.measure(contender, number, seconds))
+
+    def fastest(self, contenders: Iterable[str]) -> str:
+        return max(contenders, key=lambda contender: statistics.median(self.rates(contender)))
+
+    def judge(self, contender: str, peer: str, target: float) -> None:
+        ratios = self.ratios(contender, peer)
+        verdict(
+            statistics.median(ratios) >= target, f"{contender}: {spread(ratios)} x {peer}, target {target}"
+        )
 
     def rates(self, contender: str) -> list[float]:
         return [result["throughput"] for result in self.results[contender]]
@@ -77,11 +98,11 @@ class Race(ABC):
     def print_table(self, baselines: dict[str, str]) -> None:
         """`baselines` has a column's title for each contender to compare with."""
         titles = "".join(f"{title:>19}" for title in baselines)
-        print(f"\n{self.name:34}{'requests/s':>10}{'best':>8}{titles}{'peak MiB':>10}")
+        print(f"\n{self.name:46}{'requests/s':>10}{'best':>10}{titles}{'peak MiB':>10}")
         for contender in self.contenders:
             rates = self.rates(contender)
             ratios = "".join(f"{spread(self.ratios(contender, other)):>19}" for other in baselines.values())
             print(
-                f"  {contender:32}{statistics.median(rates):10.1f}{max(rates):8.1f}{ratios}"
+                f"  {contender:44}{statistics.median(rates):10.1f}{max(rates):10.1f}{ratios}"
                 f"{self.memory(contender) / MIB:10.0f}"
             )

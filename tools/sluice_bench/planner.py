@@ -9,16 +9,23 @@ import subprocess
 import time
 from pathlib import Path
 
-from sluice_tools import race_onnx, seeded
+from sluice_bench.models import COMPARED, seeded_model
+from sluice_bench.race import (
+    FOLDER,
+    MIB,
+    Race,
+    Result,
+    device_flags,
+    profile_command,
+    run_timed,
+    spread,
+    two_cores,
+    verdict,
+)
 from sluice_tools.program import SLUICE, sluice_json
-from sluice_tools.race import FOLDER, MIB, Race, device_flags, profile_command, spread, two_cores, verdict
 from sluice_tools.workloads import KNOWN_OPTIMA, Document, plain_replication, random_workload, time_per_sample
 
-MODELS = race_onnx.WORKLOADS | {
-    "densenet121": race_onnx.Workload(
-        lambda: seeded.generate("densenet121", FOLDER), ["image"], (1, 3, 224, 224)
-    )
-}
+MODELS = COMPARED | {"densenet121": seeded_model("densenet121")}
 FREE, REPLICAS, THREADS, PIPELINE = CONTENDERS = (
     "free choice",
     "2 replicas",
@@ -60,11 +67,11 @@ class ChoiceRace(Race):
             self.predictions[contender] += [plan["predicted_throughput"]] * ROUNDS_PER_PLAN
         self.choices.append(plan["reason"].split(" ran at")[0])
 
-    def command(self, contender: str, round_number: int) -> list[object]:
+    def measure(self, contender: str, round_number: int, seconds: float) -> Result:
         if contender in self.predictions:
-            return profile_command(self.bundle(contender), *self.shape_flags)
+            return run_timed(profile_command(self.bundle(contender), *self.shape_flags), seconds)
         devices = device_flags(self.cpus) if contender == REPLICAS else [self.together]
-        return profile_command(self.model, "--stages=1", *devices, *self.shape_flags)
+        return run_timed(profile_command(self.model, "--stages=1", *devices, *self.shape_flags), seconds)
 
     def report(self) -> None:
         best = max(CONTENDERS[1:], key=lambda contender: self.median_ratio(contender, FREE))

@@ -17,9 +17,9 @@ import onnx.parser
 import tritonclient.grpc
 from onnx import numpy_helper
 
+from sluice_bench.race import MIB, verdict
 from sluice_tools.client import triton_inputs
 from sluice_tools.program import ROOT, Daemon
-from sluice_tools.race import MIB, verdict
 
 WIDTH, GROWTH = 1024, 4000
 SHARE_OF_PEAK_TARGET = 0.9

@@ -1,0 +1,13 @@
+# The peers and the HTTP load generator of `make bench`. Triton comes without its ONNX Runtime backend.
+name: sluice-peers
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - wrk=4.2
+  - libstdcxx # for a backend that needs a later one than the system has
+  - python=3.12
+  - pip=26
+  - pip:
+      - nvidia-pytriton==0.7.0
+      - openvino==2026.*

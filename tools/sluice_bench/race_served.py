@@ -1,0 +1,109 @@
+"""Sluice's daemon beside Triton, under the same client on the same cores."""
+
+import statistics
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from sluice_bench.loads import Call, GrpcLoad, HttpLoad, example_call
+from sluice_bench.models import COMPARED, bundle_of
+from sluice_bench.race import FOLDER, PEERS, Race, Result, profile_command, run_timed, spread, verdict
+from sluice_bench.triton_models import Settings, write_repository
+from sluice_tools.client import Reference
+from sluice_tools.program import Daemon, Server
+from sluice_tools.three_stage import EXAMPLE
+from sluice_tools.triton_server import Triton
+
+SERVED, NO_NETWORK = "Sluice", "Sluice, no network"
+SHARE_OF_NO_NETWORK_TARGET = 0.95
+FOR_THE_EXAMPLE = [Settings(1, 1, 1), Settings(1, 1, 2), Settings(2, 1, 2)]
+FOR_A_MODEL = [Settings(2, 1), Settings(1, 2)]
+
+
+@dataclass
+class Event:
+    model: str
+    carrier: Literal["json", "binary", "grpc"]
+    in_flight: int
+    rate_target: float | None = None  # all are multiples of Triton's figure
+    latency_target: float | None = None
+    memory_target: float | None = None
+
+
+EVENTS = {
+    "example_json": Event("example", "json", 16, 4),
+    "example_json_alone": Event("example", "json", 1, latency_target=1 / 3),
+    "example_grpc": Event("example", "grpc", 16, 1.5),
+    "mobilenet_v2_json": Event("mobilenet_v2", "json", 4, 3),
+    "minilm_json": Event("minilm", "json", 4, 1.25),
+    "mobilenet_v2_binary": Event("mobilenet_v2", "binary", 4, 1),
+    "mobilenet_v2_grpc": Event("mobilenet_v2", "grpc", 4, 1),
+    "resnet50_binary": Event("resnet50", "binary", 4, 1, memory_target=0.5),
+}
+
+
+class ServedRace(Race):
+    def __init__(self, name: str, cpus: list[int], backend: Path | None) -> None:
+        assert backend is not None
+        self.backend, self.event = backend, EVENTS[name]
+        model = self.event.model
+        heavy = model in COMPARED
+        self.tritons = {str(settings): settings for settings in (FOR_A_MODEL if heavy else FOR_THE_EXAMPLE)}
+        unserved = [NO_NETWORK] if self.event.carrier == "binary" else []
+        super().__init__(name, cpus, [*self.tritons, SERVED, *unserved])
+
+        self.file, self.source, call = EXAMPLE, EXAMPLE, example_call()
+        if heavy:
+            self.file, self.source = COMPARED[model].locate(), bundle_of(model)
+            request = COMPARED[model].request(np.random.default_rng(0))
+            call = Call(model, request, Reference(self.file)(request))
+        self.load: GrpcLoad | HttpLoad = (
+            GrpcLoad(call, self.event.in_flight, heavy)
+            if self.event.carrier == "grpc"
+            else HttpLoad(call, self.event.in_flight, binary=self.event.carrier == "binary", heavy=heavy)
+        )
+        self.servers: dict[str, Server] = {}
+
+    def set_up(self) -> None:
+        self.servers[SERVED] = self.running.enter_context(Daemon(self.source, "--name", self.event.model))
+        for number, (contender, settings) in enumerate(self.tritons.items()):
+            folder = FOLDER / f"triton-{number}"
+            write_repository(folder, self.backend, self.event.model, self.file, settings)
+            flags = [
+                f"--http-thread-count={settings.network_threads}",
+                "--backend-config=default-max-batch-size=0",
+            ]
+            self.servers[contender] = self.running.enter_context(Triton(PEERS, folder, *flags))
+
+    def measure(self, contender: str, round_number: int, seconds: float) -> Result:
+        if contender == NO_NETWORK:
+            return run_timed(profile_command(self.source, *COMPARED[self.event.model].shape_flags()), seconds)
+        return self.load.measure(self.servers[contender], seconds)
+
+    def latencies(self, contender: str) -> list[float]:
+        return [result["median_us"] for result in self.results[contender]]
+
+    def judge_latency(self, target: float) -> None:
+        medians = {contender: statistics.median(self.latencies(contender)) for contender in self.contenders}
+        triton = min(self.tritons, key=medians.__getitem__)
+        ratios = [a / b for a, b in zip(self.latencies(SERVED), self.latencies(triton), strict=True)]
+        verdict(
+            statistics.median(ratios) <= target,
+            f"median latency: {medians[SERVED]:.0f} us, {spread(ratios)} x the {medians[triton]:.0f} us "
+            f"of {triton}, target {target:.2f}",
+        )
+
+    def report(self) -> None:
+        triton = self.fastest(self.tritons)
+        self.print_table({"x the best Triton": triton})
+        if self.event.rate_target:
+            self.judge(SERVED, triton, self.event.rate_target)
+        if self.event.latency_target:
+            self.judge_latency(self.event.latency_target)
+        if NO_NETWORK in self.contenders:
+            self.judge(SERVED, NO_NETWORK, SHARE_OF_NO_NETWORK_TARGET)
+        if target := self.event.memory_target:
+            share = self.memory(SERVED) / self.memory(triton)
+            verdict(share <= target, f"peak memory: {share:.2f} x {triton}, target {target}")
