@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import re
 import socket
 import subprocess
 from collections import Counter
@@ -19,7 +20,6 @@ from sluice_tools.client import Reference
 from sluice_tools.program import ROOT, SLUICE, sluice_json
 
 CONFIGS = ROOT / "configs"
-EXAMPLE = CONFIGS / "three-stage/pipeline.yaml"
 CPUS = sorted(os.sched_getaffinity(0))
 needs_two_cpus = pytest.mark.skipif(len(CPUS) < 2, reason="needs two CPUs")
 
@@ -36,6 +36,11 @@ def sluice(*arguments, code=0, **options):
 
 def refusal(*arguments, code=1):
     return sluice(*arguments, code=code).stderr
+
+
+def blocks_of(page):
+    """The language and text of each block of code in a page of the manual."""
+    return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.M | re.S)
 
 
 def parse(text, ir=10, opset=21, weights=None):
@@ -82,11 +87,6 @@ def run(source, request, folder, *flags):
 
 def example_request(seed=0):
     return {"data_0": floats(3, 3, seed=2 * seed), "data_1": floats(3, 3, seed=2 * seed + 1)}
-
-
-def example_answer(request):
-    x, y = request["data_0"], request["data_1"]
-    return {"result": ((x + 1) + 2 + y + 3) * 3 + (x - 2)}
 
 
 def manifest(bundle):

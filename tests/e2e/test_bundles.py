@@ -15,10 +15,9 @@ from onnx import helper, numpy_helper
 
 from sluice_tools.client import Reference, assert_same, infer_all
 from sluice_tools.program import ROOT, SLUICE, Daemon, sluice_json
+from sluice_tools.three_stage import EXAMPLE, example_answer
 from support import (
     CPUS,
-    EXAMPLE,
-    example_answer,
     example_request,
     floats,
     manifest,

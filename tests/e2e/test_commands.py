@@ -9,11 +9,10 @@ import pytest
 from sluice_tools import seeded
 from sluice_tools.client import Reference, assert_same
 from sluice_tools.program import sluice_json
+from sluice_tools.three_stage import EXAMPLE, example_answer
 from support import (
     CONFIGS,
     CPUS,
-    EXAMPLE,
-    example_answer,
     example_request,
     floats,
     needs_two_cpus,

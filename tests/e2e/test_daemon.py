@@ -12,13 +12,12 @@ from tritonclient.utils import InferenceServerException
 
 from sluice_tools.client import Reference, assert_same, infer_all
 from sluice_tools.program import Daemon, sluice_json
+from sluice_tools.three_stage import EXAMPLE, example_answer
 from support import (
     CONFIGS,
     CPUS,
-    EXAMPLE,
     call,
     connect,
-    example_answer,
     example_request,
     floats,
     json_request,

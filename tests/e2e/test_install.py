@@ -5,7 +5,7 @@ import shutil
 import subprocess
 
 from sluice_tools.program import ROOT
-from support import CONFIGS
+from support import CONFIGS, blocks_of
 
 
 def output_of(*command, **options):
@@ -24,10 +24,16 @@ def test_the_example_builds_against_the_cmake_package(tmp_path):
         f"-DCMAKE_CXX_COMPILER={compiler}",
         "-DCMAKE_CXX_FLAGS=-Wall -Wextra -Werror",
     ]
-    output_of(cmake, "-S", ROOT / "examples/library", "-B", tmp_path / "build", "-GNinja", *options)
+    project = shutil.copytree(ROOT / "examples/library", tmp_path / "project")
+    manual = dict(blocks_of(ROOT / "docs/library.md"))
+    (project / "app.cpp").write_text(manual["cpp"])
+    with (project / "CMakeLists.txt").open("a") as lists:
+        lists.write(manual["cmake"])
+    output_of(cmake, "-S", project, "-B", tmp_path / "build", "-GNinja", *options)
     output_of(cmake, "--build", tmp_path / "build")
     printed = output_of(tmp_path / "build/three-stages", CONFIGS / "three-stage", tmp_path / "bundle", env={})
     assert printed.split() == ["20", "24", "28", "69"]
+    assert output_of(tmp_path / "build/app", cwd=ROOT, env={}) == "23\n"
 
     assert "is valid" in output_of(prefix / "bin/sluice", "check", tmp_path / "bundle", env={})
     for program in (prefix / "bin/sluice", next(prefix.glob("lib*/libsluice.so"))):

@@ -9,18 +9,8 @@ import pytest
 from sluice_tools import three_stage
 from sluice_tools.client import assert_same
 from sluice_tools.program import sluice_json
-from support import (
-    CPUS,
-    EXAMPLE,
-    example_answer,
-    example_request,
-    floats,
-    needs_two_cpus,
-    parse,
-    refusal,
-    run,
-    save,
-)
+from sluice_tools.three_stage import EXAMPLE, example_answer
+from support import CPUS, example_request, floats, needs_two_cpus, parse, refusal, run, save
 
 pytestmark = pytest.mark.parsers
 

@@ -7,10 +7,10 @@ import pytest
 
 from sluice_tools.client import Reference, assert_same
 from sluice_tools.program import Daemon, sluice_json
+from sluice_tools.three_stage import EXAMPLE
 from sluice_tools.workloads import random_workload, time_per_sample
 from support import (
     CPUS,
-    EXAMPLE,
     ROOT,
     call,
     floats,

@@ -8,18 +8,8 @@ import pytest
 
 from sluice_tools.client import Reference, assert_same
 from sluice_tools.program import Daemon, sluice_json
-from support import (
-    CPUS,
-    EXAMPLE,
-    call,
-    example_request,
-    floats,
-    json_request,
-    refusal,
-    run,
-    save_layers,
-    sluice,
-)
+from sluice_tools.three_stage import EXAMPLE
+from support import CPUS, call, example_request, floats, json_request, refusal, run, save_layers, sluice
 
 STAGES = ["first", "second", "third"]
 

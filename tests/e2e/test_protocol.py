@@ -15,18 +15,8 @@ from tritonclient.utils import InferenceServerException
 
 from sluice_tools.client import assert_same, infer_all, triton_inputs
 from sluice_tools.program import Daemon
-from support import (
-    EXAMPLE,
-    call,
-    connect,
-    example_answer,
-    example_request,
-    floats,
-    json_request,
-    parse,
-    result_of,
-    save,
-)
+from sluice_tools.three_stage import EXAMPLE, example_answer
+from support import call, connect, example_request, floats, json_request, parse, result_of, save
 
 pytestmark = [pytest.mark.parsers, pytest.mark.threads]
 

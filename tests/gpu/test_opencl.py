@@ -11,7 +11,8 @@ from service_support import amount_added, client_of, save_adder, write_config
 from sluice_tools.client import assert_same, infer_all
 from sluice_tools.program import Daemon, sluice_json
 from sluice_tools.real_tvm import FIXTURES
-from support import CONFIGS, call, example_answer, example_request, manifest, refusal, sluice
+from sluice_tools.three_stage import example_answer
+from support import CONFIGS, call, example_request, manifest, refusal, sluice
 from tvm_support import tvm_stage, write_pipeline
 
 pytestmark = pytest.mark.usefixtures("opencl")

@@ -14,7 +14,8 @@ import yaml
 from service_support import eventually
 from sluice_tools.client import assert_same, infer_all
 from sluice_tools.program import ROOT
-from support import EXAMPLE, example_answer, example_request, sluice
+from sluice_tools.three_stage import EXAMPLE, example_answer
+from support import example_request, sluice
 
 TOOLS = ROOT / "build/cluster-env/bin"
 

@@ -1,19 +1,18 @@
 """The example with its middle stage on NVIDIA's Triton."""
 
-import os
 import shutil
-import subprocess
 
 import pytest
 
-from service_support import eventually
 from sluice_tools.client import assert_same, infer_all
 from sluice_tools.program import ROOT, Daemon, sluice_json
 from sluice_tools.remote import move_stages
-from support import EXAMPLE, example_answer, example_request, refusal, sluice
+from sluice_tools.three_stage import EXAMPLE, example_answer
+from sluice_tools.triton_server import Triton, triton_home
+from support import example_request, refusal, sluice
 
 ENVIRONMENT = ROOT / "build/cluster-env"
-TRITON = ENVIRONMENT / "lib/python3.12/site-packages/pytriton/tritonserver"
+TRITON = triton_home(ENVIRONMENT)
 
 CONFIG = """backend: "python"
 input [{name: "data_0" data_type: TYPE_FP32 dims: [3, 3]}, {name: "data_1" data_type: TYPE_FP32 dims: [3, 3]},
@@ -36,28 +35,10 @@ def triton(new_host, tmp_path):
     (model / "1").mkdir(parents=True)
     (model / "config.pbtxt").write_text(CONFIG)
     (model / "1/model.py").write_text(MODEL)
-    shutil.copy(TRITON / "python_backend_stubs/3.12/triton_python_backend_stub", model)
-    libraries = f"{ENVIRONMENT}/lib:{TRITON.parents[1]}/nvidia_pytriton.libs"
-    environment = {"PATH": os.environ["PATH"], "LD_LIBRARY_PATH": libraries, "PYTHONHOME": str(ENVIRONMENT)}
-    command = [
-        TRITON / "bin/tritonserver",
-        f"--model-repository={model.parent}",
-        f"--backend-directory={TRITON}/backends",
-    ]
-    flags = [f"--grpc-address={host.address}", "--allow-http=false", "--allow-metrics=false"]
-    with (tmp_path / "log").open("w") as log:
-        server = subprocess.Popen([*host.launcher, *command, *flags], env=environment, stdout=log, stderr=log)
-    try:
-        eventually(
-            lambda: (
-                "Started GRPCInferenceService" in (tmp_path / "log").read_text() or server.poll() is not None
-            )
-        )
-        assert server.poll() is None, (tmp_path / "log").read_text()
-        yield f"grpc://{host.address}:8001"
-    finally:
-        server.terminate()
-        server.wait()
+    backends = shutil.copytree(TRITON / "backends", tmp_path / "backends")
+    shutil.copy(TRITON / "python_backend_stubs/3.12/triton_python_backend_stub", backends / "python")
+    with Triton(ENVIRONMENT, tmp_path, host=host.address, launcher=host.launcher) as server:
+        yield f"grpc://{server.grpc_address}"
 
 
 def test_a_stage_on_triton_works_in_the_middle_of_a_pipeline(triton, tmp_path):

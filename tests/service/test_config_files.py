@@ -7,7 +7,8 @@ import jsonschema
 import pytest
 import yaml
 
-from support import CONFIGS, EXAMPLE, ROOT, refusal
+from sluice_tools.three_stage import EXAMPLE
+from support import CONFIGS, ROOT, refusal
 
 DAEMON, PIPELINE = (
     json.loads((CONFIGS / f"{name}.schema.json").read_text()) for name in ("sluice", "pipeline")

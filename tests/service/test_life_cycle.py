@@ -26,7 +26,8 @@ from service_support import (
     write_config,
 )
 from sluice_tools.program import SLUICE, Daemon, sluice_json
-from support import CPUS, EXAMPLE, call, floats, needs_two_cpus, parse, refusal, save, sluice
+from sluice_tools.three_stage import EXAMPLE
+from support import CPUS, call, floats, needs_two_cpus, parse, refusal, save, sluice
 from tvm_support import FORMS, copy_of
 
 

@@ -23,18 +23,8 @@ from sluice_tools.client import Reference, assert_same, infer_all
 from sluice_tools.program import Daemon, sluice_json
 from sluice_tools.real_tvm import FIXTURES
 from sluice_tools.remote import move_stages
-from support import (
-    EXAMPLE,
-    example_answer,
-    example_request,
-    floats,
-    manifest,
-    parse,
-    refusal,
-    run,
-    save,
-    sluice,
-)
+from sluice_tools.three_stage import EXAMPLE, example_answer
+from support import call, example_request, floats, json_request, manifest, parse, refusal, run, save, sluice
 from tvm_support import assert_equals_tvm, write_pipeline
 
 CASES = [(request, example_answer(request)) for request in map(example_request, range(8))]
@@ -284,6 +274,48 @@ def test_a_bad_address(device):
     assert "is not an address; write grpc://HOST:PORT" in refusal(
         "inspect", EXAMPLE, "--device", device, code=2
     )
+
+
+def test_a_sequence_never_crosses_between_hosts(tmp_path):
+    body = "a = Tanh(x) s = SequenceConstruct(a) y = ConcatFromSequence<axis=0>(s)"
+    model = save(f"g (float[N,4] x) => (float[N,4] y) {{ {body} }}", tmp_path / "m.onnx")
+    hosts = ["--device=cpu", "--device=grpc://127.0.0.1:1"]
+    plan = sluice_json("partition", model, "--stages=2", *hosts, "-o", tmp_path / "b")
+    assert [output["name"] for output in plan["stages"][0]["outputs"]] == ["a"]
+    for flags in (hosts, ["--format=kubernetes"]):
+        assert "'s' is not a plain tensor" in refusal(
+            "export", model, "--cut=s", *flags, "-o", tmp_path / "c"
+        )
+
+
+def test_a_model_that_misstates_its_output_runs_as_it_does_here(tmp_path):
+    model = save("g (float[N,4] x) => (float[1,4] y) { y = Neg(x) }", tmp_path / "m.onnx")
+    with Daemon(model, "--stages=1") as far:
+        answer = run(model, {"x": floats(3, 4)}, tmp_path, f"--device={address_of(far)}/m")
+    assert_same(answer, {"y": -floats(3, 4)})
+
+
+def test_a_tensor_over_the_hosts_limit_is_no_overload(tmp_path):
+    model = save_adder(1, tmp_path / "add.onnx")
+    with (
+        Daemon("--config", write_config(tmp_path, {"add": {"source": "add.onnx"}}, max_body="4KiB")) as far,
+        Daemon(model, f"--device={address_of(far)}/add") as daemon,
+    ):
+        status, reply = call(daemon, "/v2/models/add/infer", json_request({"x": floats(1000, 4)}))
+    assert status == 413
+    assert "raise that host's max_body" in reply["error"]
+
+
+def test_a_reload_turns_on_the_batching_that_an_absent_host_prevented(tmp_path):
+    sluice("export", save_adder(1, tmp_path / "add.onnx"), "-o", tmp_path / "add")
+    with serve_stage(tmp_path / "add", "stage0") as far:
+        move_stages(tmp_path / "add", {"stage0": address_of(far)})
+    with Daemon("--config", write_config(tmp_path, {"add": {"source": "add", "max_batch": 4}})) as daemon:
+        assert call(daemon, "/v2/models/add/config")[1]["max_batch_size"] == 0
+        with serve_stage(tmp_path / "add", "stage0", grpc=far.grpc_address):
+            sluice("reload", f"http://{daemon.address}")
+            assert call(daemon, "/v2/models/add/config")[1]["max_batch_size"] == 4
+            assert sluice_json("reload", f"http://{daemon.address}")["unchanged"] == ["add"]
 
 
 def test_an_unknown_stage(bundle):

@@ -10,7 +10,8 @@ import pytest
 
 from sluice_tools import program
 from sluice_tools.client import assert_same, infer_all
-from support import example_answer, example_request
+from sluice_tools.three_stage import example_answer
+from support import example_request
 
 PACKAGES = program.ROOT / "build/packages"
 

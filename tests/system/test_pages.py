@@ -7,7 +7,8 @@ import subprocess
 import pytest
 
 from sluice_tools.program import Daemon
-from support import CPUS, EXAMPLE, call, example_request, json_request, save, sluice
+from sluice_tools.three_stage import EXAMPLE
+from support import CPUS, call, example_request, json_request, save, sluice
 
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs Debian's chromium")
 

@@ -1,16 +1,11 @@
 """NVIDIA's own load generator, unchanged. `make test-system` installs it."""
 
-import csv
-import os
-import subprocess
-
 import pytest
 
 from service_support import save_adder, write_config
-from sluice_tools.program import ROOT, Daemon
-from support import EXAMPLE
-
-PREFIX = ROOT / "build/perf-analyzer"
+from sluice_tools.perf_analyzer import perf_analyzer
+from sluice_tools.program import Daemon
+from sluice_tools.three_stage import EXAMPLE
 
 
 @pytest.fixture(scope="module")
@@ -36,22 +31,9 @@ def daemon(tmp_path_factory):
         "-i grpc -m add -b 2 --async --shared-memory system",
     ],
 )
-def test_perf_analyzer(daemon, flags, tmp_path):
+def test_perf_analyzer(daemon, flags):
     address = daemon.grpc_address if "grpc" in flags else daemon.address
-    quick = "--concurrency-range 4 --measurement-mode count_windows --measurement-request-count 50 --stability-percentage 999"
-    environment = os.environ | {"LD_LIBRARY_PATH": str(next(PREFIX.rglob("libcudart.so.12")).parent)}
-    command = [
-        PREFIX / "bin/perf_analyzer",
-        "-u",
-        address,
-        *flags.split(),
-        *quick.split(),
-        "-f",
-        "report.csv",
-    ]
-    done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True, timeout=120)
-    assert done.returncode == 0, done.stdout + done.stderr
-    with (tmp_path / "report.csv").open() as report:
-        (row,) = csv.DictReader(report)
-    assert float(row["Inferences/Second"]) > 0
-    assert "Execution count" in done.stdout  # so it read the statistics
+    quick = "--concurrency-range 4 --measurement-mode count_windows --measurement-request-count 50"
+    report, printed = perf_analyzer("-u", address, *flags.split(), *quick.split())
+    assert float(report["Inferences/Second"]) > 0
+    assert "Execution count" in printed  # so it read the statistics

@@ -9,7 +9,8 @@ import pytest
 from sluice_tools.client import assert_same
 from sluice_tools.program import sluice_json
 from sluice_tools.real_tvm import FIXTURES, run_in_tvm
-from support import CPUS, example_answer, example_request, floats, refusal, run, sluice
+from sluice_tools.three_stage import example_answer
+from support import CPUS, example_request, floats, refusal, run, sluice
 from tvm_support import (
     FORMS,
     answers_of,

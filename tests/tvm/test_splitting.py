@@ -9,7 +9,8 @@ import pytest
 from sluice_tools.client import assert_same
 from sluice_tools.program import sluice_json
 from sluice_tools.real_tvm import FIXTURES, run_in_tvm
-from support import CONFIGS, example_answer, example_request, floats, manifest, refusal, run, save, sluice
+from sluice_tools.three_stage import example_answer
+from support import CONFIGS, example_request, floats, manifest, refusal, run, save, sluice
 from tvm_support import FORMS, assert_equals_tvm, assert_identical, tvm_answers, tvm_stage, write_pipeline
 
 RESIDUAL = FIXTURES / "residual/model"

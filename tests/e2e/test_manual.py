@@ -1,0 +1,145 @@
+"""The manual's commands, files and links, run as they are written but for their addresses."""
+
+import json
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+import yaml
+
+from sluice_tools.program import ROOT, Daemon
+from sluice_tools.real_tvm import FIXTURES, read_folder
+from sluice_tools.three_stage import EXAMPLE
+from sluice_tools.triton_server import free_ports
+from support import CONFIGS, blocks_of, floats, parse, save, sluice
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+# They need root, a cluster or a long build. tests/system, tests/hosts and `make test-transport` cover them.
+ELSEWHERE = {"sudo", "docker", "kubectl", "deploy/build-images.sh", "cmake", "ctest"}
+
+
+def furnish(folder, page):
+    """The files that the page takes its reader to have."""
+    shutil.copytree(CONFIGS, folder / "configs")
+    text = "g (float[N,3,?,?] image) => (float[N,3,?,?] scores) { a = Conv(image, w) b = Relu(a) scores = Conv(b, w) }"
+    save(parse(text, weights={"w": floats(3, 3, 1, 1)}), folder / "model.onnx")
+    image = floats(1, 3, 224, 224)
+    np.save(folder / "cat.npy", image)
+    (folder / "requests").mkdir()
+    np.savez(folder / "requests/cat.npz", image=image)
+    sluice("export", "model.onnx", "--cut=b", "-o", "bundle", cwd=folder)
+    if page.stem == "tvm":
+        shutil.copytree(FIXTURES / "forms/model", folder / "deploy")
+        shutil.copy(FIXTURES / "forms/factory.so", folder / "model.so")
+        np.save(folder / "cat.npy", read_folder(FIXTURES / "forms/requests")[0]["data"])
+
+
+class Reader:
+    """Types a page into a shell. Its daemons take free ports, and stay until the page ends."""
+
+    def __init__(self, folder, daemons):
+        self.folder, self.daemons = folder, daemons
+        self.far = f"127.0.0.1:{free_ports(1)[0]}"
+        self.daemon = None
+
+    def readdress(self, text):
+        text = re.sub(r"(far|0\.0\.0\.0):8001", self.far, text)
+        if self.daemon:
+            text = re.sub(r"(localhost|127\.0\.0\.1):8000", self.daemon.address, text)
+        return text
+
+    def serve(self, *arguments):
+        launcher = ["env", f"--chdir={self.folder}"]
+        grpc = None if "--grpc" in arguments else "127.0.0.1:0"
+        self.daemon = self.daemons.enter_context(Daemon(*arguments, launcher=launcher, grpc=grpc))
+
+    def output_of(self, *command):
+        return subprocess.run(command, cwd=self.folder, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+    def sh(self, text):
+        for line in re.findall(r"(?:[^\n'#]|'[^']*'|#.*)+", text):
+            program, *arguments = (
+                word for word in shlex.split(self.readdress(line), comments=True) if word != "&"
+            )
+            if program == "make":
+                targets = [word for word in arguments if "=" not in word] or ["all"]
+                assert re.search(rf"^{targets[0]}:", (ROOT / "Makefile").read_text(), re.M), line
+            elif program == "curl":
+                assert json.loads(self.output_of("curl", "--noproxy", "*", "--fail", *arguments))["outputs"]
+            elif program.endswith("sluice") and arguments[0] == "serve":
+                self.serve(*arguments[1:])
+            elif program.endswith("sluice"):
+                sluice(*arguments, cwd=self.folder)
+            else:
+                assert program in ELSEWHERE, line
+
+    def python(self, text):
+        assert self.output_of(sys.executable, "-c", self.readdress(text))
+
+    def yaml(self, text):
+        name = re.match(r"# (\S+)\n", text)[1]
+        (self.folder / name).write_text(text)
+
+
+# tests/gpu has the commands that need a GPU, and test_install.py the C++.
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if p.stem != "gpus" and blocks_of(p)], ids=lambda page: page.stem
+)
+def test_a_page_works_as_written(page, tmp_path):
+    furnish(tmp_path, page)
+    with ExitStack() as daemons:
+        reader = Reader(tmp_path, daemons)
+        if page.stem == "serving":
+            reader.serve(EXAMPLE, "--name=example")
+        for language, text in blocks_of(page):
+            if language not in ("cpp", "cmake"):
+                getattr(reader, language)(text)
+
+
+def test_the_links_of_the_gpu_page_fit_the_example(tmp_path):
+    (links,) = (
+        yaml.safe_load(text) for language, text in blocks_of(ROOT / "docs/gpus.md") if language == "yaml"
+    )
+    pipeline = yaml.safe_load(EXAMPLE.read_text())
+    pipeline["stages"]["second"] |= links["stages"]["second"]
+    file = shutil.copytree(EXAMPLE.parent, tmp_path / "example") / EXAMPLE.name
+    file.write_text(yaml.safe_dump(links | pipeline))
+    sluice("inspect", file)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+
+
+def test_each_folder_includes_only_those_above_it_in_the_architecture():
+    layers = re.findall(
+        r"^\| `((?:src|tools)/[\w/]+|scheduler|partitioner[\w/]*)` \|",
+        (ROOT / "docs/architecture.md").read_text(),
+        re.M,
+    )
+
+    def rank(file):
+        return layers.index(max((layer for layer in layers if file.is_relative_to(ROOT / layer)), key=len))
+
+    files = [
+        file
+        for top in ("src", "scheduler", "partitioner", "tools/cli")
+        for file in (ROOT / top).rglob("*")
+        if file.suffix in (".h", ".cpp")
+    ]
+    for file in files:
+        for header in re.findall(r'#include "(.*)"', file.read_text()):
+            for found in {ROOT / header, ROOT / "src" / header} & set(files):
+                assert rank(found) <= rank(file), f"{file} includes {header}"
