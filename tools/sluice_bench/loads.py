@@ -1,4 +1,4 @@
-"""Load on a server, by wrk over HTTP and by perf_analyzer over gRPC. Both check the answers."""
+"""Load on a server, by wrk over HTTP and by perf_analyzer over gRPC, and checks of its answers."""
 
 import json
 import math
@@ -6,8 +6,10 @@ import resource
 import statistics
 import subprocess
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import tritonclient.grpc
@@ -21,12 +23,31 @@ from sluice_tools.three_stage import example_answer
 
 JSON_LENGTH = "Inference-Header-Content-Length"
 
+Carrier = Literal["json", "binary", "grpc"]
+
 
 @dataclass
 class Call:
     model: str
     request: Tensors
     answer: Tensors
+
+
+def check_at_once(server: Server, calls: list[Call], carrier: Carrier, in_flight: int) -> None:
+    """A timed load repeats one request, so it would not show an answer that went to the wrong client."""
+    protocol = tritonclient.grpc if carrier == "grpc" else tritonclient.http
+    address = server.grpc_address if carrier == "grpc" else server.address
+
+    def check_share(first: int) -> None:
+        with protocol.InferenceServerClient(address) as client:
+            for call in calls[first::in_flight]:
+                inputs = triton_inputs(call.request, binary=carrier != "json", protocol=protocol)
+                as_text = [protocol.InferRequestedOutput(n, False) for n in call.answer if carrier == "json"]
+                result = client.infer(call.model, inputs, outputs=as_text or None)
+                assert_same({name: result.as_numpy(name) for name in call.answer}, call.answer)
+
+    with ThreadPoolExecutor(in_flight) as pool:
+        list(pool.map(check_share, range(in_flight)))
 
 
 class HttpLoad:
@@ -92,18 +113,14 @@ class GrpcLoad:
                 for name, array in self.call.request.items()
             ],
         )
-        with tritonclient.grpc.InferenceServerClient(server.grpc_address) as client:
-            result = client.infer(
-                self.call.model, triton_inputs(self.call.request, protocol=tritonclient.grpc)
-            )
-        assert_same({name: result.as_numpy(name) for name in self.call.answer}, self.call.answer)
+        check_at_once(server, [self.call], "grpc", 1)
         return {
             "throughput": float(report["Inferences/Second"]),
             "peak_memory_bytes": server.peak_memory_bytes(),
         }
 
 
-def example_call() -> Call:
-    random = np.random.default_rng(0)
+def example_call(seed: int = 0) -> Call:
+    random = np.random.default_rng(seed)
     request = {name: random.random((3, 3), np.float32) for name in ("data_0", "data_1")}
     return Call("example", request, example_answer(request))

@@ -3,11 +3,10 @@
 import statistics
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
-from sluice_bench.loads import Call, GrpcLoad, HttpLoad, example_call
+from sluice_bench.loads import Call, Carrier, GrpcLoad, HttpLoad, check_at_once, example_call
 from sluice_bench.models import COMPARED, bundle_of
 from sluice_bench.race import FOLDER, PEERS, Race, Result, profile_command, run_timed, spread, verdict
 from sluice_bench.triton_models import Settings, write_repository
@@ -25,7 +24,7 @@ FOR_A_MODEL = [Settings(2, 1), Settings(1, 2)]
 @dataclass
 class Event:
     model: str
-    carrier: Literal["json", "binary", "grpc"]
+    carrier: Carrier
     in_flight: int
     rate_target: float | None = None  # all are multiples of Triton's figure
     latency_target: float | None = None
@@ -54,11 +53,15 @@ class ServedRace(Race):
         unserved = [NO_NETWORK] if self.event.carrier == "binary" else []
         super().__init__(name, cpus, [*self.tritons, SERVED, *unserved])
 
-        self.file, self.source, call = EXAMPLE, EXAMPLE, example_call()
         if heavy:
             self.file, self.source = COMPARED[model].locate(), bundle_of(model)
-            request = COMPARED[model].request(np.random.default_rng(0))
-            call = Call(model, request, Reference(self.file)(request))
+            reference = Reference(self.file)
+            requests = [COMPARED[model].request(np.random.default_rng(seed)) for seed in range(16)]
+            self.calls = [Call(model, request, reference(request)) for request in requests]
+        else:
+            self.file = self.source = EXAMPLE
+            self.calls = [example_call(seed) for seed in range(1000)]
+        call = self.calls[0]
         self.load: GrpcLoad | HttpLoad = (
             GrpcLoad(call, self.event.in_flight, heavy)
             if self.event.carrier == "grpc"
@@ -96,6 +99,8 @@ class ServedRace(Race):
         )
 
     def report(self) -> None:
+        for server in self.servers.values():
+            check_at_once(server, self.calls, self.event.carrier, self.event.in_flight)
         triton = self.fastest(self.tritons)
         self.print_table({"x the best Triton": triton})
         if self.event.rate_target:
