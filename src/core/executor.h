@@ -15,7 +15,7 @@ class Executor {
   // stay valid through later runs and after the executor is gone.
   virtual void run(std::span<const Tensor> inputs, std::span<Tensor> outputs) = 0;
 
-  // Whether a run does the same work whatever its inputs hold, and may be on any thread.
+  // Whether no input makes a run much longer than another, and a run may be on any thread.
   virtual bool has_fixed_cost() const { return false; }
 
   // The memory that its runs have needed, apart from the weights. Any thread may call this.

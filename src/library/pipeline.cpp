@@ -125,7 +125,7 @@ class Pipeline::State {
   sluice::Pipeline pipeline_;
   const Signature signature_;
 
-  std::mutex scheduler_mutex_;
+  std::mutex scheduler_mutex_;            // held through a short run too, so that none outlasts its scheduler
   std::unique_ptr<Scheduler> scheduler_;  // last, so that it drains while the rest is alive
 };
 

@@ -24,6 +24,7 @@ for logger in ("autotvm", "strategy"):  # they warn that nothing is tuned
 class Model:
     module: Any
     weights: Tensors = field(default_factory=dict)
+    needed_config: dict[str, Any] = field(default_factory=dict)
 
     def request(self, seed: int) -> Tensors:
         """Normal floats, and integers that are 0 or 1 for masks and segments, or else from 1 to 99."""
@@ -42,7 +43,7 @@ class Model:
         return request
 
     def build(self, target: Any = HOST, config: Mapping[str, Any] | None = None, **options: Any) -> Any:
-        with tvm.transform.PassContext(opt_level=3, config=dict(config or {})):
+        with tvm.transform.PassContext(opt_level=3, config={**self.needed_config, **(config or {})}):
             return relay.build(self.module, target=target, params=self.weights, **options)
 
 

@@ -53,6 +53,15 @@ def division() -> Model:
     return seeded(x / (y + relay.const(1)), "x", "y")
 
 
+def regions() -> Model:
+    """It takes a sample for each unit of the region's area, however large that is."""
+    image, region = relay.var("image", shape=(1, 4, 4, 1)), relay.var("corners", shape=(1, 4))
+    rois = relay.concatenate([relay.zeros((1, 1), "float32"), region], axis=1)
+    model = seeded(relay.vision.roi_align(image, rois, (2, 2), 1.0, layout="NHWC"), "image", "corners")
+    model.needed_config = {"tir.disable_cse_tir": True}  # or LLVM refuses TVM's debug records
+    return model
+
+
 def narrowing() -> Model:
     """Its kernel imports a helper that rounds doubles to halves."""
     return seeded(relay.cast(relay.var("x", shape=(1000,), dtype="float64"), "float16"), "x")
@@ -68,6 +77,7 @@ def partial() -> Model:
 ODD_GRAPHS: dict[str, Callable[[], Model]] = {
     "odd_outputs": odd_outputs,
     "sorting": sorting,
+    "regions": regions,
     "division": division,
     "narrowing": narrowing,
     "partial": partial,

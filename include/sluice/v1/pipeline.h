@@ -63,7 +63,7 @@ class Pipeline {
   std::vector<StageInfo> stages() const;
 
   // Waits only while `max_in_flight` requests are unanswered. Throws for inputs that do not fit; if a stage
-  // fails, the future throws.
+  // fails, the future throws. A pipeline that takes only a few microseconds may run inside this call.
   std::future<Tensors> submit(const Tensors& inputs);
   Tensors run(const Tensors& inputs) { return submit(inputs).get(); }
 

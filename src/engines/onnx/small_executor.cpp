@@ -1,6 +1,7 @@
 #include "engines/onnx/small_executor.h"
 
 #include <algorithm>
+#include <set>
 
 #include "core/text.h"
 #include "engines/onnx/graph.h"
@@ -15,6 +16,24 @@ namespace {
 constexpr int kMostSmallNodes = 64;
 constexpr std::uint64_t kMostSmallWeightBytes = std::uint64_t{256} << 10U;
 constexpr double kMostSmallElements = 2048;
+
+// Their shapes bound their work, and they keep no state. RoiAlign's work, say, grows with the numbers in its
+// input, and two sessions of RandomUniform would draw the same numbers.
+bool is_plain(const onnx::NodeProto& node) {
+  // clang-format off
+  static const std::set<std::string_view> plain = {
+      "Abs", "Add", "And", "ArgMax", "ArgMin", "AveragePool", "BatchNormalization", "Cast", "Ceil", "Clip",
+      "Concat", "Constant", "Conv", "Cos", "CumSum", "DequantizeLinear", "Div", "Elu", "Equal", "Erf", "Exp",
+      "Expand", "Flatten", "Floor", "Gather", "GatherElements", "Gelu", "Gemm", "GlobalAveragePool",
+      "GlobalMaxPool", "Greater", "GreaterOrEqual", "HardSigmoid", "HardSwish", "Identity",
+      "LayerNormalization", "LeakyRelu", "Less", "LessOrEqual", "Log", "LogSoftmax", "MatMul", "Max", "MaxPool",
+      "Mean", "Min", "Mod", "Mul", "Neg", "Not", "Or", "PRelu", "Pad", "Pow", "QuantizeLinear", "Reciprocal",
+      "ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum", "Relu", "Reshape", "Round",
+      "Selu", "Shape", "Sigmoid", "Sign", "Sin", "Slice", "Softmax", "Softplus", "Split", "Sqrt", "Squeeze",
+      "Sub", "Sum", "Tanh", "Tile", "Transpose", "Unsqueeze", "Where", "Xor"};
+  // clang-format on
+  return node.domain().empty() && plain.contains(node.op_type());
+}
 
 bool is_small_tensor(const onnx::TypeProto& type) {
   if (!type.tensor_type().has_shape() || !is_numeric(data_type_of(type.tensor_type().elem_type())))
@@ -37,7 +56,7 @@ class SmallExecutor final : public Executor {
     for (const std::size_t index : inputs) {
       const TensorSpec& spec = signature.inputs.at(index);
       Shape shape;
-      for (const Dim& dim : spec.dims.value()) shape.push_back(dim.size);
+      for (const Dim& dim : spec.dims.value_or(std::vector<Dim>())) shape.push_back(dim.size);
       const Tensor kept = Tensor::allocate(spec.type, shape);
       inputs_.push_back({spec, kept, borrow_as_value(kept)});
     }
@@ -98,7 +117,7 @@ bool is_small_and_fixed(const OnnxModel& model) {
   }
   NameSet computed;
   for (const onnx::NodeProto& node : graph.node()) {
-    if (std::ranges::any_of(node.attribute(), &onnx::AttributeProto::has_g)) return false;
+    if (!is_plain(node)) return false;
     computed.insert(node.output().begin(), node.output().end());
   }
   computed.erase("");

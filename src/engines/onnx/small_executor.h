@@ -4,7 +4,8 @@
 
 namespace sluice {
 
-// Whether it has few nodes, weights and elements, no control flow, and one numeric shape for every tensor.
+// Whether it has few nodes, weights and elements, only plain operators, and one numeric shape for every
+// tensor.
 bool is_small_and_fixed(const OnnxModel& model);
 
 // For such a model, wrapping a tensor for the engine costs more than copying it. So this executor keeps the

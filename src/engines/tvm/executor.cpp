@@ -31,6 +31,13 @@ std::shared_ptr<void> aligned_data(const Tensor& tensor) {
   return copy.data();
 }
 
+// A graph has no branch, loop or open shape. But detection and sparse kernels loop as far as the numbers in
+// their inputs say, and so may one that Relay did not make. Only their names tell.
+bool has_fixed_work(const Node& node) {
+  const auto named = [&](std::string_view part) { return node.function.find(part) != std::string::npos; };
+  return !node.is_kernel() || (named("fused_") && !named("vision_") && !named("sparse_"));
+}
+
 }  // namespace
 
 void GraphExecutor::Buffer::hold(std::shared_ptr<void> held) {
@@ -47,6 +54,7 @@ GraphExecutor::GraphExecutor(const TvmStage& stage, const std::vector<std::size_
                              ThreadTeam::Options threads, GpuHost* gpu)
     : code_(stage.library()->code()), gpu_(gpu), team_(for_library(std::move(threads), *stage.library())) {
   const Graph graph = without_edge_copies(stage.graph());
+  fixed_cost_ = gpu_ == nullptr && std::ranges::all_of(graph.nodes, has_fixed_work);
   const StoragePlan plan = plan_storage(graph);
   buffers_.resize(plan.buffers.size());
   for (std::size_t entry = 0; entry < graph.entries.size(); ++entry) {

@@ -24,9 +24,7 @@ class GraphExecutor final : public Executor {
   explicit GraphExecutor(const TvmStage& stage, ThreadTeam::Options threads = {});
 
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs) override;
-  bool has_fixed_cost() const override {
-    return gpu_ == nullptr;
-  }  // a graph has no branch, loop or open shape
+  bool has_fixed_cost() const override { return fixed_cost_; }
   std::uint64_t working_bytes() const override { return working_bytes_; }
 
   bool reads_on_host(std::size_t input) const { return !buffers_[inputs_[input].buffer].on_gpu; }
@@ -84,6 +82,7 @@ class GraphExecutor final : public Executor {
   std::vector<Port> outputs_;
   std::vector<std::size_t> output_buffers_;  // those that each run writes afresh
   std::uint64_t working_bytes_ = 0;
+  bool fixed_cost_ = false;
   ThreadTeam team_;
 };
 
