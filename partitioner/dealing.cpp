@@ -155,7 +155,7 @@ void deal_gpus_to_the_rest(Pipeline& pipeline) {
 
 void deal_to_the_rest(Pipeline& pipeline, const std::vector<Device>& devices) {
   deal_gpus_to_the_rest(pipeline);
-  const std::vector<Device> cores = cores_for_the_rest(pipeline, devices);
+  std::vector<Device> cores = cores_for_the_rest(pipeline, devices);
   deal_to_unplaced(pipeline, [&](const StageModel& /*any*/) { return cores; });
 }
 

@@ -91,6 +91,12 @@ void charge_the_ends(CostTable::Pool& pool, const Sample& sample) {
   }
 }
 
+CostTable::Pool untimed_pool(const DevicePools& all, const DevicePools::Pool& own, const Network& network,
+                             const Baseline& baseline, std::size_t largest_batch) {
+  if (own.kind == Device::Kind::kRemote) return host_pool(own.ids, network, baseline);
+  return own.first(1).is_gpu() ? gpu_pool(all, own, baseline, largest_batch) : core_pool(all, own.ids);
+}
+
 }  // namespace
 
 CostTable measure_costs(Subject& subject, const DevicePools& devices, const Network& network,
@@ -111,8 +117,7 @@ CostTable measure_costs(Subject& subject, const DevicePools& devices, const Netw
   };
   for (const DevicePools::Pool& own : devices.pools) {
     const bool remote = own.kind == Device::Kind::kRemote;
-    CostTable::Pool pool = remote ? host_pool(own.ids, network, baseline) : core_pool(devices, own.ids);
-    if (!remote && own.first(1).is_gpu()) pool = gpu_pool(devices, own, baseline, batches.back());
+    CostTable::Pool pool = untimed_pool(devices, own, network, baseline, batches.back());
     for (const std::size_t width : own.widths) {
       const Device device = remote ? stand_in_for_hosts(devices, baseline) : own.first(width);
       for (const std::size_t batch : batches)

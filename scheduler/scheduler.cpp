@@ -215,8 +215,8 @@ Scheduler::Visit* Scheduler::leave(Visit& visit, Clock::time_point now, const Ca
     Tensor& output = visit.results[i];
     run.bytes_out += payload_bytes(output);
     if (reader_counts_[stage.outputs[i]] > 0) job.values[stage.outputs[i]] = std::move(output);
-    output.clear();
   }
+  for (Tensor& output : visit.results) output.clear();
   run.then_blocked = out_of_credits_.load(kRelaxed) && stage.taken.load(kRelaxed) == started_.load(kRelaxed);
   if (visit.skipped) {
     replica.meter.end_without_run(now);

@@ -52,7 +52,7 @@ class Scheduler {
   Scheduler(const Scheduler&) = delete;
   Scheduler& operator=(const Scheduler&) = delete;
 
-  // Never blocks. `interest` must live until the callback.
+  // Never waits. `interest` must live until the callback.
   //
   // Waking a worker can cost more than a small model does. So if every stage has a fixed cost, and together
   // they have been seen to take less than `patience`, the caller runs them itself, on replicas that are free.
@@ -63,7 +63,8 @@ class Scheduler {
   // Submits and waits. Throws the request's error. Not for use in a callback.
   std::vector<Tensor> run(std::vector<Tensor> inputs);
 
-  // Refuses new requests, and returns when every accepted one has been run and answered.
+  // Refuses new requests, and returns when every accepted one has been run and answered. A callback inside
+  // submit is its caller's to wait for.
   void drain();
 
   std::size_t credits() const { return jobs_.size(); }
@@ -92,6 +93,7 @@ class Scheduler {
   };
 
   void wire(Flow flow, std::size_t credits);
+  void add_replicas(Stage& stage, std::vector<Flow::Replica> replicas, std::size_t credits);
   void assign_workers();
   void start_workers();
 

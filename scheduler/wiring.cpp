@@ -78,17 +78,20 @@ void Scheduler::wire(Flow flow, std::size_t credits) {
     stage.producer_count = static_cast<int>(producers.size());
     for (Stage* producer : producers) producer->consumers.push_back(&stage);
     for (const std::size_t value : stage.outputs) producer_of.at(value) = &stage;
+    add_replicas(stage, std::move(given.replicas), credits);
+  }
+}
 
-    for (auto& [executor, device] : given.replicas) {
-      Replica& replica = stage.replicas.emplace_back(given.replicas.size() > 1 ? credits : 0);
-      replica.stage = &stage;
-      replica.executor = std::move(executor);
-      replica.device = std::move(device);
-      replica.async = as_async(replica.executor);
-      lends_ = lends_ && replica.device.cpus().size() == 1 && replica.executor->has_fixed_cost();
-      while (replica.visits.size() < (replica.async != nullptr ? replica.async->depth() : 1))
-        replica.visits.emplace_back(*this, replica, stage.inputs.size(), stage.outputs.size());
-    }
+void Scheduler::add_replicas(Stage& stage, std::vector<Flow::Replica> replicas, std::size_t credits) {
+  for (auto& [executor, device] : replicas) {
+    Replica& replica = stage.replicas.emplace_back(replicas.size() > 1 ? credits : 0);
+    replica.stage = &stage;
+    replica.executor = std::move(executor);
+    replica.device = std::move(device);
+    replica.async = as_async(replica.executor);
+    lends_ = lends_ && replica.device.cpus().size() == 1 && replica.executor->has_fixed_cost();
+    while (replica.visits.size() < (replica.async != nullptr ? replica.async->depth() : 1))
+      replica.visits.emplace_back(*this, replica, stage.inputs.size(), stage.outputs.size());
   }
 }
 

@@ -72,13 +72,13 @@ Device Device::parse(std::string_view text) {
 }
 
 std::string_view name_of(Device::Kind kind) {
-  constexpr std::array<std::string_view, 4> kNames{"cpu", "cuda", "opencl", "grpc"};
-  return kNames.at(static_cast<std::size_t>(kind));
+  constexpr std::array<std::string_view, 4> kKinds{"cpu", "cuda", "opencl", "grpc"};
+  return kKinds.at(static_cast<std::size_t>(kind));
 }
 
 std::string_view name_of(LinkChoice choice) {
-  constexpr std::array<std::string_view, 3> kNames{"auto", "peer", "nccl"};
-  return kNames.at(static_cast<std::size_t>(choice));
+  constexpr std::array<std::string_view, 3> kChoices{"auto", "peer", "nccl"};
+  return kChoices.at(static_cast<std::size_t>(choice));
 }
 
 LinkChoice parse_link_choice(std::string_view text) {

@@ -23,7 +23,10 @@ MODELS = {
 @pytest.mark.parametrize("name", MODELS)
 def test_each_request_gets_its_own_answer(name, tmp_path):
     model = save(MODELS[name], tmp_path / "m.onnx")
-    requests, reference = [{"x": x} for seed in range(100) if (x := floats(4, seed=seed)).max() > 0], Reference(model)
+    requests, reference = (
+        [{"x": x} for seed in range(100) if (x := floats(4, seed=seed)).max() > 0],
+        Reference(model),
+    )
     with Daemon(model, "--stages=1") as daemon:
         for request, answer in zip(requests, infer_all(daemon.address, "m", requests), strict=True):
             assert_same(answer, reference(request))

@@ -190,7 +190,9 @@ void override_options(OrtApi& api) {
   };
   api.ReleaseAvailableProviders = [](char**, int) noexcept -> OrtStatus* { return nullptr; };
   api.CreateCUDAProviderOptions = [](OrtCUDAProviderOptionsV2** made) noexcept {
-    return status_of([&] { *made = reinterpret_cast<OrtCUDAProviderOptionsV2*>(new ProviderOptions); });
+    return status_of([&] {
+      *made = reinterpret_cast<OrtCUDAProviderOptionsV2*>(std::make_unique<ProviderOptions>().release());
+    });
   };
   api.ReleaseCUDAProviderOptions = [](OrtCUDAProviderOptionsV2* options) noexcept { delete &own(options); };
   api.UpdateCUDAProviderOptions = [](OrtCUDAProviderOptionsV2* options, const char* const* keys,
@@ -236,15 +238,19 @@ void override_sessions(OrtApi& api) {
     });
   };
   api.ReleaseSession = [](OrtSession* session) noexcept {
-    std::unique_lock lock(provider().mutex);
-    const auto arena = provider().arenas.extract(session);
-    lock.unlock();
-    Ort::GetApi().ReleaseSession(session);
+    Ort::GetApi().ReleaseStatus(status_of([&] {
+      std::unique_lock lock(provider().mutex);
+      const auto arena = provider().arenas.extract(session);
+      lock.unlock();
+      Ort::GetApi().ReleaseSession(session);
+    }));
   };
   api.CreateAllocator = [](const OrtSession* session, const OrtMemoryInfo* place,
                            OrtAllocator** made) noexcept {
-    return Ort::GetApi().CreateAllocator(session, arena_of(session) != nullptr ? provider().host : place,
-                                         made);
+    return status_of([&] {
+      Ort::ThrowOnError(Ort::GetApi().CreateAllocator(
+          session, arena_of(session) != nullptr ? provider().host : place, made));
+    });
   };
   static constexpr auto kFill = [](const OrtSession* session, const OrtMemoryInfo** places, std::size_t count,
                                    bool inputs) {
@@ -268,7 +274,7 @@ void override_sessions(OrtApi& api) {
 
 void override_bindings(OrtApi& api) {
   api.CreateIoBinding = [](OrtSession*, OrtIoBinding** made) noexcept {
-    return status_of([&] { *made = reinterpret_cast<OrtIoBinding*>(new Binding); });
+    return status_of([&] { *made = reinterpret_cast<OrtIoBinding*>(std::make_unique<Binding>().release()); });
   };
   api.ReleaseIoBinding = [](OrtIoBinding* binding) noexcept { delete &own(binding); };
   api.BindInput = [](OrtIoBinding* binding, const char* name, const OrtValue* value) noexcept {

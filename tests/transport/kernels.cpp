@@ -76,7 +76,8 @@ BufferPtr MixStage::compute(Trip& trip, const BufferPtr& a, const BufferPtr& b, 
   trip.compute(std::array{a, b}, [&](Stream& stream) {
     sum = trip.output(count * sizeof count);
     std::array memory{sum->data(), a->data(), b->data()};
-    std::array<void*, 6> arguments{memory.data(), &memory[1], &memory[2], &count, &factor_, &rounds_};
+    const auto address_of = [&](std::size_t i) { return static_cast<void*>(&memory.at(i)); };
+    std::array<void*, 6> arguments{address_of(0), address_of(1), address_of(2), &count, &factor_, &rounds_};
     constexpr std::array<std::size_t, 6> kSizes{8, 8, 8, 4, 4, 4};
     stream.launch(*kernel_, {{(count / kBlockSize) + 1, 1, 1}, {kBlockSize, 1, 1}, 0, arguments, kSizes});
   });

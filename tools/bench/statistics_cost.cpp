@@ -32,7 +32,7 @@ int main() try {
       run.bytes_in = payload_bytes(tensor);
       run.bytes_out = payload_bytes(tensor);
       run.ended = Clock::now();
-      meter.end_run(run);
+      meter.end_run(run, run.ended);
     }
     statistics.record({.latency = Clock::now() - arrived, .batch_rows = 1});
   }

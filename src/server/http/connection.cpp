@@ -194,7 +194,7 @@ class Exchange {
     for (const Tensor& tensor : body.binary) parts.emplace_back(tensor.bytes().data(), tensor.bytes().size());
 
     fmt::basic_memory_buffer<char, 256> header;
-    const auto add = [&](auto... texts) { (header.append(std::string_view(texts)), ...); };
+    const auto add = [&](const auto&... texts) { (header.append(std::string_view(texts)), ...); };
     const auto digits = [](std::size_t number) { return fmt::to_string(number); };
     add("HTTP/1.1 ", digits(static_cast<std::size_t>(response.status)), " ",
         http::obsolete_reason(response.status), "\r\nContent-Length: ", digits(asio::buffer_size(parts)),

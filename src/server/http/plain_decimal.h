@@ -34,7 +34,8 @@ inline bool read_plain_decimal(std::string_view token, float& value) {
   const char* const first = next;
   std::uint32_t whole = 0;
   for (; next != end && *next >= '0' && *next <= '9'; ++next) whole = (10 * whole) + (*next - '0');
-  if (next == first || next - first > kMostWholeDigits || (next != end && *next++ != '.')) return false;
+  if (next == first || next - first > kMostWholeDigits || (next != end && *next != '.')) return false;
+  next += next != end ? 1 : 0;
   const auto length = static_cast<std::size_t>(end - next);
   if (length > kPlainDecimalPadding) return false;
 

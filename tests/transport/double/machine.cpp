@@ -162,7 +162,9 @@ int Machine::ordered_result(const std::string& call) {
 
 std::pair<Allocation*, const std::byte*> Machine::find(const void* address) {
   auto found = allocations.upper_bound(static_cast<const std::byte*>(address));
-  if (found == allocations.begin() || address >= (--found)->first + found->second.bytes) return {};
+  if (found == allocations.begin()) return {};
+  --found;
+  if (address >= found->first + found->second.bytes) return {};
   return {&found->second, found->first};
 }
 

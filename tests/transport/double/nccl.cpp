@@ -138,7 +138,8 @@ ncclResult_t ncclRecv(void* recvbuff, size_t count, ncclDataType_t datatype, int
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* asyncError) {
   *asyncError = enter(__func__, [&](Machine&) {
-    if (comm->polls_left > 0 && --comm->polls_left > 0) return ncclInProgress;
+    if (comm->polls_left > 0) --comm->polls_left;
+    if (comm->polls_left > 0) return ncclInProgress;
     for (Half& each : std::exchange(comm->pending, {})) stream_of(each.stream).enqueue(std::move(each.work));
     return ncclSuccess;
   });
