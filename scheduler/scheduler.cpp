@@ -115,8 +115,8 @@ void Scheduler::work(Worker& worker) {
       waited = true;
       continue;
     }
-    if (std::exchange(waited, false)) {
-      // It may have been woken for another request, which a sleeping replica can take instead.
+    if (std::exchange(waited, false) || visit->replica.async != nullptr) {
+      // It may have been woken for another request, or its new load may make it a sleeping replica's turn.
       for (const Replica* other : worker.replicas) {
         if (other->stage->replicas.size() > 1 && !other->stage->queue.empty()) other->stage->wake_one();
       }

@@ -15,9 +15,13 @@ grpc::ByteBuffer buffer_of(const std::vector<Piece>& pieces) {
   for (const auto& [bytes, tensor] : pieces) {
     slices.emplace_back(bytes);
     if (tensor.size() == 0) continue;
-    slices.emplace_back(
-        tensor.bytes().data(), tensor.bytes().size(), [](void* held) { delete static_cast<Tensor*>(held); },
-        new Tensor(tensor));
+    const auto let_go = [](void* held) {
+      take_from_grpc(held);
+      delete static_cast<Tensor*>(held);
+    };
+    auto* const held = new Tensor(tensor);
+    hand_to_grpc(held);
+    slices.emplace_back(tensor.bytes().data(), tensor.bytes().size(), let_go, held);
   }
   return {slices.data(), slices.size()};
 }

@@ -80,6 +80,8 @@ class Experiment final : Scheduler::Interest {
     Scheduler scheduler(make_flow(), random_() % 2 == 0 ? kRequests : 4);
     const std::size_t stop_after = random_() % (2 * kRequests);
     const bool aborts = random_() % 2 == 0;
+    // Submitters run stages only once one request has been timed.
+    if (evaluate(dag_, 0).errors.empty()) scheduler.run(inputs_of(0));
     std::vector<std::jthread> clients;
     for (std::size_t client = 0; client < kClients; ++client) {
       clients.emplace_back([&, client] {
@@ -153,13 +155,17 @@ class Experiment final : Scheduler::Interest {
     return flow;
   }
 
-  void submit(Scheduler& scheduler, std::size_t request) {
+  std::vector<Tensor> inputs_of(std::size_t request) const {
     std::vector<Tensor> inputs;
     for (std::size_t i = 0; i < dag_.input_count; ++i) inputs.push_back(number(mix(request, i + 1)));
+    return inputs;
+  }
+
+  void submit(Scheduler& scheduler, std::size_t request) {
     static thread_local std::size_t submitting = kRequests;
     submitting = request;
     scheduler.submit(
-        std::move(inputs),
+        inputs_of(request),
         [this, request](const Answer& answer) {
           Outcome& outcome = answers_[request];
           ++outcome.count;

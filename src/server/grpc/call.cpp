@@ -2,10 +2,6 @@
 
 #include <grpcpp/support/proto_buffer_reader.h>
 
-#ifdef __SANITIZE_THREAD__
-#include <sanitizer/tsan_interface.h>
-#endif
-
 #include "core/log.h"
 #include "core/text.h"
 #include "protocol/grpc_support.h"
@@ -17,15 +13,6 @@ namespace {
 constexpr std::size_t kMostUnansweredOnAStream = 1024;  // beyond that, flow control holds the client back
 
 constexpr std::size_t kLongestId = 1024;
-
-// gRPC orders a call's start before its callbacks, but out of TSan's sight.
-#ifdef __SANITIZE_THREAD__
-constexpr auto kHandToGrpc = __tsan_release;
-constexpr auto kTakeFromGrpc = __tsan_acquire;
-#else
-constexpr auto kHandToGrpc = [](void* /*call*/) {};
-constexpr auto kTakeFromGrpc = kHandToGrpc;
-#endif
 
 grpc::Status status_for(const Error& error) {
   const auto code = [&] {
@@ -83,7 +70,7 @@ GrpcCall::GrpcCall(grpc::GenericCallbackServerContext& context, Service& service
       deadline_(deadline_of(context)) {}
 
 void GrpcCall::begin() {
-  kHandToGrpc(this);
+  hand_to_grpc(this);
   const std::scoped_lock lock(mutex_);
   if (method_ == nullptr) {
     finish({grpc::UNIMPLEMENTED, "Sluice has no method " + valid_utf8(quote(context_.method()))});
@@ -135,7 +122,7 @@ void GrpcCall::advance() {
 }
 
 void GrpcCall::OnReadDone(bool ok) {
-  kTakeFromGrpc(this);
+  take_from_grpc(this);
   grpc::ByteBuffer request;
   const auto slot = std::make_shared<Slot>();
   {
@@ -228,7 +215,7 @@ void GrpcCall::complete(Slot& slot, const Encode& encode) {
 }
 
 void GrpcCall::OnWriteDone(bool ok) {
-  kTakeFromGrpc(this);
+  take_from_grpc(this);
   const std::scoped_lock lock(mutex_);
   writing_since_.reset();
   slots_.pop_front();
@@ -237,7 +224,7 @@ void GrpcCall::OnWriteDone(bool ok) {
 }
 
 void GrpcCall::OnCancel() {
-  kTakeFromGrpc(this);
+  take_from_grpc(this);
   const std::scoped_lock lock(mutex_);
   broken_ = true;
   for (const auto& slot : slots_) {
@@ -247,7 +234,7 @@ void GrpcCall::OnCancel() {
 }
 
 void GrpcCall::OnDone() {
-  kTakeFromGrpc(this);
+  take_from_grpc(this);
   const auto self = shared_from_this();
   {
     const std::scoped_lock lock(mutex_);

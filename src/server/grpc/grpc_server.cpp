@@ -7,6 +7,7 @@
 
 #include "core/log.h"
 #include "core/machine.h"
+#include "protocol/grpc_support.h"
 #include "server/grpc/call.h"
 
 namespace sluice {
@@ -59,6 +60,7 @@ class GrpcServer::Implementation final : public grpc::CallbackGenericService {
   }
 
   void serve(Listener& listener) {
+    hand_to_grpc(this);
     const auto accept = [this](Descriptor socket, Caller::Origin /*as gRPC tells it for each call*/) {
       if (const absl::Status status = intake_->AcceptConnectedFd(socket.release()); !status.ok()) {
         log::warning("gRPC cannot take a connection: {}", status.ToString());
@@ -101,6 +103,7 @@ class GrpcServer::Implementation final : public grpc::CallbackGenericService {
 
  private:
   grpc::ServerGenericBidiReactor* CreateReactor(grpc::GenericCallbackServerContext* context) override {
+    take_from_grpc(this);
     const auto call = std::make_shared<GrpcCall>(*context, service_, replies_, [this](GrpcCall& done) {
       const std::scoped_lock lock(calls_mutex_);
       calls_.erase(&done);
