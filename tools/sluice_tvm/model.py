@@ -24,6 +24,7 @@ for logger in ("autotvm", "strategy"):  # they warn that nothing is tuned
 class Model:
     module: Any
     weights: Tensors = field(default_factory=dict)
+    target: str = HOST
     needed_config: dict[str, Any] = field(default_factory=dict)
 
     def request(self, seed: int) -> Tensors:
@@ -42,9 +43,9 @@ class Model:
             request[name] = np.asarray(values, kind.dtype)
         return request
 
-    def build(self, target: Any = HOST, config: Mapping[str, Any] | None = None, **options: Any) -> Any:
+    def build(self, target: Any = None, config: Mapping[str, Any] | None = None, **options: Any) -> Any:
         with tvm.transform.PassContext(opt_level=3, config={**self.needed_config, **(config or {})}):
-            return relay.build(self.module, target=target, params=self.weights, **options)
+            return relay.build(self.module, target=target or self.target, params=self.weights, **options)
 
 
 def lively_weight(name: str, shape: tuple[int, ...], random: np.random.Generator) -> Array:

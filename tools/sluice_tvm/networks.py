@@ -1,6 +1,7 @@
 """Whole networks: those of tvm.relay.testing, and small ones of the kinds that it lacks."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -120,7 +121,10 @@ def int8() -> Model:
     model = seeded(x, "data")
     with relay.quantize.qconfig(skip_conv_layers=[], global_scale=8.0):
         quantised = relay.quantize.quantize(model.module, model.weights)
-    return Model(relay.transform.InferType()(quantised))
+    model = Model(relay.transform.InferType()(quantised))
+    if "vnni" in Path("/proc/cpuinfo").read_text():  # TVM's LLVM aborts on its use of those instructions
+        model.target = "llvm -mcpu=core-avx2"
+    return model
 
 
 def fp16() -> Model:
