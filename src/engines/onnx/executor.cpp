@@ -14,6 +14,7 @@
 #include "engines/onnx/session.h"
 #include "engines/onnx/small_executor.h"
 #include "engines/onnx/types.h"
+#include "engines/onnx/underflow.h"
 #include "engines/onnx/values.h"
 
 namespace sluice {
@@ -105,6 +106,8 @@ std::shared_ptr<OnnxSession> open_pinned(const OnnxModel& model, Ort::SessionOpt
   };
   const auto owner = std::make_shared<Owner>();
   owner->weights = weights;
+  // Intra-op threads set their own rounding, and a result must not depend on which thread made it.
+  owner->opened.flushes_underflow = cpus.size() <= 1 && may_flush_underflow(model.proto.graph());
   if (cpus.size() > 1) owner->pool.configure(options, cpus, spin, owner->opened.pool_trapped);
   owner->opened.session = weights ? weights->open(model, options) : open_session(model.proto, options);
   owner->opened.bytes_at_rest = host_arena_statistic(owner->opened.session, "InUse");
@@ -121,6 +124,7 @@ std::optional<Error> OnnxSession::run(std::span<const char* const> feed_names,
                                       std::span<OrtValue*> fetched) {
   std::atomic<bool> trapped = false;
   const DivisionGuard guard(trapped);
+  const UnderflowFlush flush(flushes_underflow);
   const Ort::Status status(Ort::GetApi().Run(session, nullptr, feed_names.data(), feeds.data(), feeds.size(),
                                              fetch_names.data(), fetch_names.size(), fetched.data()));
   const bool in_pool = pool_trapped.load() && pool_trapped.exchange(false);

@@ -21,6 +21,7 @@ struct OnnxSession {
   std::atomic<bool> pool_trapped = false;  // set by the DivisionGuards of its intra-op threads
   Ort::Session session{nullptr};
   std::uint64_t bytes_at_rest = 0;  // of its arena, once it has loaded
+  bool flushes_underflow = false;
 };
 
 // With an intra-op thread on each of `cpus` but the first, which is for the caller.
