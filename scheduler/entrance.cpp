@@ -82,7 +82,12 @@ void Entrance::submit(std::shared_ptr<Ticket> ticket, Clock::duration patience) 
   const Clock::time_point deadline = ticket->deadline;
   waiting_.push_back(std::move(ticket));
   start_batches(lock, patience);
-  if (!waiting_.empty()) wake_timer_by(deadline);
+  if (waiting_.empty()) return;
+  wake_timer_by(deadline);
+  lock.unlock();
+  // Two for one, so that a backlog of short requests ends, and later ones need no worker.
+  scheduler_->help(patience);
+  scheduler_->help(patience);
 }
 
 void Entrance::cancel(Ticket& ticket) {

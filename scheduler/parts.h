@@ -126,9 +126,10 @@ struct alignas(kCacheLine) Scheduler::Worker {
 struct alignas(kCacheLine) Scheduler::Stage {
   explicit Stage(std::size_t credits) : queue(credits) {}
 
-  // A free replica that the carrier may run itself, unless others wait for the stage.
+  // A free replica that the carrier may run itself, unless others wait for the stage. A guest passes those:
+  // if it fed the queue, the queue would never empty under load, and every request would pay for a hand-off.
   Visit* claim_for(const Carrier& carrier) {
-    if (!queue.empty()) return nullptr;
+    if (!carrier.guest_cpu && !queue.empty()) return nullptr;
     for (std::size_t step = 0; step < replicas.size(); ++step) {
       Replica& replica = replicas[(carrier.guest_cpu.value_or(0) + step) % replicas.size()];
       if (replica.async != nullptr || (!carrier.guest_cpu && replica.worker != carrier.worker)) continue;

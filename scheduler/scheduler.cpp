@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "core/text.h"
 #include "scheduler/parts.h"
@@ -41,14 +42,32 @@ void Scheduler::submit(std::vector<Tensor> inputs, Callback callback, const Inte
     free_jobs_.pop_back();
     out_of_credits_.store(free_jobs_.empty(), std::memory_order_relaxed);
     lock.unlock();
-    Carrier carrier;
-    if (shortest_.load(std::memory_order_relaxed) < patience) carrier.guest_cpu = std::max(sched_getcpu(), 0);
+    const Carrier carrier = carrier_with(patience);
     carry(start(job, {std::move(inputs), std::move(callback), interest}, carrier), carrier);
   } else if (waiting_.size() < queue_limit_) {
     waiting_.push_back({std::move(inputs), std::move(callback), interest});
   } else {
     lock.unlock();
     callback({.error = queue_is_full(queue_limit_)});
+  }
+}
+
+Scheduler::Carrier Scheduler::carrier_with(Clock::duration patience) const {
+  if (shortest_.load(std::memory_order_relaxed) >= patience) return {};
+  return {.guest_cpu = std::max(sched_getcpu(), 0)};
+}
+
+void Scheduler::help(Clock::duration patience) {
+  const Carrier carrier = carrier_with(patience);
+  if (!carrier.guest_cpu) return;
+  for (const auto& stage : stages_ | std::views::reverse) {
+    Visit* const visit = stage->queue.empty() ? nullptr : stage->claim_for(carrier);
+    if (visit == nullptr) continue;
+    if (const auto entry = stage->queue.try_pop()) {
+      visit->begin(*entry, Clock::now());
+      return carry(visit, carrier);
+    }
+    stage->free(*visit);
   }
 }
 

@@ -34,8 +34,8 @@ Error queue_is_full(std::size_t limit);
 class Scheduler {
  public:
   // Called exactly once for each request: on a worker or an executor's thread, or inside submit for a
-  // refusal or with patience. It may submit without patience, but must not throw, block for long, or stop the
-  // scheduler.
+  // refusal, or in a call with patience. It may submit without patience, but must not throw, block for long,
+  // or stop the scheduler.
   using Callback = std::function<void(Answer)>;
 
   // Asked before each stage and during a remote one, on any thread. Once it says no, the request fails.
@@ -60,11 +60,14 @@ class Scheduler {
               Clock::duration patience = {});
   std::future<Answer> submit(std::vector<Tensor> inputs);
 
+  // On the same terms, the caller runs a request that waits for a stage, if there is one.
+  void help(Clock::duration patience);
+
   // Submits and waits. Throws the request's error. Not for use in a callback.
   std::vector<Tensor> run(std::vector<Tensor> inputs);
 
   // Refuses new requests, and returns when every accepted one has been run and answered. A callback inside
-  // submit is its caller's to wait for.
+  // submit or help is its caller's to wait for.
   void drain();
 
   std::size_t credits() const { return jobs_.size(); }
@@ -96,6 +99,8 @@ class Scheduler {
   void add_replicas(Stage& stage, std::vector<Flow::Replica> replicas, std::size_t credits);
   void assign_workers();
   void start_workers();
+
+  Carrier carrier_with(Clock::duration patience) const;
 
   // Those that return a visit give the request's next one, if the carrier is to run it.
   Visit* start(Job& job, Request request, const Carrier& carrier);

@@ -175,6 +175,7 @@ class Experiment final : Scheduler::Interest {
         },
         this, request % 3 == 0 || request % 4 == 0 ? kEndlessPatience : Clock::duration());
     submitting = kRequests;
+    if (request % 5 == 0) scheduler.help(kEndlessPatience);
     if (request % 4 == 0) std::this_thread::sleep_for(std::chrono::microseconds(100));
   }
 

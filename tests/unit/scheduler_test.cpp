@@ -117,6 +117,31 @@ TEST(Scheduler, ASubmitterRunsOnlyStagesOfFixedCostThatItHasThePatienceFor) {
   }
 }
 
+TEST(Scheduler, ASubmitterPassesAndHelpsRequestsThatWaitForAWorker) {
+  Flow flow{.input_count = 1, .outputs = {1}};
+  add_stage(flow, {0}, {1}, {core(0)}, name_own_thread, true);
+  Scheduler scheduler(std::move(flow), 0);
+  std::latch held(1);
+  std::latch released(1);
+  scheduler.submit({number(0)}, [&](const Answer& /*any*/) {
+    held.count_down();
+    released.wait();
+  });
+  held.wait();
+
+  std::vector<std::uint64_t> threads;
+  const auto note_thread = [&](const Answer& answer) { threads.push_back(value_of(answer.outputs.at(0))); };
+  scheduler.submit({number(0)}, note_thread);
+  scheduler.help({});
+  EXPECT_THAT(threads, testing::IsEmpty());
+  scheduler.submit({number(0)}, note_thread, nullptr, kEndlessPatience);
+  EXPECT_THAT(threads, testing::ElementsAre(gettid()));
+  scheduler.help(kEndlessPatience);
+  EXPECT_THAT(threads, testing::ElementsAre(gettid(), gettid()));
+  released.count_down();
+  scheduler.drain();
+}
+
 TEST(Scheduler, AStageThatAFailedRequestSkipsCountsNoRun) {
   Flow flow = one_stage([](auto /*inputs*/, auto /*outputs*/) { throw std::runtime_error("broken"); });
   add_stage(flow, {1}, {2}, {core(1)}, pass_on);
