@@ -184,6 +184,18 @@ struct alignas(kCacheLine) Scheduler::Stage {
     if (!queue.empty()) wake_one();
   }
 
+  // Begins a claimed visit, if there is one, with the queue's next request. With none left, it frees the
+  // visit.
+  Visit* fill(Visit* claimed, BoundedQueue<Entry>& from) {
+    if (claimed == nullptr) return nullptr;
+    if (const auto entry = from.try_pop()) {
+      claimed->begin(*entry, Clock::now());
+      return claimed;
+    }
+    free(*claimed);
+    return nullptr;
+  }
+
   std::string name;
   std::size_t index = 0;
   std::uint64_t weight_bytes = 0;

@@ -61,13 +61,9 @@ void Scheduler::help(Clock::duration patience) {
   const Carrier carrier = carrier_with(patience);
   if (!carrier.guest_cpu) return;
   for (const auto& stage : stages_ | std::views::reverse) {
-    Visit* const visit = stage->queue.empty() ? nullptr : stage->claim_for(carrier);
-    if (visit == nullptr) continue;
-    if (const auto entry = stage->queue.try_pop()) {
-      visit->begin(*entry, Clock::now());
+    if (stage->queue.empty()) continue;
+    if (Visit* const visit = stage->fill(stage->claim_for(carrier), stage->queue))
       return carry(visit, carrier);
-    }
-    stage->free(*visit);
   }
 }
 
@@ -147,13 +143,8 @@ void Scheduler::work(Worker& worker) {
 Scheduler::Visit* Scheduler::take_next(Worker& worker) {
   for (Replica* replica : worker.replicas) {
     BoundedQueue<Entry>* const queue = replica->stage->work_for(*replica);
-    Visit* const visit = queue != nullptr ? replica->claim() : nullptr;
-    if (visit == nullptr) continue;
-    if (const auto entry = queue->try_pop()) {
-      visit->begin(*entry, Clock::now());
-      return visit;
-    }
-    replica->stage->free(*visit);
+    if (queue == nullptr) continue;
+    if (Visit* const visit = replica->stage->fill(replica->claim(), *queue)) return visit;
   }
   return nullptr;
 }

@@ -14,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from sluice_tools.client import triton_inputs
 from sluice_tools.program import ROOT
-from support import call, connect, floats, json_request, save
+from support import call, connect, floats, json_request, raw_request, save
 
 both_protocols = pytest.mark.parametrize(
     "protocol", [tritonclient.http, tritonclient.grpc], ids=["http", "grpc"]
@@ -64,7 +64,7 @@ def spin_request(count, **parameters):
     body = json.dumps(json_request({"n": np.array([count])}) | {"parameters": parameters}).replace(
         '"shape": [1]', '"shape": []'
     )
-    return f"POST /v2/models/spin/infer HTTP/1.1\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+    return raw_request("spin", body.encode())
 
 
 def send_spin(daemon, count, **parameters):

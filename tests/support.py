@@ -139,6 +139,10 @@ def json_request(tensors):
     }
 
 
+def raw_request(model, body):
+    return f"POST /v2/models/{model}/infer HTTP/1.1\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body
+
+
 def kernels_of(model, folder):
     """How many kernels of each kind plain ONNX Runtime runs for the model."""
     options = onnxruntime.SessionOptions()

@@ -27,7 +27,7 @@ from service_support import (
     write_config,
 )
 from sluice_tools.program import Daemon
-from support import CPUS, call, connect, save
+from support import CPUS, call, connect, raw_request, save
 
 pytestmark = [pytest.mark.parsers, pytest.mark.threads]
 
@@ -115,7 +115,7 @@ def large_request(count):
         b'{"inputs":[{"name":"n","datatype":"INT64","shape":[1],"data":[%d]}],"parameters":{"binary_data_output":true}}'
         % count
     )
-    return b"POST /v2/models/large/infer HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % len(body) + body
+    return raw_request("large", body)
 
 
 def test_clients_that_hang_up_at_every_moment(tmp_path):
