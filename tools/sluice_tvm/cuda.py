@@ -1,7 +1,7 @@
 """CUDA libraries from a build of TVM that has no CUDA code generator.
 
 The host code, the graph and the launch parameters are TVM's own. The kernels come from its OpenCL generator,
-and a few macros make them CUDA for nvcc, and serial C++ for the tests' double. So they must have no barrier.
+and a few macros make them CUDA for nvcc. Those with no barrier also become serial C++, for the tests' double.
 """
 
 import json
@@ -16,6 +16,7 @@ import tvm
 
 NO_VECTORS = {"tir.disable_vectorize": True}
 TWIN_HEADER = Path(__file__).parents[2] / "tests/transport/double/twin.h"
+LINK = [os.environ.get("CXX", "c++"), "-std=c++20", "-O1", "-w", "-shared", "-fPIC", "-o"]
 
 SHARED_MACROS = """
 #define __global
@@ -28,6 +29,8 @@ typedef unsigned uint;
 CUDA_MACROS = """
 #include <cuda_fp16.h>
 #define __kernel extern "C" __global__
+#define __local __shared__
+#define barrier(fence) __syncthreads()
 #define get_group_id(axis) (axis == 0 ? blockIdx.x : axis == 1 ? blockIdx.y : blockIdx.z)
 #define get_local_id(axis) (axis == 0 ? threadIdx.x : axis == 1 ? threadIdx.y : threadIdx.z)
 extern "C" { __device__ unsigned __tvm_global_barrier_state; }
@@ -58,8 +61,12 @@ def build_kernels(module: Any, _target: Any) -> Any:
     return tvm.get_global_func("target.build.opencl")(module, tvm.target.Target("opencl"))
 
 
+def sized(value: bytes) -> bytes:
+    return struct.pack("<Q", len(value)) + value
+
+
 def text(value: str) -> bytes:
-    return struct.pack("<Q", len(value.encode())) + value.encode()
+    return sized(value.encode())
 
 
 def listed(items: list[bytes]) -> bytes:
@@ -71,7 +78,7 @@ def type_bytes(name: str) -> bytes:
     return struct.pack("<BBH", kind.type_code, kind.bits, kind.lanes)
 
 
-def blob_of(kernels: dict[str, Any], ptx: str) -> bytes:
+def blob_of(kernels: dict[str, Any], image_format: str, image: bytes) -> bytes:
     described = [
         2 * text(name)
         + listed([type_bytes(kind) for kind in kernel["arg_types"]])
@@ -79,27 +86,42 @@ def blob_of(kernels: dict[str, Any], ptx: str) -> bytes:
         for name, kernel in kernels.items()
     ]
     tree = [listed([struct.pack("<Q", number) for number in row]) for row in ([0, 1, 1], [1])]
-    cuda = text("cuda") + text("ptx") + listed(described) + text(ptx)
-    body = listed([text("_lib"), cuda, text("_import_tree") + b"".join(tree)])
-    return struct.pack("<Q", len(body)) + body
+    cuda = text("cuda") + text(image_format) + listed(described) + sized(image)
+    return sized(listed([text("_lib"), cuda, text("_import_tree") + b"".join(tree)]))
+
+
+def save_parts(host: Any, work: Path) -> tuple[dict[str, Any], str]:
+    """Writes host.o and kernels.cu. Returns the kernels' descriptions and their source."""
+    work.mkdir()
+    host.save(str(work / "host.o"))
+    (device,) = host.imported_modules
+    device.save(str(work / "kernels.cl"))
+    source = SHARED_MACROS + re.sub(r"#ifdef cl_khr_fp16.*?#endif", "", device.get_source(), flags=re.DOTALL)
+    (work / "kernels.cu").write_text(CUDA_MACROS + source)
+    return json.loads((work / "kernels.tvm_meta.json").read_text())["func_info"], source
+
+
+def link(blob: bytes, library: Path, work: Path) -> None:
+    array = ",".join(map(str, blob))
+    (work / "blob.cpp").write_text(f'extern "C" const unsigned char __tvm_dev_mblob[] = {{{array}}};')
+    subprocess.run([*LINK, str(library), "host.o", "blob.cpp"], cwd=work, check=True)
 
 
 def export_library(host: Any, library: Path, work: Path) -> None:
-    """`work` keeps the twins, which the PTX names by their path."""
-    work.mkdir()
-    host.save(str(work / "host.o"))
-    host.imported_modules[0].save(str(work / "kernels.cl"))
-    kernels = json.loads((work / "kernels.tvm_meta.json").read_text())["func_info"]
-    source = host.imported_modules[0].get_source()
-    source = SHARED_MACROS + re.sub(r"#ifdef cl_khr_fp16.*?#endif", "", source, flags=re.DOTALL)
+    """With PTX, for the double or any GPU. `work` keeps the twins, which the PTX names by their path."""
+    kernels, source = save_parts(host, work)
     twins = [f'extern "C" void {k}_twin(const TwinCall& call) {{ call_kernel({k}, call); }}' for k in kernels]
-    (work / "kernels.cu").write_text(CUDA_MACROS + source)
     (work / "twins.cpp").write_text("\n".join([TWIN_MACROS, source, *twins]))
-
-    link = [os.environ.get("CXX", "c++"), "-std=c++20", "-O1", "-w", "-shared", "-fPIC", "-o"]
-    subprocess.run([*link, "twins.so", "twins.cpp"], cwd=work, check=True)
+    subprocess.run([*LINK, "twins.so", "twins.cpp"], cwd=work, check=True)
     subprocess.run(["nvcc", "-w", "-ptx", "-arch=compute_75", "kernels.cu"], cwd=work, check=True)
-    blob = blob_of(kernels, f"// twin: {work / 'twins.so'}\n" + (work / "kernels.ptx").read_text())
-    array = ",".join(map(str, blob))
-    (work / "blob.cpp").write_text(f'extern "C" const unsigned char __tvm_dev_mblob[] = {{{array}}};')
-    subprocess.run([*link, str(library), "host.o", "blob.cpp"], cwd=work, check=True)
+    ptx = f"// twin: {work / 'twins.so'}\n" + (work / "kernels.ptx").read_text()
+    link(blob_of(kernels, "ptx", ptx.encode()), library, work)
+
+
+def export_fatbin_library(host: Any, architecture: str, library: Path, work: Path) -> None:
+    """With machine code for one generation of GPU, as TVM usually writes it."""
+    kernels, _ = save_parts(host, work)
+    # OpenCL source has no launch bounds. With 64 registers a thread, a block of any size fits.
+    flags = ["-w", "-fatbin", f"-arch={architecture}", "-maxrregcount=64"]
+    subprocess.run(["nvcc", *flags, "kernels.cu"], cwd=work, check=True)
+    link(blob_of(kernels, "cubin", (work / "kernels.fatbin").read_bytes()), library, work)

@@ -15,11 +15,13 @@ from pathlib import Path
 from typing import Any
 
 import tvm
-from sluice_tvm import cuda, gpu_models, model, networks, odd_graphs, packaging, pipelines
+from sluice_tvm import cuda, gpu_models, kit_models, model, networks, odd_graphs, packaging, pipelines
 
 MODELS = networks.NETWORKS | odd_graphs.ODD_GRAPHS
 OTHERS: dict[str, Callable[[Path], None]] = gpu_models.GPU_MODELS | {
     "barrier": odd_graphs.save_barrier,
+    "kit_resnet18": kit_models.save_for_gpu,
+    "kit_resnet18_mixed": kit_models.save_mixed,
     "forms": packaging.save_forms,
     "refused": packaging.save_refused,
     "fuzz_seeds": packaging.save_fuzz_seeds,
@@ -32,6 +34,8 @@ def recipe_of(name: str) -> str:
     parts: list[Any] = [model, (MODELS | OTHERS)[name]]
     if name in gpu_models.GPU_MODELS:
         parts = [model, cuda, gpu_models, networks, odd_graphs, pipelines]
+    elif name.startswith("kit_"):
+        parts = [model, cuda, kit_models, networks]
     sources = [Path(inspect.getfile(part)).read_text() for part in parts]
     return hashlib.sha256("".join([tvm.__version__, model.HOST, *sources]).encode()).hexdigest()
 
