@@ -1,10 +1,10 @@
 # Each target sets up all that it needs, inside build/. Only make and Python 3 must exist.
 PYTHON ?= python3
 ENV := build/env
-ENVIRONMENT ?= environment.yml
 export PATH := $(CURDIR)/$(ENV)/bin:$(PATH)
 export PYTHONPATH := $(CURDIR)/tools
 export PYTHONNOUSERSITE := 1
+export ORT_DISABLE_TELEMETRY := 1
 # Resolved before the environment shadows it: the environment may be what gets replaced.
 SYSTEM_PYTHON := $(shell PATH='$(subst $(CURDIR)/$(ENV)/bin:,,$(PATH))' command -v $(PYTHON))
 PYTEST := $(ENV)/bin/python -m pytest
@@ -12,6 +12,10 @@ CXX_FILES = $(shell find cmake examples include src scheduler partitioner tools 
 QUICK_TESTS := --numprocesses=logical --maxprocesses=4 --dist=loadfile tests/gpu tests/service tests/e2e tests/tvm
 PREFIX ?= /usr/local
 FUZZ_SECONDS ?= 20
+
+ONNXRUNTIME_RELEASE := $(shell sed -n 's/.*onnxruntime==\([0-9.]*\).*/\1/p' environment.yml)
+FETCH_WHEELS := $(ENV)/bin/python tools/fetch_wheels.py
+CUDA_ONNXRUNTIME := $(CURDIR)/build/onnxruntime-cuda/libonnxruntime.so
 
 # Real TVM compiles these into build/tvm, once. It and the tests link with the environment's compiler.
 export CXX := $(CURDIR)/$(ENV)/bin/x86_64-conda-linux-gnu-g++
@@ -22,7 +26,7 @@ TVM_SMALL_NETWORKS := bert int8 yolo dcgan dqn lenet mlp nhwc graph_convolution 
 TVM_LARGE_NETWORKS := densenet inception_v3 resnet3d mobilenet resnet18 vgg squeezenet
 
 .NOTPARALLEL:
-.PHONY: all env tvm-env tvm-fixtures pocl perf-analyzer release asan tsan install package demo test test-release test-asan test-tsan test-sanitizers \
+.PHONY: all env onnxruntime-cuda cuda-provider tvm-env tvm-fixtures pocl perf-analyzer release asan tsan install package demo test test-release test-asan test-tsan test-sanitizers \
         test-transport test-gpu test-small-models test-minilm test-models test-system test-hosts test-systemd fuzz \
         test-workloads soak bench bench-planner lint format clean
 
@@ -30,7 +34,17 @@ all: build/release/build.ninja
 	cmake --build --preset release --target sluice
 
 env:
-	@$(SYSTEM_PYTHON) tools/bootstrap.py $(ENVIRONMENT) $(ENV)
+	@$(SYSTEM_PYTHON) tools/bootstrap.py environment.yml $(ENV)
+
+# Microsoft's build for CUDA 13, with the libraries that it needs from NVIDIA's wheels.
+onnxruntime-cuda: env
+	@$(FETCH_WHEELS) build/onnxruntime-cuda 'onnxruntime-gpu[cuda,cudnn]==$(ONNXRUNTIME_RELEASE)' 'nvidia-cublas~=13.0'
+	@ln -sf onnxruntime/capi/libonnxruntime.so.$(ONNXRUNTIME_RELEASE) $(CUDA_ONNXRUNTIME)
+	@echo 'export SLUICE_ONNXRUNTIME=$(CUDA_ONNXRUNTIME)'
+
+# The same build alone, for the tests on the null GPU.
+cuda-provider: env
+	@$(FETCH_WHEELS) build/cuda-provider --no-deps onnxruntime-gpu==$(ONNXRUNTIME_RELEASE)
 
 tvm-env: env
 	@$(SYSTEM_PYTHON) tools/bootstrap.py tools/tvm-environment.yml build/tvm-env
@@ -70,7 +84,7 @@ test-sanitizers: test-asan test-tsan
 # OpenCL is PoCL here, whatever else the machine has.
 test-release test-asan test-tsan: export OCL_ICD_VENDORS := $(CURDIR)/build/pocl-env/etc/OpenCL/vendors
 test-release test-asan test-tsan: export POCL_CACHE_DIR := $(CURDIR)/build/pocl-cache
-test-release test-asan test-tsan: pocl
+test-release test-asan test-tsan: pocl cuda-provider
 
 test-release: release tvm-fixtures
 	ctest --parallel --preset release
@@ -95,8 +109,9 @@ test-transport:
 	env cmake --build build/transport --parallel "$$(nproc)"
 	env ctest --test-dir build/transport --output-on-failure
 
-# On the machine's own drivers. What it lacks is skipped, with the reason.
-test-gpu: release tvm-fixtures
+# On the machine's own drivers. What it lacks is skipped, with the reason, but it fails if no CUDA test ran.
+test-gpu: export SLUICE_ONNXRUNTIME ?= $(CUDA_ONNXRUNTIME)
+test-gpu: release tvm-fixtures $(if $(SLUICE_ONNXRUNTIME),,onnxruntime-cuda)
 	build/bin/transport-tests --gtest_filter='*Transport*'
 	SLUICE_REAL_GPUS=1 $(PYTEST) -rs tests/gpu
 	build/bin/transport-bench

@@ -10,7 +10,7 @@ dependencies:
   - ninja=1.13
   - ccache=4.14
   # Libraries
-  - onnxruntime-cpp=1.24.2=*_cpu
+  - onnxruntime-cpp=1.24.2=*_cpu # for its headers: the oldest ONNX Runtime that Sluice can load
   - libonnx=1.22.0
   - libprotobuf=7.35.1
   - libboost-devel=1.91
@@ -30,13 +30,16 @@ dependencies:
   - opencl-headers=2025.06.13
   - ocl-icd=2.3
   - ocl-icd-system=1.0 # so that the loader finds the drivers in /etc/OpenCL/vendors
+  # CUDA's headers and the stub of its driver, so that every build has the CUDA module
+  - cuda-crt-dev_linux-64=13.0
+  - cuda-cudart-dev_linux-64=13.0
+  - cuda-driver-dev_linux-64=13.0
   # Tests, the demo and benchmarks
   - gtest=1.17
   - gmock=1.17
   - python=3.11
   - numpy=2.4
   - onnx=1.22.0
-  - onnxruntime=1.24.2=*_cpu
   - tritonclient=2.46.0
   - aiohttp=3.14
   - grpcio=1.83
@@ -56,3 +59,4 @@ dependencies:
   - pip=26
   - pip:
       - geventhttpclient==2.3.9 # the transport of tritonclient[http]
+      - onnxruntime==1.32.0 # Microsoft's build: the library that Sluice ships, and the tests' reference

@@ -19,15 +19,12 @@ foreach(module IN ITEMS sluice-cuda sluice-opencl)
   endif()
 endforeach()
 
+install(FILES ${OnnxRuntime_LIBRARY} DESTINATION ${dependency_dir} RENAME libonnxruntime.so)
+
 if(SLUICE_INSTALL_DEPENDENCIES)
   # All but the system's C library, so that the installed tree can be moved and outlives the build's.
   install(RUNTIME_DEPENDENCY_SET dependencies DESTINATION ${dependency_dir}
           PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|dl|m|pthread|rt|util)\\.so")
-  # ONNX Runtime opens these beside itself. The CUDA libraries that they need are left to the machine.
-  get_target_property(engine onnxruntime::onnxruntime LOCATION)
-  cmake_path(GET engine PARENT_PATH engine_dir)
-  install(FILES ${engine_dir}/libonnxruntime_providers_shared.so ${engine_dir}/libonnxruntime_providers_cuda.so
-          DESTINATION ${dependency_dir} OPTIONAL)
   set_target_properties(sluice PROPERTIES INSTALL_RPATH $ORIGIN/../${dependency_dir})
   set_target_properties(sluice_shared PROPERTIES INSTALL_RPATH $ORIGIN/sluice)
   # A program has one C++ runtime, and that of an older compiler would not do for these libraries.
@@ -41,8 +38,11 @@ write_basic_package_version_file(SluiceConfigVersion.cmake COMPATIBILITY AnyNewe
 install(FILES ${PROJECT_BINARY_DIR}/SluiceConfigVersion.cmake DESTINATION ${package_dir})
 
 set(share ${CMAKE_INSTALL_DATADIR})
-install(FILES LICENSE README.md DESTINATION ${share}/doc/sluice)
+install(FILES CHANGELOG.md LICENSE README.md DESTINATION ${share}/doc/sluice)
 install(DIRECTORY docs DESTINATION ${share}/doc/sluice)
+cmake_path(SET onnxruntime_package NORMALIZE ${OnnxRuntime_LIBRARY}/../..)
+install(FILES ${onnxruntime_package}/LICENSE ${onnxruntime_package}/ThirdPartyNotices.txt
+        DESTINATION ${share}/doc/sluice/onnxruntime OPTIONAL)
 install(DIRECTORY configs/ DESTINATION ${share}/sluice)
 install(FILES systemd/gpu.conf DESTINATION ${share}/sluice)
 install(FILES systemd/sluice.service systemd/sluice.socket systemd/sluice-grpc.socket DESTINATION lib/systemd/system)

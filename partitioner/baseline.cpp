@@ -77,19 +77,45 @@ std::vector<std::size_t> Baseline::batch_sizes(std::size_t most) const {
   return sizes;
 }
 
-Check Baseline::check(Scheduler& running, const Cutter& cutter) const {
+void Baseline::pass_settings_to(Pipeline& stages) const {
+  stages.link = pipeline_.link;
+  if (pipeline_.stages.size() > 1) return;  // they were not cut, and have their own
+  for (Stage& stage : stages.stages) stage.precision = pipeline_.stages.front().precision;
+}
+
+double Baseline::compare(const std::vector<Tensor>& outputs, const Cutter& cutter,
+                         const Comparison& comparison) const {
+  const std::set<std::string> random = cutter.random_outputs();
+  double largest = 0;
+  for (std::size_t i = 0; i < sample_.outputs.size(); ++i) {
+    const NamedTensor expected{pipeline_.signature.outputs[i].name, sample_.outputs[i]};
+    if (random.contains(expected.name)) {
+      compare_kinds(expected, outputs.at(i));
+    } else {
+      largest = std::max(largest, comparison(expected, outputs.at(i)));
+    }
+  }
+  return largest;
+}
+
+// Rounding can move a quantised value by a step, or reorder a TopK, however right the cut is.
+Check Baseline::check(const Pipeline& stages, Scheduler& running, const Cutter& cutter) const {
   return with_context("the stages do not match the uncut model", [&] {
-    const std::vector<Tensor> outputs = running.run(arrange_inputs(pipeline_.signature, sample_.inputs));
+    const std::vector<Tensor> inputs = arrange_inputs(pipeline_.signature, sample_.inputs);
+    const std::vector<Tensor> outputs = running.run(inputs);
     const std::set<std::string> random = cutter.random_outputs();
     Check result{.random_outputs = {random.begin(), random.end()}};
-    for (std::size_t i = 0; i < sample_.outputs.size(); ++i) {
-      const NamedTensor expected{pipeline_.signature.outputs[i].name, sample_.outputs[i]};
-      if (random.contains(expected.name)) {
-        compare_kinds(expected, outputs.at(i));
-      } else {
-        result.largest_difference =
-            std::max(result.largest_difference, compare_values(expected, outputs.at(i)));
-      }
+    try {
+      result.largest_difference = compare(outputs, cutter, compare_values);
+    } catch (const Error& error) {
+      if (!has_gpu_stage_that_cpus_can_run(stages)) throw;
+      compare(outputs, cutter, [](const NamedTensor& expected, const Tensor& actual) {
+        compare_finiteness(expected, actual);
+        return 0;
+      });
+      result.largest_difference =
+          compare(launch(on_cpus(stages, core_))->run(inputs), cutter, compare_values);
+      result.gpu_difference = error.what();
     }
     return result;
   });
@@ -97,9 +123,9 @@ Check Baseline::check(Scheduler& running, const Cutter& cutter) const {
 
 Plan Baseline::checked(Plan plan, const Cutter& cutter) const {
   log::info("checking {} against the uncut model", count_of(plan.pipeline.stages.size(), "stage"));
-  plan.pipeline.link = pipeline_.link;
-  plan.check = check(
-      *launch(plan.pipeline.has_remote_replica() ? on_cpus(plan.pipeline, core_) : plan.pipeline), cutter);
+  pass_settings_to(plan.pipeline);
+  const Pipeline here = plan.pipeline.has_remote_replica() ? on_cpus(plan.pipeline, core_) : plan.pipeline;
+  plan.check = check(here, *launch(here), cutter);
   return plan;
 }
 

@@ -28,11 +28,21 @@ class Baseline {
   // From 1 to `most`, doubling. Only 1, with a warning, if requests cannot be joined.
   std::vector<std::size_t> batch_sizes(std::size_t most) const;
 
-  // Throws unless `running`, which runs the stages that the cutter made, gives the sample's answer.
-  Check check(Scheduler& running, const Cutter& cutter) const;
+  // Gives stages that were cut from the source the source's link and precision.
+  void pass_settings_to(Pipeline& stages) const;
+
+  // Throws unless the stages that the cutter made, which `running` runs, give the sample's answer. Where a
+  // GPU rounds differently, they must give it on the CPU.
+  Check check(const Pipeline& stages, Scheduler& running, const Cutter& cutter) const;
   Plan checked(Plan plan, const Cutter& cutter) const;  // here, if it is for other hosts
 
  private:
+  using Comparison = std::function<double(const NamedTensor& expected, const Tensor& actual)>;
+
+  // Returns the largest difference of an output from the sample's.
+  double compare(const std::vector<Tensor>& outputs, const Cutter& cutter,
+                 const Comparison& comparison) const;
+
   const Pipeline& pipeline_;
   Device core_;
   std::vector<Device> gpus_;

@@ -40,6 +40,13 @@ double relative_difference(const Tensor& expected, const Tensor& actual) {
   });
 }
 
+bool is_finite(const Tensor& tensor) {
+  return !is_floating(tensor.type()) || with_element_type(tensor.type(), [&]<typename Element>() {
+    return std::ranges::all_of(tensor.elements<Element>(),
+                               [](Element element) { return std::isfinite(to_double(element)); });
+  });
+}
+
 [[noreturn]] void fail_shape(const NamedTensor& expected, const Tensor& actual) {
   fail("output {} is {} {} instead of {} {}", quote(expected.name), name_of(actual.type()),
        format_shape(actual.shape()), name_of(expected.tensor.type()), format_shape(expected.tensor.shape()));
@@ -51,6 +58,12 @@ void compare_kinds(const NamedTensor& expected, const Tensor& actual) {
   if (actual.type() != expected.tensor.type() || actual.shape().size() != expected.tensor.shape().size()) {
     fail_shape(expected, actual);
   }
+}
+
+void compare_finiteness(const NamedTensor& expected, const Tensor& actual) {
+  compare_kinds(expected, actual);
+  if (is_finite(expected.tensor) && !is_finite(actual))
+    fail("output {} has a NaN or an infinity on the GPU, and none on the CPU", quote(expected.name));
 }
 
 double compare_values(const NamedTensor& expected, const Tensor& actual) {

@@ -12,4 +12,8 @@ double compare_values(const NamedTensor& expected, const Tensor& actual);
 // For a random result: throws if the types or ranks differ.
 void compare_kinds(const NamedTensor& expected, const Tensor& actual);
 
+// For a result of other arithmetic: throws if the types or ranks differ, or if it has a NaN or an infinity
+// and `expected` has none.
+void compare_finiteness(const NamedTensor& expected, const Tensor& actual);
+
 }  // namespace sluice

@@ -99,6 +99,12 @@ std::vector<Device> gpus_for(const Pipeline& pipeline, const std::vector<Device>
   return gpus;
 }
 
+bool has_gpu_stage_that_cpus_can_run(const Pipeline& pipeline) {
+  return std::ranges::any_of(pipeline.stages, [](const Stage& stage) {
+    return !gpus_among(stage.devices).empty() && !stage.model->needs_gpu();
+  });
+}
+
 std::vector<std::vector<Device>> deal_devices(const std::vector<Device>& devices, std::size_t stage_count) {
   const std::vector<Device> units = devices.size() >= stage_count ? devices : single_cores_and_gpus(devices);
   std::vector<std::vector<Device>> hands(stage_count);

@@ -22,6 +22,9 @@ std::vector<Device> gpus_for(const StageModel& model);
 // The GPUs among `devices`. Without devices: those for the stages that have none, and that no stage has.
 std::vector<Device> gpus_for(const Pipeline& pipeline, const std::vector<Device>& devices);
 
+// Such a stage can be checked on the CPU, where the GPU's rounding plays no part.
+bool has_gpu_stage_that_cpus_can_run(const Pipeline& pipeline);
+
 // Deals devices out to stages, in order. Named devices stay whole if there is one for each stage; otherwise
 // their cores are dealt singly. A stage with several has a replica on each, and with more stages than
 // devices, neighbours share one.

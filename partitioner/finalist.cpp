@@ -62,7 +62,7 @@ Finalist::Finalist(const Subject& subject, CostTable costs, Placement chosen,
                    const std::vector<Device>& named)
     : table(std::move(costs)), placement(std::move(chosen)), built(subject.build(placement)) {
   built.pipeline = with_devices(built, table, placement, named);
-  built.pipeline.link = subject.baseline().pipeline().link;
+  subject.baseline().pass_settings_to(built.pipeline);
   built.pipeline.batch = placement.batch(table);
   name = describe_stages(subject, placement, built.pipeline);
   if (built.pipeline.batch > 1) name += fmt::format(" in batches of {}", built.pipeline.batch);

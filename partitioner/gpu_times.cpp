@@ -75,6 +75,8 @@ std::vector<double> time_stages_on_gpu(const Baseline& baseline, const Pipeline&
     if (!stage.model->runs_on(gpu) || stage.model->weight_bytes() > free_bytes_of(gpu)) continue;
     Pipeline alone = single_stage(stage.model, stage.where);
     alone.stages.front().devices = {gpu};
+    alone.stages.front().precision = stage.precision;
+    baseline.pass_settings_to(alone);
     std::vector<Tensor> own(alone.signature.inputs.size());
     for (const auto& [input, source] : stage.bindings) own[input] = crossings.at(source);
     seconds.back() = least_seconds(pass_one_by_one(alone, own).stages.front());

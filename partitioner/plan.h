@@ -32,6 +32,7 @@ struct PartitionOptions {
 struct Check {
   double largest_difference = 0;
   std::vector<std::string> random_outputs;  // only their types and ranks were compared
+  std::string gpu_difference;  // if they are equal only on the CPU: how the GPU's arithmetic differs
 };
 
 struct Forecast {

@@ -12,7 +12,7 @@ Trial run_trial(const Subject& subject, const Pipeline& pipeline, double expecte
   const Baseline& baseline = subject.baseline();
   const auto running = launch(pipeline, kLoadQueueLimit);
   Trial trial;
-  if (subject.cutter() != nullptr) trial.check = baseline.check(*running, *subject.cutter());
+  if (subject.cutter() != nullptr) trial.check = baseline.check(pipeline, *running, *subject.cutter());
   const Profile profile = profile_closed_loop(
       *running, {arrange_inputs(pipeline.signature, baseline.sample().inputs),
                  duration_of(std::clamp(kLatenciesInTrial * expected_latency, 0.02, 1.0)), pipeline.batch});

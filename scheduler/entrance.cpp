@@ -1,6 +1,7 @@
 #include "scheduler/entrance.h"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "core/thread.h"
@@ -26,8 +27,11 @@ struct Entrance::Batch final : Scheduler::Interest {
     return std::ranges::max(members, {}, [](const auto& member) { return member->deadline; })->deadline;
   }
 
+  bool is_joined() const { return members.size() > 1 || padding > 0; }
+
   const Entrance& entrance;
   Tickets members;
+  std::size_t padding = 0;  // in rows, after the members'
 };
 
 Entrance::Entrance(std::unique_ptr<Scheduler> scheduler, const Options& options)
@@ -66,6 +70,11 @@ std::optional<Error> Entrance::refusal() const {
 std::size_t Entrance::waiting() const {
   const std::scoped_lock lock(mutex_);
   return waiting_.size();
+}
+
+std::size_t Entrance::padded_rows(std::size_t rows) const {
+  if (rows == 0 || rows >= options_.max_batch || !scheduler_->prefers_few_shapes()) return rows;
+  return std::min(std::bit_ceil(rows), options_.max_batch);
 }
 
 void Entrance::submit(std::shared_ptr<Ticket> ticket, Clock::duration patience) {
@@ -163,8 +172,14 @@ void Entrance::start(Tickets members, Clock::duration patience) {
   TensorList inputs;
   try {
     boost::container::small_vector<const TensorList*, 16> parts;
-    for (const auto& member : batch->members) parts.push_back(&member->inputs);
-    inputs = parts.size() == 1 ? *parts.front() : join_rows({parts.data(), parts.size()});
+    std::size_t rows = 0;
+    for (const auto& member : batch->members) {
+      parts.push_back(&member->inputs);
+      rows += member->rows_;
+    }
+    batch->padding = padded_rows(rows) - rows;
+    inputs =
+        batch->is_joined() ? join_rows({parts.data(), parts.size()}, rows + batch->padding) : *parts.front();
   } catch (const std::exception& error) {
     finish(*batch, {.error = as_error(error)});
     return;
@@ -176,12 +191,15 @@ void Entrance::start(Tickets members, Clock::duration patience) {
 
 // Members of a batch that fails run again alone, so that only the one at fault gets an error.
 void Entrance::finish(Batch& batch, Answer answer) {
+  const bool joined = batch.is_joined();
   const Tickets members = std::move(batch.members);
   boost::container::small_vector<std::size_t, 16> rows;
   for (const auto& member : members) rows.push_back(member->rows_);
   std::optional<std::vector<TensorList>> parts;
-  if (members.size() > 1 && !answer.error) parts = split_rows(answer.outputs, {rows.data(), rows.size()});
-  const bool again = members.size() > 1 && !parts;
+  const std::size_t total = std::max<std::size_t>(1, std::reduce(rows.begin(), rows.end()));
+  if (batch.padding > 0) rows.push_back(batch.padding);
+  if (joined && !answer.error) parts = split_rows(answer.outputs, {rows.data(), rows.size()});
+  const bool again = joined && !parts;
 
   std::unique_lock lock(mutex_);
   --running_;
@@ -195,7 +213,6 @@ void Entrance::finish(Batch& batch, Answer answer) {
   if (again) return;
 
   const Clock::time_point now = Clock::now();
-  const std::size_t total = std::max<std::size_t>(1, std::reduce(rows.begin(), rows.end()));
   for (std::size_t i = 0; i < members.size(); ++i) {
     Answer own{.error = members[i]->reason_to_leave(now), .busy = answer.busy};
     if (!own.error && answer.error) own.error = aborted_.load() ? shutting_down() : *answer.error;

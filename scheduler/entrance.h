@@ -32,7 +32,8 @@ class Ticket {
 };
 
 // Where a model's requests wait for the scheduler's credits. It refuses those that do not fit, lets go of
-// those that expire or are cancelled, and joins the rest into batches. All methods are thread-safe.
+// those that expire or are cancelled, and joins the rest into batches. For stages that prefer few shapes, it
+// pads each batch to a power of two rows, or to `max_batch`. All methods are thread-safe.
 class Entrance {
  public:
   struct Options {
@@ -71,6 +72,7 @@ class Entrance {
   struct Batch;
 
   bool has_room() const;
+  std::size_t padded_rows(std::size_t rows) const;
   std::optional<Error> refusal_under_lock() const;
   Tickets gather(const std::shared_ptr<Ticket>& like, bool even_if_not_full) const;
   Tickets take_batch();

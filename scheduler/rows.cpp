@@ -15,6 +15,18 @@ Shape with_rows(Shape shape, std::size_t rows) {
   return shape;
 }
 
+void copy_elements(const Tensor& from, std::size_t first, std::size_t count, const Tensor& to,
+                   std::size_t place) {
+  if (from.type() == DataType::kBytes) {
+    std::ranges::copy(from.elements<std::string>().subspan(first, count),
+                      to.elements<std::string>().subspan(place).begin());
+  } else {
+    const std::size_t size = size_of(from.type());
+    std::ranges::copy(from.bytes().subspan(first * size, count * size),
+                      to.bytes().subspan(place * size).begin());
+  }
+}
+
 }  // namespace
 
 std::size_t rows_of(const TensorList& inputs) {
@@ -34,25 +46,23 @@ bool joinable(const TensorList& first, const TensorList& second) {
   });
 }
 
-TensorList join_rows(std::span<const TensorList* const> requests) {
+TensorList join_rows(std::span<const TensorList* const> requests, std::size_t least_rows) {
   std::size_t rows = 0;
   for (const TensorList* request : requests) rows += rows_of(*request);
   TensorList joined(requests.front()->size());
   for (std::size_t i = 0; i < joined.size(); ++i) {
     const Tensor& like = (*requests.front())[i];
     if (!like.present()) continue;
-    joined[i] = Tensor::allocate(like.type(), with_rows(like.shape(), rows));
+    joined[i] = Tensor::allocate(like.type(), with_rows(like.shape(), std::max(rows, least_rows)));
     std::size_t filled = 0;
     for (const TensorList* request : requests) {
       const Tensor& part = (*request)[i];
-      if (part.type() == DataType::kBytes) {
-        std::ranges::copy(part.elements<std::string>(),
-                          joined[i].elements<std::string>().subspan(filled).begin());
-      } else {
-        std::ranges::copy(part.bytes(), joined[i].bytes().subspan(filled * size_of(part.type())).begin());
-      }
+      copy_elements(part, 0, part.size(), joined[i], filled);
       filled += part.size();
     }
+    const std::size_t row = rows > 0 ? filled / rows : 0;
+    for (; row > 0 && filled < joined[i].size(); filled += row)
+      copy_elements(joined[i], filled - row, row, joined[i], filled);
   }
   return joined;
 }

@@ -17,7 +17,8 @@ std::size_t rows_of(const TensorList& inputs);
 // Whether the same inputs are given, and differ in their rows at most. Both must have rows.
 bool joinable(const TensorList& first, const TensorList& second);
 
-TensorList join_rows(std::span<const TensorList* const> requests);
+// Copies of the last row make it up to `least_rows`.
+TensorList join_rows(std::span<const TensorList* const> requests, std::size_t least_rows = 0);
 
 // Views of the outputs, for requests with these rows. Nothing unless every output has exactly all of the
 // rows.

@@ -75,6 +75,9 @@ class Scheduler {
   std::vector<StageCounters> counters() const;
   History history() const;
 
+  // Whether the executor of any replica does.
+  bool prefers_few_shapes() const { return prefers_few_shapes_; }
+
   // Names a stage of which no replica is available, and says why.
   std::optional<std::string> outage() const;
 
@@ -119,6 +122,7 @@ class Scheduler {
   // Fixed once the workers start.
   std::size_t input_count_ = 0;
   bool lends_ = true;  // its replicas to submitters
+  bool prefers_few_shapes_ = false;
   std::vector<std::size_t> outputs_;
   std::vector<int> reader_counts_;  // by value; an output of the flow counts as a reader
   std::vector<std::unique_ptr<Job>> jobs_;

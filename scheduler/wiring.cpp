@@ -89,6 +89,7 @@ void Scheduler::add_replicas(Stage& stage, std::vector<Flow::Replica> replicas, 
     replica.executor = std::move(executor);
     replica.device = std::move(device);
     replica.async = as_async(replica.executor);
+    prefers_few_shapes_ |= replica.executor->prefers_few_shapes();
     lends_ = lends_ && replica.device.cpus().size() == 1 && replica.executor->has_fixed_cost();
     while (replica.visits.size() < (replica.async != nullptr ? replica.async->depth() : 1))
       replica.visits.emplace_back(*this, replica, stage.inputs.size(), stage.outputs.size());

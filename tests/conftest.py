@@ -1,5 +1,7 @@
 import pytest
 
+import sluice_tools  # noqa: F401 (turns ONNX Runtime's telemetry off before any test imports it)
+
 
 @pytest.fixture(autouse=True, scope="session")
 def private_plan_cache(tmp_path_factory):

@@ -40,8 +40,7 @@ class Cuda:
 
     def with_provider(self):
         if not REAL_GPUS:
-            self.patch.setenv("LD_PRELOAD", str(DOUBLE / "libprovider-double.so"))
-            self.patch.setenv("ASAN_OPTIONS", "verify_asan_link_order=0")
+            self.patch.setenv("SLUICE_ONNXRUNTIME", str(DOUBLE / "libprovider-double.so"))
         elif "no CUDA provider" in sluice("inspect", FIRST, "--device=cuda:0", code=None).stderr:
             pytest.skip("needs a build with environment-cuda.yml")
         return self

@@ -18,6 +18,9 @@ class Executor {
   // Whether no input makes a run much longer than another, and a run may be on any thread.
   virtual bool has_fixed_cost() const { return false; }
 
+  // Whether a run is slow unless its shapes are among the few that it has run lately.
+  virtual bool prefers_few_shapes() const { return false; }
+
   // The memory that its runs have needed, apart from the weights. Any thread may call this.
   virtual std::uint64_t working_bytes() const { return 0; }
 };

@@ -8,6 +8,7 @@
 
 #include "core/device.h"
 #include "core/executor.h"
+#include "core/precision.h"
 #include "core/signature.h"
 
 namespace sluice {
@@ -23,6 +24,7 @@ struct ExecutorRequest {
   std::vector<std::size_t> inputs;  // which of the signature's inputs are fed, in order
   std::vector<Device> devices;      // one replica on each
   bool cores_shared = false;        // other stages use these cores too, so threads must not spin
+  Precision precision = Precision::kFp32;
 };
 
 struct KernelTime {

@@ -111,7 +111,8 @@ RemoteOptions read_remote(const YamlValue& remote) {
 
 ModelConfig read_model(const YamlValue& value) {
   value.expect_keys({"source", "devices", "stages", "cuts", "shapes", "sample", "queue", "max_batch",
-                     "max_batch_delay", "max_latency", "timeout", "stuck_after", "link", "stage", "remote"});
+                     "max_batch_delay", "max_latency", "timeout", "stuck_after", "link", "precision", "stage",
+                     "remote"});
   with_context(value.where().text(), [&] { check_model_name(value.name()); });
   ModelConfig model{.name = value.name(), .source = value.at("source").path(), .where = value.where()};
   PartitionOptions& options = model.partition;
@@ -139,6 +140,7 @@ ModelConfig read_model(const YamlValue& value) {
   read_key(value, "max_latency", options.max_latency, parse_time_limit);
   if (options.max_latency) options.max_batch = model.max_batch;
   read_key(value, "link", model.opening.link, parse_link_choice);
+  read_key(value, "precision", model.opening.precision, parse_precision);
   if (const YamlValue* stage = value.find("stage")) model.opening.stage = stage->text();
   if (const YamlValue* remote = value.find("remote")) model.opening.remote = read_remote(*remote);
   read_key(value, "timeout", model.timeout, parse_time_limit);
@@ -158,6 +160,7 @@ std::string ModelConfig::planning_settings() const {
             partition.contiguous};
   for (const auto& [input, shape] : partition.sample.shapes) json.push_back(input + format_shape(shape));
   if (opening.link) json.push_back(name_of(*opening.link));
+  if (opening.precision) json.push_back(name_of(*opening.precision));
   if (!opening.stage.empty()) json.push_back("stage " + opening.stage);
   return dump(json) + describe_shapes(partition.sample.tensors);
 }

@@ -15,14 +15,23 @@
 namespace sluice {
 namespace {
 
+// Takes all of the scheduler's credits at once. Returns one of the errors, if there are any.
+std::optional<Error> run_on_every_replica(const TensorList& inputs, Scheduler& running) {
+  std::vector<std::future<Answer>> answers;
+  while (answers.size() < running.credits()) answers.push_back(running.submit(inputs));
+  std::optional<Error> error;
+  for (auto& future : answers) {
+    if (const Answer answer = future.get(); answer.error) error = answer.error;
+  }
+  return error;
+}
+
 // The engine plans its memory on each replica's first runs. Nothing if no request that we can make up runs.
 std::optional<TensorList> warm_up(const ModelConfig& config, const Pipeline& pipeline, Scheduler& running) {
   try {
     TensorList inputs =
         arrange_inputs(pipeline.signature, find_sample(pipeline, config.partition.sample, running).inputs);
-    std::vector<std::future<Answer>> answers;
-    while (answers.size() < running.credits()) answers.push_back(running.submit(inputs));
-    for (const auto& answer : answers) answer.wait();
+    run_on_every_replica(inputs, running);
     return inputs;
   } catch (const Error& error) {
     if (!config.sample.empty() || gpu::fatal_fault()) throw;
@@ -31,12 +40,39 @@ std::optional<TensorList> warm_up(const ModelConfig& config, const Pipeline& pip
   }
 }
 
-// Gives the reason if it cannot be batched.
-std::optional<std::string> obstacle_to_batching(const Signature& signature,
-                                                const std::optional<TensorList>& sample, Scheduler& running) {
+// Has each replica build its plans for the sizes that batches are padded to, so that no request waits for
+// that.
+void warm_up_batches(const ModelConfig& config, const TensorList& sample, std::size_t max_batch,
+                     Scheduler& running) {
+  constexpr std::size_t kMostWarmedRows = 256;
+  const std::size_t rows = rows_of(sample);
+  const auto parts = split_rows(sample, std::array{std::size_t{1}, rows - 1});
+  if (!parts) return;
+  for (std::size_t size = 1; size <= kMostWarmedRows && size < 2 * max_batch; size *= 2) {
+    const TensorList batch = join_rows(std::array{&parts->front()}, std::min(size, max_batch));
+    if (const std::optional<Error> error = run_on_every_replica(batch, running)) {
+      log::warning("model {} fails on a batch of {} rows; lower its `max_batch`: {}", config.name,
+                   rows_of(batch), error->what());
+      return;
+    }
+  }
+}
+
+// Gives the reason if it cannot be batched. A GPU may round a batch differently from its members, above all
+// in TF32 and FP16, so there the CPU has the last word.
+std::optional<std::string> obstacle_to_batching(Pipeline pipeline, const std::optional<TensorList>& sample,
+                                                Scheduler& running) {
   if (!sample) return "it runs on no sample";
   try {
-    require_independent_rows(signature, *sample, running);
+    try {
+      require_independent_rows(pipeline.signature, *sample, running);
+    } catch (const Error&) {
+      if (!has_gpu_stage_that_cpus_can_run(pipeline)) throw;
+      for (Stage& stage : pipeline.stages) {
+        if (!stage.is_remote() && !stage.model->needs_gpu()) stage.devices = {first_core({})};
+      }
+      require_independent_rows(pipeline.signature, *sample, *launch(pipeline));
+    }
     return std::nullopt;
   } catch (const Error& error) {
     return error.what();
@@ -52,6 +88,9 @@ bool may_use_more_than_cores(const Pipeline& pipeline) {
 ServedModel serve_plan(const ModelConfig& config, Plan plan) {
   log::info("model {}: {}", config.name, plan.reason);
   if (plan.forecast) log::info("model {}: {}", config.name, describe_forecast(*plan.forecast));
+  if (plan.check && !plan.check->gpu_difference.empty())
+    log::warning("model {} equals the uncut model on the CPU; with the GPU's arithmetic, {}", config.name,
+                 plan.check->gpu_difference);
   for (Stage& stage : plan.pipeline.stages) {
     log::info("model {}: {} on {}", config.name, stage.name, format_devices(stage.devices));
     if (stage.is_remote()) continue;
@@ -69,7 +108,7 @@ ServedModel serve_plan(const ModelConfig& config, Plan plan) {
       planner_chose_batch ? plan.pipeline.batch : config.max_batch.value_or(plan.pipeline.batch);
   Entrance::Options entrance{config.queue, max_batch, config.max_batch_delay};
   std::optional<std::string> obstacle;
-  if (max_batch > 1 && !outage) obstacle = obstacle_to_batching(plan.pipeline.signature, sample, *scheduler);
+  if (max_batch > 1 && !outage) obstacle = obstacle_to_batching(plan.pipeline, sample, *scheduler);
   const bool provisional =
       max_batch > 1 && outage && plan.pipeline.batch == 1;  // a planned batch has been tried
   if (provisional) obstacle = "its rows could not be tried; reload when its hosts serve";
@@ -80,6 +119,8 @@ ServedModel serve_plan(const ModelConfig& config, Plan plan) {
     plan.reason += "; not batched: " + *obstacle;
     entrance.max_batch = 1;
   }
+  if (sample && entrance.max_batch > 1 && scheduler->prefers_few_shapes())
+    warm_up_batches(config, *sample, entrance.max_batch, *scheduler);
   scheduler->reset_counters();
   return {.name = config.name,
           .signature = plan.pipeline.signature,

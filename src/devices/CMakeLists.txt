@@ -19,13 +19,13 @@ endfunction()
 
 find_package(CudaDriver)
 if(CudaDriver_FOUND)
-  sluice_gpu_module(cuda cuda/context.cpp cuda/driver.cpp cuda/peer_link.cpp cuda/program.cpp cuda/status.cpp
-                    cuda/stream.cpp)
+  sluice_gpu_module(cuda cuda/context.cpp cuda/driver.cpp cuda/launch_gate.cpp cuda/peer_link.cpp cuda/program.cpp
+                    cuda/status.cpp cuda/stream.cpp)
   target_link_libraries(sluice-cuda PRIVATE CudaDriver::driver)
-  if(TARGET CudaDriver::nccl)
-    target_sources(sluice-cuda PRIVATE cuda/nccl_link.cpp)
+  if(TARGET CudaDriver::nccl_headers)
+    target_sources(sluice-cuda PRIVATE cuda/nccl_library.cpp cuda/nccl_link.cpp)
     target_compile_definitions(sluice-cuda PRIVATE SLUICE_HAS_NCCL)
-    target_link_libraries(sluice-cuda PRIVATE CudaDriver::nccl)
+    target_link_libraries(sluice-cuda PRIVATE CudaDriver::nccl_headers ${CMAKE_DL_LIBS})
   endif()
 endif()
 

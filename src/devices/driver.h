@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -97,6 +98,10 @@ class Context {
 
   // From PTX or a binary for CUDA, and from source for OpenCL.
   virtual std::shared_ptr<Program> load(std::string_view image) = 0;
+
+  // Calls `work`, in which an engine may allocate, free or load kernels by itself. That could deadlock with a
+  // link's copy that is half launched, so no link launches meanwhile.
+  virtual void call_engine(const std::function<void()>& work) { work(); }
 };
 
 enum class LinkKind : std::uint8_t { kPeer, kNccl };
@@ -137,4 +142,4 @@ class Driver {
 
 // What a module exports. Throws, naming the cause, if the machine has no such device. The number changes
 // with this file.
-extern "C" [[gnu::visibility("default")]] sluice::gpu::Driver* sluice_gpu_driver_1();
+extern "C" [[gnu::visibility("default")]] sluice::gpu::Driver* sluice_gpu_driver_2();

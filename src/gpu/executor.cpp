@@ -50,6 +50,7 @@ void GpuExecutor::start(Call& call) {
 
 void GpuExecutor::enqueue(gpu::Trip& trip, const Call& call) {
   require_no_fatal_fault(gpu());
+  work_->check(call.inputs);
   std::vector<Tensor> inputs;
   std::vector<gpu::BufferPtr> buffers;
   for (const Tensor& given : call.inputs) {

@@ -15,6 +15,12 @@ class GpuWork {
 
   virtual bool reads_on_host(std::size_t input) const = 0;
 
+  // Before each run, `check` may refuse the inputs. It needs those of which this says so on the host as well.
+  virtual bool checks_on_host(std::size_t /*input*/) const { return false; }
+  virtual void check(std::span<const Tensor> /*inputs*/) const {}
+
+  virtual bool prefers_few_shapes() const { return false; }  // as in Executor
+
   // Inside Trip::compute, with each input where it is read. An output may be on the host or on the GPU.
   virtual void enqueue(gpu::Trip& trip, std::span<const Tensor> inputs, std::span<Tensor> outputs) = 0;
 
@@ -36,6 +42,7 @@ class GpuExecutor final : public AsyncExecutor {
 
   const gpu::Gpu& gpu() const { return *conveyor_->gpu; }
   bool reads_on_host(std::size_t input) const { return work_->reads_on_host(input); }
+  bool checks_on_host(std::size_t input) const { return work_->checks_on_host(input); }
 
   // Before the first run. Without these, tensors come from the host and go to it.
   void deliver(std::size_t output, Delivery delivery) { deliveries_[output] = delivery; }
@@ -43,6 +50,7 @@ class GpuExecutor final : public AsyncExecutor {
 
   std::size_t depth() const override { return 3; }  // one each to copy in, compute and copy out
   void start(Call& call) override;
+  bool prefers_few_shapes() const override { return work_->prefers_few_shapes(); }
   std::uint64_t working_bytes() const override { return work_->working_bytes(); }
 
  private:

@@ -38,6 +38,7 @@ struct Stage {
   std::vector<std::string> param_groups;    // other names for it when its params are replaced, as in TVM
   std::map<std::string, LinkChoice> links;  // by the stage that it reads, in place of the pipeline's choice
   std::string checksum;                     // of its files together, if it is from a bundle
+  Precision precision = Precision::kFp32;
 
   bool has_remote_replica() const { return std::ranges::any_of(devices, &Device::is_remote); }
   bool is_remote() const { return !devices.empty() && std::ranges::all_of(devices, &Device::is_remote); }

@@ -125,10 +125,15 @@ std::vector<PipelineDraft::Binding> read_bindings(const YamlValue& mapping) {
 
 // All but its model.
 PipelineDraft::Stage read_stage(const YamlValue& value) {
-  value.expect_keys({"model", "lib", "json", "params", "device", "inputs", "param_groups", "links"});
+  value.expect_keys(
+      {"model", "lib", "json", "params", "device", "precision", "inputs", "param_groups", "links"});
   PipelineDraft::Stage stage{.name = value.name(), .where = value.where()};
   if (const YamlValue* inputs = value.find("inputs")) stage.bindings = read_bindings(*inputs);
   if (const YamlValue* device = value.find("device")) stage.devices = device->devices();
+  if (const YamlValue* precision = value.find("precision")) {
+    const std::string& text = precision->text();
+    stage.precision = with_context(precision->where().text(), [&] { return parse_precision(text); });
+  }
   if (const YamlValue* groups = value.find("param_groups")) {
     for (const YamlValue& group : groups->items()) stage.param_groups.push_back(group.text());
   }
@@ -183,6 +188,7 @@ void emit_stage(YAML::Emitter& out, const Pipeline& pipeline, const Stage& stage
     for (const Device& device : stage.devices) out << YAML::DoubleQuoted << device.name();
     out << YAML::EndSeq;
   }
+  if (stage.precision != Precision::kFp32) out << "precision" << std::string(name_of(stage.precision));
   if (!stage.param_groups.empty()) {
     out << "param_groups" << YAML::Flow << YAML::BeginSeq;
     for (const std::string& group : stage.param_groups) out << YAML::DoubleQuoted << group;
@@ -252,6 +258,7 @@ PipelineFile read_one_stage(const fs::path& file, const std::string& stage, cons
   Stage& only = pipeline.stages.front();
   only.name = stage;
   only.devices = drafted.devices;
+  only.precision = drafted.precision;
   only.checksum = files.checksum();
   return {.pipeline = std::move(pipeline), .is_bundle = manifest.is_bundle()};
 }

@@ -125,7 +125,8 @@ class Resolver {
                 .model = drafted.model,
                 .devices = drafted.devices,
                 .where = drafted.where,
-                .param_groups = drafted.param_groups};
+                .param_groups = drafted.param_groups,
+                .precision = drafted.precision};
     std::vector<const PipelineDraft::Binding*> bound(inputs.size());
     for (const PipelineDraft::Binding& binding : drafted.bindings) {
       const auto input = index_of(inputs, binding.name);

@@ -20,6 +20,7 @@ struct PipelineDraft {
     std::vector<Binding> bindings;
     Location where;
     std::vector<std::string> param_groups;
+    Precision precision = Precision::kFp32;
   };
 
   std::optional<std::vector<std::string>> inputs;  // their order; without it, that of first use

@@ -28,6 +28,7 @@ class GpuLinker {
             return connect(sender, receiver, input, choice_for(reader, port));
           });
           (direct ? delivery.on_gpu : delivery.to_host) = true;
+          if (direct && gpu_executor_of(receiver)->checks_on_host(input)) delivery.to_host = true;
         }
       }
     }

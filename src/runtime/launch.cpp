@@ -52,7 +52,7 @@ remote::Contract contract_of(const Pipeline& pipeline, std::size_t index) {
 std::vector<Flow::Replica> make_replicas(const Pipeline& pipeline, std::size_t index,
                                          const std::map<int, int>& replicas_by_cpu) {
   const Stage& stage = pipeline.stages[index];
-  ExecutorRequest request{.devices = stage.devices};
+  ExecutorRequest request{.devices = stage.devices, .precision = stage.precision};
   std::erase_if(request.devices, std::mem_fn(&Device::is_remote));
   for (const Binding& binding : stage.bindings) request.inputs.push_back(binding.input);
   for (const int cpu : cpus_of(stage.devices)) request.cores_shared |= replicas_by_cpu.at(cpu) > 1;

@@ -112,6 +112,7 @@ Source open_source(const fs::path& path, const SourceOptions& options) {
   Source source = read_source(path, options);
   if (!options.stage.empty()) move_to_this_host(source);
   source.pipeline.link = options.link.value_or(source.pipeline.link);
+  for (Stage& stage : source.pipeline.stages) stage.precision = options.precision.value_or(stage.precision);
   source.pipeline.remote = options.remote;
   return source;
 }

@@ -24,7 +24,8 @@ std::string engine_versions();
 
 struct SourceOptions {
   std::string stage;  // if not empty, only this stage of a pipeline is opened, to run on this host
-  std::optional<LinkChoice> link;  // in place of the pipeline's own
+  std::optional<LinkChoice> link;      // in place of the pipeline's own
+  std::optional<Precision> precision;  // in place of each stage's own
   RemoteOptions remote;
 };
 

@@ -1,7 +1,16 @@
+if(TARGET CudaDriver::headers)
+  add_subdirectory(null)
+endif()
+
 if(TARGET cuda-double)
   add_library(provider-double MODULE provider_double.cpp)
-  target_link_libraries(provider-double PRIVATE cuda-double)
-  target_include_directories(provider-double SYSTEM PRIVATE ${ONNXRUNTIME_API_DIR})
+  target_link_libraries(provider-double PRIVATE cuda-double onnxruntime::headers)
+  target_compile_definitions(provider-double PRIVATE REAL_ONNXRUNTIME="${OnnxRuntime_LIBRARY}")
   get_target_property(double_folder cuda-double LIBRARY_OUTPUT_DIRECTORY)
   set_target_properties(provider-double PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${double_folder})
+  # Sluice looks for the provider's parts and for cuDNN.
+  file(MAKE_DIRECTORY ${double_folder})
+  foreach(name IN ITEMS libonnxruntime_providers_cuda.so libonnxruntime_providers_shared.so libcudnn.so.9)
+    file(CREATE_LINK libcuda.so.1 ${double_folder}/${name} SYMBOLIC)
+  endforeach()
 endif()

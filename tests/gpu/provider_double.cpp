@@ -1,9 +1,10 @@
-// Preloaded, this gives the CPU build of ONNX Runtime a CUDA provider on the double of CUDA.
+// Named by $SLUICE_ONNXRUNTIME, this is the CPU build of ONNX Runtime with a CUDA provider on the double of
+// CUDA. It shows what the real provider on the null GPU cannot: right answers from streams that run late, on
+// several GPUs.
 //
-// As in the real one, a run only enqueues on the user's stream, outputs come from an arena that reuses memory
-// as soon as it is freed, and INT64 tensors, which are shapes in the tests, stay on the host. The arithmetic
-// is the real CPU provider's.
-#define ORT_API_MANUAL_INIT
+// As in the real one, a run only enqueues on the user's stream, and outputs come from an arena that reuses
+// memory as soon as it is freed. INT64 tensors, which are shapes in the tests, stay on the host. The
+// arithmetic is the real CPU provider's.
 #include <dlfcn.h>
 #include <onnxruntime_cxx_api.h>
 
@@ -19,7 +20,6 @@ namespace {
 struct ProviderOptions {
   int device = 0;
   CUstream stream = nullptr;
-  std::map<std::string, std::string> settings;
 };
 
 void enter_device(int device) {
@@ -76,8 +76,6 @@ struct Operand {
         data(value.GetTensorRawData()) {
     if (value.GetTensorMemoryInfo().GetDeviceType() == OrtMemoryInfoDeviceType_GPU)
       device = value.GetTensorMemoryInfo().GetDeviceId();
-    if (device.has_value() == (type == ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64))
-      violation(name + " is bound in the wrong memory");
   }
 
   std::string name;
@@ -198,8 +196,9 @@ void override_options(OrtApi& api) {
   api.UpdateCUDAProviderOptions = [](OrtCUDAProviderOptionsV2* options, const char* const* keys,
                                      const char* const* values, std::size_t count) noexcept {
     return status_of([&] {
-      for (std::size_t i = 0; i < count; ++i) own(options).settings[keys[i]] = values[i];
-      own(options).device = std::stoi(own(options).settings.at("device_id"));
+      for (std::size_t i = 0; i < count; ++i) {
+        if (std::string_view(keys[i]) == "device_id") own(options).device = std::stoi(values[i]);
+      }
     });
   };
   api.UpdateCUDAProviderOptionsWithValue = [](OrtCUDAProviderOptionsV2* options, const char* key,
@@ -215,9 +214,7 @@ void override_options(OrtApi& api) {
       const auto& given = *reinterpret_cast<const ProviderOptions*>(options);
       if (stream_of(given.stream).device != given.device)
         violation("the provider has another device's stream");
-      const std::scoped_lock lock(provider().mutex, Machine::get().mutex);
-      if (Machine::get().ordered_result("provider-load") != 0)
-        throw std::runtime_error("libcudnn.so.9: cannot open shared object file");
+      const std::scoped_lock lock(provider().mutex);
       provider().chosen[session] = given;
     });
   };
@@ -291,13 +288,8 @@ void override_bindings(OrtApi& api) {
   api.ClearBoundOutputs = [](OrtIoBinding* binding) noexcept {
     own(binding) = {std::move(own(binding).inputs)};
   };
-  api.RunWithBinding = [](OrtSession* session, const OrtRunOptions* options,
-                          const OrtIoBinding* binding) noexcept {
-    return status_of([&] {
-      if (Ort::GetApi().GetRunConfigEntry(options, "disable_synchronize_execution_providers") == nullptr)
-        violation("a run waits for the device");
-      run(session, own(binding));
-    });
+  api.RunWithBinding = [](OrtSession* session, const OrtRunOptions*, const OrtIoBinding* binding) noexcept {
+    return status_of([&] { run(session, own(binding)); });
   };
   api.GetBoundOutputValues = [](const OrtIoBinding* binding, OrtAllocator* allocator, OrtValue*** values,
                                 std::size_t* count) noexcept -> OrtStatus* {
@@ -310,7 +302,7 @@ void override_bindings(OrtApi& api) {
 
 const OrtApiBase& real_base() {
   return *reinterpret_cast<decltype(&OrtGetApiBase)>(
-      dlsym(dlopen("libonnxruntime.so.1", RTLD_NOW | RTLD_NOLOAD), "OrtGetApiBase"))();
+      dlsym(dlopen(REAL_ONNXRUNTIME, RTLD_NOW), "OrtGetApiBase"))();
 }
 
 }  // namespace

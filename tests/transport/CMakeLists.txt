@@ -31,13 +31,13 @@ endforeach()
 gtest_discover_tests(transport-tests DISCOVERY_MODE PRE_TEST TEST_PREFIX hardware. TEST_FILTER *Transport*
                      PROPERTIES LABELS hardware)
 
-if(TARGET CudaDriver::nccl)
+if(TARGET CudaDriver::nccl_headers)
   # Under the real names, so that the real module runs on them when LD_LIBRARY_PATH says so.
   set(double_folder ${CMAKE_CURRENT_BINARY_DIR}/double)
   add_library(cuda-double SHARED double/devices.cpp double/kernels.cpp double/machine.cpp double/streams.cpp)
   target_link_libraries(cuda-double PUBLIC sluice_options CudaDriver::headers Threads::Threads ${CMAKE_DL_LIBS})
   add_library(nccl-double SHARED double/nccl.cpp)
-  target_link_libraries(nccl-double PRIVATE cuda-double)
+  target_link_libraries(nccl-double PRIVATE cuda-double CudaDriver::nccl_headers)
   set_target_properties(cuda-double PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
   set_target_properties(nccl-double PROPERTIES OUTPUT_NAME nccl SOVERSION 2)
   set_target_properties(cuda-double nccl-double PROPERTIES CXX_VISIBILITY_PRESET default LIBRARY_OUTPUT_DIRECTORY ${double_folder})

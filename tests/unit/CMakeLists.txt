@@ -6,4 +6,5 @@ add_executable(unit-tests
 target_link_libraries(unit-tests PRIVATE sluice_daemon sluice_numpy sluice_onnx sluice_tvm ONNX::onnx
   GTest::gmock_main)
 set_target_properties(unit-tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+sluice_link_onnxruntime_into(${CMAKE_CURRENT_BINARY_DIR})
 gtest_discover_tests(unit-tests DISCOVERY_MODE PRE_TEST)

@@ -1,6 +1,6 @@
 # The peers link nothing of Sluice's.
 add_executable(ort-peer ort_peer.cpp)
-target_link_libraries(ort-peer PRIVATE sluice_options onnxruntime::onnxruntime CLI11::CLI11 Threads::Threads)
+target_link_libraries(ort-peer PRIVATE sluice_options onnxruntime::headers CLI11::CLI11 Threads::Threads)
 
 add_executable(tvm-pipeline-peer tvm_pipeline_peer.cpp)
 target_link_libraries(tvm-pipeline-peer PRIVATE sluice_options dlpack::dlpack CLI11::CLI11 ${CMAKE_DL_LIBS})

@@ -1,5 +1,6 @@
 // Plain ONNX Runtime under load, for `make bench`. Prints its rate and peak memory as JSON.
 
+#include <dlfcn.h>
 #include <onnxruntime_cxx_api.h>
 #include <onnxruntime_session_options_config_keys.h>
 #include <sched.h>
@@ -22,12 +23,23 @@ using Clock = std::chrono::steady_clock;
 constexpr int kWarmUpRuns = 3;
 
 struct Options {
+  std::string library;
   std::string model;
   std::vector<int> cpus;
   bool replicas = false;
   std::vector<std::int64_t> shape;
   double seconds = 1;
 };
+
+// NOLINTBEGIN(concurrency-mt-unsafe): there is no other thread yet
+void load_onnx_runtime(const std::string& file) {
+  setenv("ORT_DISABLE_TELEMETRY", "1", 1);
+  void* library = dlopen(file.c_str(), RTLD_NOW);
+  void* entry = library != nullptr ? dlsym(library, "OrtGetApiBase") : nullptr;
+  if (entry == nullptr) throw std::runtime_error(dlerror());
+  Ort::InitApi(reinterpret_cast<decltype(&OrtGetApiBase)>(entry)()->GetApi(ORT_API_VERSION));
+}
+// NOLINTEND(concurrency-mt-unsafe)
 
 void pin_this_thread(int cpu) {
   cpu_set_t mask{};
@@ -112,11 +124,13 @@ int run_peer(int argc, char** argv) {
   Options options;
   CLI::App app("Plain ONNX Runtime under load");
   app.add_option("model", options.model)->required();
+  app.add_option("--library", options.library, "The libonnxruntime.so to load")->required();
   app.add_option("--cpus", options.cpus, "One thread on each")->delimiter(',')->required();
   app.add_flag("--replicas", options.replicas, "Each thread runs requests of its own");
   app.add_option("--shape", options.shape, "Of every input")->delimiter('x')->required();
   app.add_option("--seconds", options.seconds);
   CLI11_PARSE(app, argc, argv);
+  load_onnx_runtime(options.library);
   const std::vector<double> rates = measure(options);
   bench::print_result(std::reduce(rates.begin(), rates.end()),
                       R"(, "slowest_caller": )" + std::to_string(std::ranges::min(rates)));

@@ -33,6 +33,8 @@ SourceOptions source_options(const Arguments& arguments) {
   SourceOptions options{.stage = arguments.stage};
   if (!arguments.link.empty())
     options.link = parse_flag("--link", [&] { return parse_link_choice(arguments.link); });
+  if (!arguments.precision.empty())
+    options.precision = parse_flag("--precision", [&] { return parse_precision(arguments.precision); });
   RemoteOptions& remote = options.remote;
   if (!arguments.remote_token_file.empty()) remote.token = read_tokens(arguments.remote_token_file).front();
   if (!arguments.remote_ca_file.empty())

@@ -21,6 +21,7 @@ struct Arguments {
   std::vector<std::string> shapes;
   std::vector<std::string> inputs;
   std::string link;
+  std::string precision;
   std::string bandwidth;
   std::string delay;
   std::string remote_token_file;

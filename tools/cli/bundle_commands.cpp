@@ -29,6 +29,8 @@ void print_plan(const Plan& plan, const std::string& folder) {
     rows.push_back(
         {"checked", fmt::format("equal to the uncut model; the largest relative difference is {:.2g}",
                                 plan.check->largest_difference)});
+    if (!plan.check->gpu_difference.empty())
+      rows.push_back({"", "on the CPU, that is; with the GPU's arithmetic, " + plan.check->gpu_difference});
     if (!plan.check->random_outputs.empty()) {
       rows.push_back({"", fmt::format("except for random outputs, checked by type and rank only: {}",
                                       fmt::join(plan.check->random_outputs, ", "))});
@@ -45,6 +47,7 @@ Json plan_json(const Plan& plan, const std::string& folder) {
   if (plan.check) {
     json["check"] = {{"largest_difference", plan.check->largest_difference},
                      {"random_outputs", plan.check->random_outputs}};
+    if (!plan.check->gpu_difference.empty()) json["check"]["gpu_difference"] = plan.check->gpu_difference;
   }
   json.update(pipeline_json(plan.pipeline));
   return json;

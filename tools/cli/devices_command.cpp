@@ -3,6 +3,8 @@
 #include "core/cgroup.h"
 #include "core/machine.h"
 #include "core/text.h"
+#include "engines/onnx/engine.h"
+#include "engines/onnx/runtime.h"
 #include "gpu/devices.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/report.h"
@@ -67,6 +69,25 @@ Json gpus_document() {
   return json;
 }
 
+Json onnx_runtime_document() {
+  const OnnxRuntime& runtime = onnx_runtime();
+  return {{"version", runtime.version},
+          {"library", runtime.library},
+          {"cuda_provider", runtime.has_cuda_provider},
+          {"missing_libraries", missing_gpu_libraries()}};
+}
+
+void print_onnx_runtime(const Json& json) {
+  const auto missing = json.at("missing_libraries").get<std::vector<std::string>>();
+  std::string provider =
+      json.at("cuda_provider") ? "ready" : "not in this build; $SLUICE_ONNXRUNTIME names another";
+  if (!missing.empty()) provider = fmt::format("missing {}", fmt::join(missing, ", "));
+  print_table("<<", {{},
+                     {"ONNX Runtime", json.at("version")},
+                     {"loaded from", json.at("library")},
+                     {"CUDA provider", provider}});
+}
+
 void print_gpus(const Json& json) {
   std::vector<Row> rows{{}, {"GPU", "name", "memory", "free", "peer access"}};
   for (const Json& gpu : json.at("gpus")) {
@@ -86,9 +107,11 @@ void devices_command(const Arguments& arguments) {
   const Topology topology = read_topology();
   const CgroupLimits limits = read_cgroup_limits();
   const Json gpus = gpus_document();
+  const Json runtime = onnx_runtime_document();
   if (arguments.json) {
     Json json = devices_document(topology, limits);
     json.update(gpus);
+    json["onnxruntime"] = runtime;
     print_json(json);
     return;
   }
@@ -106,6 +129,7 @@ void devices_command(const Arguments& arguments) {
     rows.push_back({kind == 0 ? "fastest cores" : "slower cores", Device(topology.core_kinds[kind]).name()});
   }
   print_table("<<>", rows);
+  print_onnx_runtime(runtime);
   print_gpus(gpus);
 }
 

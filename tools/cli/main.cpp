@@ -1,11 +1,11 @@
 #include <CLI/CLI.hpp>
 #include <cstdio>
-#include <cstdlib>
 #include <map>
 
 #include "core/log.h"
 #include "core/text.h"
 #include "daemon/signals.h"
+#include "devices/cuda/environment.h"
 #include "protocol/grpc_support.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/self_description.h"
@@ -29,8 +29,8 @@ class CommandLine {
     app_.add_flag("--man-page", wants_manual_, "Print the manual page");
     app_.add_flag("--bash-completion", wants_completion_, "Print the completion script for bash");
     app_.require_subcommand(0, 1);
-    add("devices", "List the cores, caches, NUMA nodes, limits and GPUs of this process", devices_command,
-        "devices --json");
+    add("devices", "List the cores, caches, NUMA nodes, limits, GPUs and ONNX Runtime of this process",
+        devices_command, "devices --json");
     add_inspect();
     add_bundle_writer(add("partition",
                           "Measure a model, cut it, check the stages against it, and write a bundle",
@@ -146,6 +146,10 @@ class CommandLine {
         "cpu, cpu:0, cpu:0-3,8, cuda:0, opencl:0 or grpc://HOST:PORT; repeat for more (default: all)");
     app.add_option("--link", arguments_.link, "Between CUDA devices: auto (the default), peer or nccl")
         ->option_text("KIND")
+        ->group("PLANNING");
+    app.add_option("--precision", arguments_.precision,
+                   "fp32 (the default: the model as written), or tf32 on CUDA")
+        ->option_text("NAME")
         ->group("PLANNING");
     add_limits(app);
     add_repeated(app, "--cut", arguments_.cuts, "TENSOR", "Cut after this tensor; repeat for more");
@@ -283,8 +287,9 @@ class CommandLine {
     app.add_option("--config", arguments_.config, "A daemon file, in place of SOURCE")
         ->option_text("FILE")
         ->excludes("SOURCE", "--name", "--queue", "--device", "--stages", "--cut", "--shape", "--input",
-                   "--max-latency", "--max-batch", "--no-replicas", "--contiguous", "--link", "--stage",
-                   "--remote-token-file", "--remote-ca-file", "--remote-timeout", "--remote-in-flight");
+                   "--max-latency", "--max-batch", "--no-replicas", "--contiguous", "--link", "--precision",
+                   "--stage", "--remote-token-file", "--remote-ca-file", "--remote-timeout",
+                   "--remote-in-flight");
   }
 
   CLI::App app_{
@@ -304,7 +309,8 @@ class CommandLine {
 int main(int argc, char** argv) {
   using namespace sluice;
   try {
-    setenv("NCCL_RAS_ENABLE", "0", 0);  // NOLINT(concurrency-mt-unsafe): or NCCL would listen on a port
+    gpu::cuda::keep_nccl_on_loopback();
+    gpu::cuda::ask_for_all_hardware_queues();
     handle_signals();
     adopt_library_logs();
     return cli::CommandLine().run(argc, argv);

@@ -69,6 +69,7 @@ Json pipeline_json(const Pipeline& pipeline) {
     total_weights += weights;
     Json entry{{"name", stage.name},
                {"devices", devices_json(stage.devices)},
+               {"precision", name_of(stage.precision)},
                {"node_count", stage.model->node_count()},
                {"weight_bytes", weights}};
     entry.update(to_json(stage.model->signature()));

@@ -18,7 +18,7 @@ from sluice_bench.race import (
     verdict,
 )
 from sluice_tools.client import Reference, assert_same, infer_all
-from sluice_tools.program import SLUICE, Daemon
+from sluice_tools.program import SLUICE, Daemon, sluice_json
 
 ONE_THREAD, TWO_THREADS, REPLICAS, VINO_THREADS, VINO_STREAMS, PIPELINE, FREE = CONTENDERS = (
     "ONNX Runtime, 1 thread",
@@ -40,6 +40,7 @@ class OnnxRace(Race):
         super().__init__(name, cpus, CONTENDERS)
         self.model = COMPARED[name]
         self.file = self.model.locate()
+        self.library = sluice_json("devices")["onnxruntime"]["library"]
         self.bundles = {PIPELINE: bundle_of(name, "--stages=2"), FREE: bundle_of(name)}
         request = self.model.request(np.random.default_rng(0))
         self.request, self.answer = FOLDER / "request.npz", FOLDER / "answer.npz"
@@ -62,7 +63,7 @@ class OnnxRace(Race):
         cpus = [self.cpus[round_number % 2]] if contender == ONE_THREAD else self.cpus
         flags = [f"--shape={self.model.shape_text()}", "--cpus=" + ",".join(map(str, cpus))]
         flags += ["--replicas"] if contender == REPLICAS else []
-        return run_timed([SLUICE.with_name("ort-peer"), self.file, *flags], seconds)
+        return run_timed([SLUICE.with_name("ort-peer"), self.file, "--library", self.library, *flags], seconds)
 
     def serve(self, contender: str) -> tuple[int, float]:
         """Checks a daemon's answers, then gives its peak memory and its share of a core when idle."""

@@ -1,15 +1,11 @@
 #include "devices/cuda/context.h"
 
+#include "devices/cuda/launch_gate.h"
 #include "devices/cuda/program.h"
 #include "devices/cuda/status.h"
 #include "devices/cuda/stream.h"
 
 namespace sluice::gpu::cuda {
-
-std::mutex& between_launches() {
-  static auto* mutex = new std::mutex;  // never destroyed: tensors may outlive main
-  return *mutex;
-}
 
 CudaContext::CudaContext(int index) : index_(index) {
   check(cuDeviceGet(&device_, index), "cuDeviceGet");
@@ -59,14 +55,13 @@ std::shared_ptr<void> CudaContext::allocate(Memory memory, std::size_t bytes) {
   const bool pinned = memory == Memory::kPinned;
   void* host = nullptr;
   CUdeviceptr address = 0;
-  std::unique_lock lock(between_launches());
+  const LaunchGate::Pass allocating;
   const CUresult result =
       pinned ? cuMemHostAlloc(&host, bytes, CU_MEMHOSTALLOC_PORTABLE) : cuMemAlloc(&address, bytes);
-  lock.unlock();
   if (result == CUDA_ERROR_OUT_OF_MEMORY) return nullptr;
   check(result, pinned ? "cuMemHostAlloc" : "cuMemAlloc");
   return {pinned ? host : pointer_to(address), [self = shared_from_this(), pinned](void* data) {
-            const std::scoped_lock freeing(between_launches());
+            const LaunchGate::Pass freeing;
             if (self->try_to_enter()) pinned ? cuMemFreeHost(data) : cuMemFree(address_of(data));
           }};
 }
@@ -81,6 +76,11 @@ std::uint64_t CudaContext::free_bytes() {
 
 std::shared_ptr<Program> CudaContext::load(std::string_view image) {
   return std::make_shared<CudaProgram>(shared_from_this(), std::string(image));
+}
+
+void CudaContext::call_engine(const std::function<void()>& work) {
+  const LaunchGate::Pass pass(true);
+  work();
 }
 
 }  // namespace sluice::gpu::cuda

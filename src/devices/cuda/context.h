@@ -32,6 +32,7 @@ class CudaContext final : public Context, public std::enable_shared_from_this<Cu
   std::shared_ptr<void> allocate(Memory memory, std::size_t bytes) override;
   std::uint64_t free_bytes() override;
   std::shared_ptr<Program> load(std::string_view image) override;
+  void call_engine(const std::function<void()>& work) override;
 
  private:
   int index_;
@@ -41,10 +42,6 @@ class CudaContext final : public Context, public std::enable_shared_from_this<Cu
   std::mutex mutex_;
   std::vector<CUevent> idle_events_;
 };
-
-// Allocating and freeing can wait for the device while they hold up the driver. Between the launches of
-// NCCL's send and its receive that would be for ever, so they take turns on this.
-std::mutex& between_launches();
 
 inline CUdeviceptr address_of(const void* device_memory) {
   return reinterpret_cast<CUdeviceptr>(device_memory);

@@ -43,7 +43,7 @@ class CudaDriver final : public Driver {
 #ifdef SLUICE_HAS_NCCL
     return make_nccl_link(sender, receiver, timeout);
 #else
-    throw std::runtime_error("this build has no NCCL");
+    throw std::runtime_error("this Sluice was built without NCCL's header");
 #endif
   }
 
@@ -56,7 +56,7 @@ class CudaDriver final : public Driver {
 }  // namespace
 }  // namespace sluice::gpu::cuda
 
-sluice::gpu::Driver* sluice_gpu_driver_1() {
+sluice::gpu::Driver* sluice_gpu_driver_2() {
   static auto* driver = new sluice::gpu::cuda::CudaDriver;
   return driver;
 }

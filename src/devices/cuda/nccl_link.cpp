@@ -1,10 +1,10 @@
-#include <nccl.h>
-
 #include <map>
 #include <thread>
 #include <utility>
 
+#include "devices/cuda/launch_gate.h"
 #include "devices/cuda/links.h"
+#include "devices/cuda/nccl_library.h"
 #include "devices/cuda/status.h"
 #include "devices/cuda/stream.h"
 
@@ -44,6 +44,7 @@ bool poll(std::chrono::milliseconds timeout, const Condition& ready) {
 }
 
 // Rank 0 sends and rank 1 receives. They do not block, which is what makes it safe to abort them.
+// The price is a thread that NCCL starts for each copy.
 class Communicators {
  public:
   Communicators(CudaContext& from, CudaContext& to, std::chrono::milliseconds timeout)
@@ -53,11 +54,11 @@ class Communicators {
     const std::scoped_lock lock(NcclOrder::get().mutex);
     streams_ = {NcclOrder::get().stream_of(from), NcclOrder::get().stream_of(to)};
     ncclUniqueId id{};
-    if (const ncclResult_t result = ncclGetUniqueId(&id); result != ncclSuccess) give_up(result);
+    if (const ncclResult_t result = nccl_.unique_id(&id); result != ncclSuccess) give_up(result);
     in_one_group([&](int rank) {
       ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
       config.blocking = 0;
-      return ncclCommInitRankConfig(&ranks_.at(rank), 2, id, rank, &config);
+      return nccl_.init_rank(&ranks_.at(rank), 2, id, rank, &config);
     });
     connected_ = true;
   }
@@ -78,8 +79,8 @@ class Communicators {
   void send(void* to, const void* from, std::size_t bytes) {
     require_intact();
     in_one_group([&](int rank) {
-      return rank == 0 ? ncclSend(from, bytes, ncclUint8, 1, ranks_[0], sender().handle())
-                       : ncclRecv(to, bytes, ncclUint8, 0, ranks_[1], receiver().handle());
+      return rank == 0 ? nccl_.send(from, bytes, ncclUint8, 1, ranks_[0], sender().handle())
+                       : nccl_.receive(to, bytes, ncclUint8, 0, ranks_[1], receiver().handle());
     });
   }
 
@@ -99,13 +100,13 @@ class Communicators {
  private:
   template <typename Call>
   void in_one_group(const Call& call) {
-    ncclResult_t result = ncclGroupStart();
+    ncclResult_t result = nccl_.group_start();
     if (result != ncclSuccess) give_up(result);
     const auto fine = [&] { return result == ncclSuccess || result == ncclInProgress; };
     for (int rank = 0; rank < 2 && fine(); ++rank) {
       result = streams_.at(rank)->context()->try_to_enter() ? call(rank) : ncclUnhandledCudaError;
     }
-    const ncclResult_t ended = ncclGroupEnd();
+    const ncclResult_t ended = nccl_.group_end();
     if (fine()) result = ended;
     if (!fine()) give_up(result);
     if (!poll(timeout_, [&] { return is_idle(); })) time_out();  // only then is the work on the streams
@@ -116,8 +117,7 @@ class Communicators {
     bool idle = true;
     for (ncclComm_t rank : ranks_) {
       ncclResult_t state = ncclSuccess;
-      if (const ncclResult_t result = ncclCommGetAsyncError(rank, &state); result != ncclSuccess)
-        give_up(result);
+      if (const ncclResult_t result = nccl_.async_error(rank, &state); result != ncclSuccess) give_up(result);
       if (state != ncclSuccess && state != ncclInProgress) give_up(state);
       idle = idle && state == ncclSuccess;
     }
@@ -131,13 +131,13 @@ class Communicators {
 
   void abort_ranks() noexcept {
     for (ncclComm_t& rank : ranks_) {
-      if (rank != nullptr) ncclCommAbort(std::exchange(rank, nullptr));
+      if (rank != nullptr) nccl_.abort(std::exchange(rank, nullptr));
     }
   }
 
   [[noreturn]] void time_out() { give_up("timed out after " + std::to_string(timeout_.count()) + " ms"); }
   [[noreturn]] void give_up(ncclResult_t result) {
-    give_up(std::string("failed: ") + ncclGetErrorString(result));
+    give_up(std::string("failed: ") + nccl_.error_string(result));
   }
 
   [[noreturn]] void give_up(const std::string& what) {
@@ -146,6 +146,7 @@ class Communicators {
     throw std::runtime_error(name_ + " " + what);
   }
 
+  const NcclLibrary& nccl_ = NcclLibrary::get();
   const std::string name_;
   const std::chrono::milliseconds timeout_;
   std::array<std::shared_ptr<CudaStream>, 2> streams_;
@@ -173,7 +174,7 @@ class NcclLink final : public Link {
   Interval copy(void* to, const void* from, std::size_t bytes, std::span<const EventPtr> after) override {
     CudaStream& sender = communicators_->sender();
     CudaStream& receiver = communicators_->receiver();
-    const std::scoped_lock launching(between_launches());  // first, so that a time-out can still abort
+    const std::scoped_lock launching(LaunchGate::get());  // first, so that a time-out can still abort
     const std::scoped_lock lock(NcclOrder::get().mutex);
     for (const EventPtr& event : after) {
       sender.wait(*event);

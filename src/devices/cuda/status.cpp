@@ -6,9 +6,9 @@
 namespace sluice::gpu::cuda {
 namespace {
 
-// By number, since older toolkits lack some of the names: a contained or an ECC error, a bad address, a
+// By number, since older toolkits lack some of the names: an ECC, NVLink or contained error, a bad address, a
 // time-out, a kernel's assertion or exception, a client that MPS ended, and a failed external device.
-constexpr std::array kStickyErrors{214, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911};
+constexpr std::array kStickyErrors{214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911};
 
 std::string describe(CUresult result, const char* call) {
   const char* text = nullptr;

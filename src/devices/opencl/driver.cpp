@@ -67,7 +67,7 @@ class ClDriver final : public Driver {
 }  // namespace
 }  // namespace sluice::gpu::opencl
 
-sluice::gpu::Driver* sluice_gpu_driver_1() {
+sluice::gpu::Driver* sluice_gpu_driver_2() {
   static auto* driver = new sluice::gpu::opencl::ClDriver;
   return driver;
 }

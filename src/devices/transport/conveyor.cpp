@@ -64,7 +64,7 @@ void Trip::compute(std::span<const BufferPtr> inputs, const std::function<void(S
   const EventPtr began = stream.record();
   std::exception_ptr failure;
   try {
-    work(stream);
+    conveyor_.gpu->context().call_engine([&] { work(stream); });
   } catch (...) {
     failure = std::current_exception();  // some of it may be on the stream
   }

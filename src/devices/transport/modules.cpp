@@ -22,12 +22,9 @@ fs::path own_folder() {
   return fs::canonical(is_library ? info.dli_fname : "/proc/self/exe").parent_path();
 }
 
-// Beside a program that was just built, or in the library folder of an installed program or library.
 fs::path find_module(Api api) {
   const std::string file = "sluice-" + name_of(api) + ".so";
-  for (const char* folder : {".", "../" SLUICE_MODULE_FOLDER, "sluice"}) {
-    if (fs::path path = own_folder() / folder / file; fs::exists(path)) return path;
-  }
+  if (const auto path = find_beside_sluice(file)) return *path;
   throw std::runtime_error("this build has no " + file + "; build Sluice where " +
                            (api == Api::kCuda ? "the CUDA toolkit is" : "OpenCL's headers are") +
                            " installed");
@@ -36,7 +33,6 @@ fs::path find_module(Api api) {
 std::string explain_load_failure(const std::string& cause) {
   for (const auto& [library, meaning] :
        {std::pair{"libcuda.so.1: cannot open", "no NVIDIA driver is installed"},
-        {"libnccl.so.2: cannot open", "NCCL is not installed"},
         {"libOpenCL.so.1: cannot open", "no OpenCL loader is installed"},
         {"undefined symbol: cu", "the NVIDIA driver is too old"}}) {
     if (cause.find(library) != std::string::npos) return std::string(meaning) + " (" + cause + ")";
@@ -46,16 +42,23 @@ std::string explain_load_failure(const std::string& cause) {
 
 Driver* load_driver(Api api) {
   void* module = dlopen(find_module(api).c_str(), RTLD_NOW | RTLD_LOCAL);
-  void* entry = module != nullptr ? dlsym(module, "sluice_gpu_driver_1") : nullptr;
+  void* entry = module != nullptr ? dlsym(module, "sluice_gpu_driver_2") : nullptr;
   // NOLINTNEXTLINE(concurrency-mt-unsafe): it is per thread
   if (entry == nullptr) throw std::runtime_error(explain_load_failure(dlerror()));
-  return reinterpret_cast<decltype(&sluice_gpu_driver_1)>(entry)();
+  return reinterpret_cast<decltype(&sluice_gpu_driver_2)>(entry)();
 }
 
 }  // namespace
 
 std::string name_of(Api api) {
   return api == Api::kCuda ? "cuda" : "opencl";
+}
+
+std::optional<fs::path> find_beside_sluice(const std::string& file) {
+  for (const char* folder : {".", "../" SLUICE_MODULE_FOLDER, "sluice"}) {
+    if (fs::path path = own_folder() / folder / file; fs::exists(path)) return path;
+  }
+  return std::nullopt;
 }
 
 Driver& driver_of(Api api) {

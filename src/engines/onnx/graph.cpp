@@ -108,6 +108,17 @@ NameSet initializer_names(const onnx::GraphProto& graph) {
   return names;
 }
 
+bool is_convolution(const onnx::NodeProto& node) {
+  return node.op_type().find("Conv") != std::string::npos;
+}
+
+bool has_convolution(const onnx::GraphProto& graph) {
+  bool found = false;
+  for (const onnx::NodeProto& outer : graph.node())
+    for_each_nested_node(outer, [&](const onnx::NodeProto& node) { found |= is_convolution(node); });
+  return found;
+}
+
 const onnx::AttributeProto* find_attribute(const onnx::NodeProto& node, std::string_view name) {
   for (const onnx::AttributeProto& attribute : node.attribute()) {
     if (attribute.name() == name) return &attribute;

@@ -36,6 +36,10 @@ NameSet initializer_names(const onnx::GraphProto& graph);
 
 const onnx::AttributeProto* find_attribute(const onnx::NodeProto& node, std::string_view name);
 
+// In any of its forms, such as ConvTranspose and FusedConv.
+bool is_convolution(const onnx::NodeProto& node);
+bool has_convolution(const onnx::GraphProto& graph);
+
 // Removes the elements of a repeated field that match.
 template <typename Field, typename Predicate>
 void erase_from(Field& field, const Predicate& matches) {

@@ -6,6 +6,7 @@
 #include "core/machine.h"
 #include "core/text.h"
 #include "engines/onnx/graph.h"
+#include "engines/onnx/runtime.h"
 
 namespace sluice {
 namespace {
@@ -17,6 +18,7 @@ void forward_log(void* /*context*/, OrtLoggingLevel /*level*/, const char* /*cat
 }
 
 Ort::Env& environment() {
+  onnx_runtime();
   static auto* env = new Ort::Env(ORT_LOGGING_LEVEL_WARNING, "sluice", forward_log, nullptr);  // outlives all
   return *env;
 }
@@ -40,6 +42,8 @@ void remove_leftovers(onnx::ModelProto& saved, const onnx::ModelProto& original)
   list_initializers_if_required(saved);
 }
 
+}  // namespace
+
 OnnxModel optimize(const OnnxModel& model, Ort::SessionOptions options) {
   const auto folder = std::make_shared<ScratchDir>();
   const std::filesystem::path file = folder->path() / "optimized.onnx";
@@ -55,8 +59,6 @@ OnnxModel optimize(const OnnxModel& model, Ort::SessionOptions options) {
   remove_leftovers(optimized.proto, model.proto);
   return optimized;
 }
-
-}  // namespace
 
 Ort::SessionOptions session_options(GraphOptimizationLevel level) {
   environment();  // options log through it
@@ -89,23 +91,6 @@ std::uint64_t arena_statistic(const Ort::Session& session, const Ort::MemoryInfo
   const Ort::KeyValuePairs statistics = Ort::Allocator(session, memory).GetStats();
   const char* value = statistics.GetValue(key);
   return value != nullptr ? parse_number<std::uint64_t>(value).value_or(0) : 0;
-}
-
-Error translate(const Ort::Exception& exception) {
-  // A failed check reads "/path/file.cc:12 function(arguments) condition was false. Cause".
-  std::string message(trim(exception.what()));
-  std::ranges::replace(message, '\n', ' ');
-  const std::size_t source = std::min(message.find(".cc:"), message.find(".h:"));
-  if (source != std::string::npos) {
-    const std::size_t begin = message.rfind(' ', source) + 1;
-    constexpr std::string_view kCheck = " was false. ";
-    const std::size_t check = message.find(kCheck, source);
-    const std::size_t end =
-        check != std::string::npos ? check + kCheck.size() : message.find(' ', source) + 1;
-    if (end > begin) message.erase(begin, end - begin);
-  }
-  return {exception.GetOrtErrorCode() == ORT_INVALID_ARGUMENT ? ErrorCode::kInvalid : ErrorCode::kInternal,
-          message};
 }
 
 OnnxModel optimize_portably(const OnnxModel& model) {

@@ -2,7 +2,7 @@
 
 #include <onnxruntime_cxx_api.h>
 
-#include "core/error.h"
+#include "engines/onnx/errors.h"
 #include "engines/onnx/model.h"
 
 namespace sluice {
@@ -19,8 +19,8 @@ Ort::Session open_session(const onnx::ModelProto& model, const Ort::SessionOptio
 // Such as "InUse" or "MaxInUse", in bytes, of the session's arena for that kind of memory.
 std::uint64_t arena_statistic(const Ort::Session& session, const Ort::MemoryInfo& memory, const char* key);
 
-// ONNX Runtime's message without the source lines that it cites.
-Error translate(const Ort::Exception& exception);
+// The model as a session with these options would run it.
+OnnxModel optimize(const OnnxModel& model, Ort::SessionOptions options);
 
 // The model after ONNX Runtime's constant folding and fusions, valid on any CPU.
 OnnxModel optimize_portably(const OnnxModel& model);

@@ -5,12 +5,14 @@
 #include "core/log.h"
 #include "core/machine.h"
 #include "core/text.h"
-#include "engines/onnx/cuda_executor.h"
+#include "engines/onnx/cuda/executor.h"
+#include "engines/onnx/cuda/libraries.h"
 #include "engines/onnx/engine.h"
 #include "engines/onnx/executor.h"
 #include "engines/onnx/graph.h"
 #include "engines/onnx/infer_types.h"
 #include "engines/onnx/kernel_times.h"
+#include "engines/onnx/runtime.h"
 #include "engines/onnx/session.h"
 #include "engines/onnx/types.h"
 #include "engines/onnx/values.h"
@@ -50,8 +52,9 @@ std::optional<std::string> OnnxStage::obstacle_to(Device::Kind kind) const {
   if (kind == Device::Kind::kCpu) return std::nullopt;
   if (kind == Device::Kind::kOpenCl) return "ONNX Runtime has no OpenCL provider; use a CPU or CUDA";
   if (optimized_) return "it has been given this CPU's layouts";
-  if (has_cuda_provider()) return std::nullopt;
-  return "this build of ONNX Runtime has no CUDA provider; build Sluice with environment-cuda.yml";
+  if (onnx_runtime().has_cuda_provider) return std::nullopt;
+  return "this build of ONNX Runtime has no CUDA provider; set $SLUICE_ONNXRUNTIME to one that has, as the "
+         "manual's page on GPUs shows";
 }
 
 std::map<std::string, std::size_t> OnnxStage::count_kernels() const {
@@ -117,8 +120,7 @@ std::vector<std::unique_ptr<Executor>> OnnxStage::make_executors(const ExecutorR
   for (const std::size_t index : request.inputs) inputs.push_back(signature_.inputs.at(index).name);
   for (std::ptrdiff_t i = 0; i < std::ssize(request.devices); ++i) {
     if (const Device& device = request.devices[i]; device.is_gpu())
-      executors.insert(executors.begin() + i,
-                       make_cuda_executor(model_, device, inputs, names_of(signature_.outputs)));
+      executors.insert(executors.begin() + i, make_cuda_executor(model_, device, request.precision, inputs));
   }
   return executors;
 }
@@ -132,10 +134,15 @@ StageFiles OnnxStage::save(const std::filesystem::path& folder) const {
 }
 
 std::string onnx_engine_version() {
-  return "ONNX Runtime " + Ort::GetVersionString();
+  return "ONNX Runtime " + onnx_runtime().version;
+}
+
+std::vector<std::string> missing_gpu_libraries() {
+  return onnx_runtime().has_cuda_provider ? load_cuda_libraries() : std::vector<std::string>();
 }
 
 std::shared_ptr<const StageModel> load_onnx_stage(const StageFiles& files) {
+  onnx_runtime();
   OnnxModel model = load_onnx_model(files.lib, files.params);
   release_free_memory();
   with_context(files.lib.string(), [&] { normalize(model); });

@@ -28,9 +28,14 @@ std::size_t used_bytes(const Machine& machine) {
   return bytes;
 }
 
+void require_no_half_launch(const Machine& machine) {
+  if (machine.unlaunched_halves > 0) violation("memory is allocated or freed between NCCL's two launches");
+}
+
 // With a page after it that nothing has.
 void* allocate(Machine& machine, int device, std::size_t bytes) {
   if (bytes == 0) violation("an allocation is empty");
+  require_no_half_launch(machine);
   void* start = mmap(nullptr, bytes + 4096, device < 0 ? PROT_READ | PROT_WRITE : PROT_NONE,
                      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   machine.allocations[static_cast<std::byte*>(start)] = {
@@ -41,6 +46,7 @@ void* allocate(Machine& machine, int device, std::size_t bytes) {
 }
 
 void release(Machine& machine, void* start) {
+  require_no_half_launch(machine);
   const auto freed = machine.allocations.extract(static_cast<std::byte*>(start));
   if (freed.empty()) violation("memory is freed that is not allocated");
   munmap(start, freed.mapped().bytes + 4096);

@@ -107,6 +107,7 @@ struct Machine {
   std::set<std::string> flags;
   std::map<std::string, std::pair<int, int>> faults;  // by call: the result, and the calls to let pass first
   int sticky_error = 0;
+  std::size_t unlaunched_halves = 0;  // of NCCL's copies
 
   std::map<const std::byte*, Allocation> allocations;
   std::map<std::string, int> live;  // objects, by kind

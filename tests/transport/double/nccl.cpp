@@ -67,6 +67,10 @@ const char* ncclGetErrorString(ncclResult_t /*result*/) {
 }
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* uniqueId) {
+  // NOLINTNEXTLINE(concurrency-mt-unsafe)
+  if (const char* network = std::getenv("NCCL_SOCKET_IFNAME");
+      network == nullptr || std::strcmp(network, "lo") != 0)
+    violation("NCCL would listen on an outside address");
   return enter(__func__, [&](Machine&) {
     static int made = 0;
     std::snprintf(uniqueId->internal, sizeof uniqueId->internal, "%d", made++);
@@ -98,9 +102,10 @@ ncclResult_t ncclGroupStart() {
 }
 
 ncclResult_t ncclGroupEnd() {
-  const ncclResult_t result = enter(__func__, [&](Machine&) {
+  const ncclResult_t result = enter(__func__, [&](Machine& machine) {
     for (const Half& each : grouped) {
       each.comm->pending.push_back(each);
+      ++machine.unlaunched_halves;
       each.comm->polls_left = 2;
     }
     return ncclInProgress;
@@ -137,9 +142,10 @@ ncclResult_t ncclRecv(void* recvbuff, size_t count, ncclDataType_t datatype, int
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* asyncError) {
-  *asyncError = enter(__func__, [&](Machine&) {
+  *asyncError = enter(__func__, [&](Machine& machine) {
     if (comm->polls_left > 0) --comm->polls_left;
     if (comm->polls_left > 0) return ncclInProgress;
+    machine.unlaunched_halves -= comm->pending.size();
     for (Half& each : std::exchange(comm->pending, {})) stream_of(each.stream).enqueue(std::move(each.work));
     return ncclSuccess;
   });
@@ -149,6 +155,7 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* asyncError) {
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
   return enter(__func__, [&](Machine& machine) {
     comm->channel->aborted = true;
+    machine.unlaunched_halves -= comm->pending.size();
     delete comm;
     --machine.live["communicators"];
     machine.changed.notify_all();

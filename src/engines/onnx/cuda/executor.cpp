@@ -1,0 +1,176 @@
+#include "engines/onnx/cuda/executor.h"
+
+#include <algorithm>
+#include <boost/scope/scope_exit.hpp>
+
+#include "core/division_guard.h"
+#include "core/machine.h"
+#include "core/text.h"
+#include "engines/onnx/cuda/input_checks.h"
+#include "engines/onnx/cuda/sessions.h"
+#include "engines/onnx/errors.h"
+#include "engines/onnx/types.h"
+#include "engines/onnx/values.h"
+#include "gpu/devices.h"
+#include "gpu/executor.h"
+
+namespace sluice {
+namespace {
+
+bool is_device_memory(const Ort::ConstMemoryInfo& place) {
+  return static_cast<const OrtMemoryInfo*>(place) != nullptr &&
+         place.GetDeviceType() == OrtMemoryInfoDeviceType_GPU &&
+         place.GetDeviceMemoryType() == OrtDeviceMemoryType_DEFAULT;
+}
+
+// A tensor of a run, as the engine's sessions know it.
+struct SessionTensor {
+  std::string name;
+  bool exists = false;    // the engine drops an optional input that it does not read
+  bool on_gpu = false;    // it keeps shapes, for one, on the host
+  bool may_move = false;  // it does not tell where it wants the tensor, and copies it there on stream 0
+};
+
+std::vector<SessionTensor> locate(const std::vector<std::string>& wanted,
+                                  const std::vector<TensorSpec>& specs, const std::vector<std::string>& names,
+                                  const std::vector<Ort::ConstMemoryInfo>& places) {
+  std::vector<SessionTensor> tensors;
+  for (const std::string& name : wanted) {
+    SessionTensor& tensor = tensors.emplace_back(name);
+    const auto spec = index_of(specs, name);
+    if (!spec) continue;
+    const std::size_t position = std::ranges::find(names, name) - names.begin();
+    tensor.exists = true;
+    tensor.may_move =
+        position >= places.size() || specs[*spec].optional || specs[*spec].type == DataType::kOpaque;
+    tensor.on_gpu = !tensor.may_move && is_numeric(specs[*spec].type) && is_device_memory(places[position]);
+  }
+  return tensors;
+}
+
+class CudaWork final : public GpuWork {
+ public:
+  CudaWork(const OnnxModel& written, Precision precision, const std::shared_ptr<gpu::Conveyor>& conveyor,
+           const std::vector<std::string>& inputs)
+      : checks_(written, inputs),
+        sessions_(CudaModel(written, precision, conveyor)),
+        device_(cuda_memory_of(*conveyor->gpu)) {
+    const CudaModel& model = sessions_.model();
+    const Ort::Session& session = sessions_.first().session();
+    const Signature signature = signature_of(model.model().proto);
+    std::vector<std::string> outputs;
+    for (const onnx::ValueInfoProto& output : written.proto.graph().output())
+      outputs.push_back(model.output_name(output.name()));
+    inputs_ = locate(inputs, signature.inputs, session.GetInputNames(), session.GetMemoryInfoForInputs());
+    outputs_ =
+        locate(outputs, signature.outputs, session.GetOutputNames(), session.GetMemoryInfoForOutputs());
+    model.report_cpu_nodes(session);
+  }
+
+  bool reads_on_host(std::size_t input) const override { return !inputs_[input].on_gpu; }
+  bool checks_on_host(std::size_t input) const override { return checks_.reads(input); }
+  void check(std::span<const Tensor> inputs) const override { checks_.require_valid(inputs); }
+  bool prefers_few_shapes() const override { return sessions_.has_one_for_each_shape(); }
+  std::uint64_t working_bytes() const override { return sessions_.working_bytes(); }
+
+  void enqueue(gpu::Trip& trip, std::span<const Tensor> inputs, std::span<Tensor> outputs) override {
+    try {
+      if (may_use_stream_0(inputs)) sessions_.model().conveyor()->compute->record()->wait();
+      const std::shared_ptr<CudaSession> session = sessions_.session_for(inputs);
+      std::vector<Ort::Value> results = run(*session, inputs);
+      for (std::size_t i = 0; i < outputs.size(); ++i) {
+        outputs[i] = outputs_[i].on_gpu ? adopt(trip, session, std::move(results.at(i)), inputs)
+                                        : adopt_value(std::move(results.at(i)), inputs);
+      }
+    } catch (const Ort::Exception& exception) {
+      throw translate(exception);
+    }
+  }
+
+ private:
+  // Such a copy is not ordered after the last run, whose scratch it may be given.
+  bool may_use_stream_0(std::span<const Tensor> inputs) const {
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      if (inputs[i].present() && inputs_[i].may_move) return true;
+    }
+    return !sessions_.model().is_optimized();
+  }
+
+  // A binding that was kept would have the next run overwrite these outputs.
+  std::vector<Ort::Value> run(CudaSession& session, std::span<const Tensor> inputs) {
+    Ort::IoBinding& binding = session.binding();
+    const boost::scope::scope_exit unbound([&] {
+      binding.ClearBoundInputs();
+      binding.ClearBoundOutputs();
+    });
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      if (inputs[i].present() && inputs_[i].exists) bind(binding, inputs_[i].name, inputs[i]);
+    }
+    for (const SessionTensor& output : outputs_)
+      binding.BindOutput(output.name.c_str(), output.on_gpu ? device_ : host_);
+    std::atomic<bool> trapped = false;
+    const DivisionGuard guard(trapped);
+    session.run();
+    if (trapped.load()) fail("an integer division by zero, or one that overflows");
+    return binding.GetOutputValues();
+  }
+
+  void bind(Ort::IoBinding& binding, const std::string& name, const Tensor& tensor) const {
+    if (tensor.type() == DataType::kOpaque) {
+      Ort::ThrowOnError(Ort::GetApi().BindInput(binding, name.c_str(), value_inside(tensor)));
+    } else if (const gpu::BufferPtr& buffer = tensor.gpu_buffer()) {
+      const auto type = static_cast<ONNXTensorElementDataType>(onnx_element_type_of(tensor.type()));
+      binding.BindInput(name.c_str(),
+                        Ort::Value::CreateTensor(device_, buffer->data(), tensor.byte_count(),
+                                                 tensor.shape().data(), tensor.shape().size(), type));
+    } else {
+      binding.BindInput(name.c_str(), borrow_as_value(tensor));
+    }
+  }
+
+  // The arena reuses what is freed at once, so the value is held until its buffer is consumed.
+  static Tensor adopt(gpu::Trip& trip, const std::shared_ptr<CudaSession>& session, Ort::Value value,
+                      std::span<const Tensor> inputs) {
+    struct Held {
+      std::shared_ptr<CudaSession> session;
+      Ort::Value value;
+    };
+    if (!is_device_memory(value.GetTensorMemoryInfo())) return adopt_value(std::move(value), inputs);
+    const Ort::TensorTypeAndShapeInfo info = value.GetTensorTypeAndShapeInfo();
+    const DataType type = data_type_of(info.GetElementType());
+    const std::vector<std::int64_t> dims = info.GetShape();
+    Shape shape(dims.begin(), dims.end());
+    void* const data = value.GetTensorMutableRawData();
+    for (const Tensor& input : inputs) {  // an input that is also an output comes back as it is
+      if (input.gpu_buffer() && input.gpu_buffer()->data() == data)
+        return Tensor::on_gpu(type, std::move(shape), input.gpu_buffer());
+    }
+    const std::size_t bytes = element_count(shape) * size_of(type);
+    if (bytes == 0) return Tensor::allocate(type, std::move(shape));  // it has no address
+    return Tensor::on_gpu(type, std::move(shape),
+                          trip.adopt({std::make_shared<Held>(session, std::move(value)), data}, bytes));
+  }
+
+  InputChecks checks_;
+  CudaSessions sessions_;
+  Ort::MemoryInfo device_;
+  Ort::MemoryInfo host_ = Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault);
+  std::vector<SessionTensor> inputs_;
+  std::vector<SessionTensor> outputs_;
+};
+
+}  // namespace
+
+std::unique_ptr<Executor> make_cuda_executor(const OnnxModel& model, const Device& device,
+                                             Precision precision, const std::vector<std::string>& inputs) {
+  return with_context(device.name(), [&] {
+    auto conveyor = std::make_shared<gpu::Conveyor>(open_gpu(device));
+    std::unique_ptr<GpuWork> work;
+    conveyor->gpu->context().call_engine(
+        [&] { work = std::make_unique<CudaWork>(model, precision, conveyor, inputs); });
+    release_free_memory();
+    return std::make_unique<GpuExecutor>(std::move(conveyor), std::move(work));
+  });
+}
+
+}  // namespace sluice

@@ -1,0 +1,157 @@
+#include "engines/onnx/cuda/provider.h"
+
+#include <fmt/ranges.h>
+#include <onnxruntime_session_options_config_keys.h>
+
+#include <algorithm>
+
+#include "core/files.h"
+#include "core/log.h"
+#include "core/text.h"
+#include "engines/onnx/cuda/libraries.h"
+#include "engines/onnx/cuda/tensor_cores.h"
+#include "engines/onnx/graph.h"
+#include "engines/onnx/session.h"
+
+namespace sluice {
+namespace {
+
+// The engine copies a weight that is also an output on stream 0, into memory that work on the compute stream
+// may still be using. An Identity node makes that copy on the compute stream.
+void copy_weights_to_outputs_by_nodes(onnx::GraphProto& main) {
+  int copies = 0;
+  for_each_graph(main, [&](onnx::GraphProto& graph) {
+    const NameSet weights = initializer_names(graph);
+    for (onnx::ValueInfoProto& output : *graph.mutable_output()) {
+      if (!weights.contains(output.name())) continue;
+      onnx::NodeProto& copy = *graph.add_node();
+      copy.set_op_type("Identity");
+      copy.add_input(output.name());
+      output.set_name(fmt::format("sluice_copy_{}_of_{}", copies++, output.name()));
+      copy.add_output(output.name());
+    }
+  });
+}
+
+// The engine tells where it put a node by the node's name.
+void name_unnamed_nodes(onnx::GraphProto& main) {
+  int named = 0;
+  for_each_graph(main, [&](onnx::GraphProto& graph) {
+    for (onnx::NodeProto& node : *graph.mutable_node()) {
+      if (node.name().empty()) node.set_name(fmt::format("{}#{}", node.op_type(), named++));
+    }
+  });
+}
+
+// The names of the nodes whose results follow from shapes and weights alone. They belong on the CPU.
+NameSet find_shape_nodes(onnx::GraphProto main) {
+  NameSet known{""};
+  for_each_graph(main, [&](const onnx::GraphProto& graph) { known.merge(initializer_names(graph)); });
+  NameSet nodes;
+  const auto visit = [&](const onnx::NodeProto& node) {
+    const auto is_known = [&](const std::string& name) { return known.contains(name); };
+    if (node.op_type() != "Shape" && node.op_type() != "Size" &&
+        !std::ranges::all_of(reads_of(node), is_known))
+      return;
+    nodes.insert(node.name());
+    known.insert(node.output().begin(), node.output().end());
+  };
+  for (const onnx::NodeProto& node : main.node()) for_each_nested_node(node, visit);
+  return nodes;
+}
+
+}  // namespace
+
+Ort::MemoryInfo cuda_memory_of(const gpu::Gpu& gpu) {
+  return {"Cuda", OrtArenaAllocator, gpu.index(), OrtMemTypeDefault};
+}
+
+CudaModel::CudaModel(const OnnxModel& written, Precision precision, std::shared_ptr<gpu::Conveyor> conveyor)
+    : conveyor_(std::move(conveyor)),
+      tensor_cores_(may_use_tensor_cores(written, precision)),
+      model_(written) {
+  if (const std::vector<std::string> missing = load_cuda_libraries(); !missing.empty()) {
+    fail(
+        "ONNX Runtime's CUDA provider cannot load {}; install what is missing, as the manual's page on GPUs "
+        "shows, or add its folder to $LD_LIBRARY_PATH",
+        fmt::join(missing, ", "));
+  }
+  Ort::SessionOptions optimizing = options(ORT_ENABLE_ALL);
+  optimizing.AddConfigEntry(kOrtSessionOptionsConfigDisablePrepacking, "1");
+  try {
+    model_ = optimize(written, std::move(optimizing));
+    optimized_ = true;
+  } catch (const Error& error) {
+    log::debug("running a stage as it is written: {}", error.what());
+  }
+  onnx::GraphProto& graph = *model_.proto.mutable_graph();
+  const auto outputs = graph.output();
+  if (optimized_) copy_weights_to_outputs_by_nodes(graph);
+  for (int i = 0; i < outputs.size(); ++i) output_names_[outputs[i].name()] = graph.output(i).name();
+  name_unnamed_nodes(graph);
+}
+
+Ort::SessionOptions CudaModel::options(GraphOptimizationLevel level) const {
+  Ort::SessionOptions options = session_options(level);
+  options.AddConfigEntry(kOrtSessionOptionsRecordEpGraphAssignmentInfo, "1");
+  options.AddConfigEntry(kOrtSessionOptionsUseDeviceAllocatorForInitializers, "1");  // the arena rounds up
+  // Its CPU layout would be given to any Conv that the provider leaves behind.
+  options.AddConfigEntry(kOrtSessionOptionsDisableSpecifiedOptimizers, "NchwcTransformer");
+  try {
+    Ort::CUDAProviderOptions cuda;
+    cuda.Update({{"device_id", std::to_string(conveyor_->gpu->index())},
+                 {"cudnn_conv_algo_search", "HEURISTIC"},  // or each new shape would start a search
+                 {"use_tf32", tensor_cores_ ? "1" : "0"}});
+    cuda.UpdateWithValue("user_compute_stream", conveyor_->compute->native());
+    options.AppendExecutionProvider_CUDA_V2(*cuda);
+  } catch (const Ort::Exception& exception) {
+    fail("ONNX Runtime's CUDA provider does not load: {}", translate(exception).what());
+  }
+  return options;
+}
+
+void CudaModel::share_weights() {
+  const Ort::MemoryInfo place = cuda_memory_of(*conveyor_->gpu);
+  for (const onnx::TensorProto& tensor : model_.proto.graph().initializer()) {
+    const auto range = external_range(tensor);
+    if (!range || range->length == 0) continue;
+    const MappedFile file(range->file);
+    std::shared_ptr<void> memory = conveyor_->gpu->allocate(range->length);
+    conveyor_->in->upload(memory.get(), file.text().data() + range->offset, range->length);
+    conveyor_->in->record()->wait();
+    weights_.push_back({tensor.name(), memory,
+                        Ort::Value::CreateTensor(
+                            place, memory.get(), range->length, tensor.dims().data(), tensor.dims_size(),
+                            static_cast<ONNXTensorElementDataType>(tensor.data_type()))});
+  }
+}
+
+Ort::Session CudaModel::open() const {
+  Ort::SessionOptions opening = options(optimized_ ? ORT_DISABLE_ALL : ORT_ENABLE_ALL);
+  for (const SharedWeight& weight : weights_) opening.AddInitializer(weight.name.c_str(), weight.value);
+  return open_session(model_.proto, opening);
+}
+
+// The engine moves what the provider lacks to the CPU without a word.
+void CudaModel::report_cpu_nodes(const Ort::Session& session) const {
+  const NameSet shape_nodes = find_shape_nodes(model_.proto.graph());
+  std::map<std::string, std::size_t> counts;
+  std::size_t on_cpu = 0;
+  std::size_t all = 0;
+  for (const Ort::ConstEpAssignedSubgraph& part : session.GetEpGraphAssignmentInfo()) {
+    for (const Ort::ConstEpAssignedNode& node : part.GetNodes()) {
+      if (node.GetOperatorType().starts_with("Memcpy")) continue;  // the engine's own
+      ++all;
+      if (part.GetEpName() == "CUDAExecutionProvider" || shape_nodes.contains(node.GetName())) continue;
+      ++on_cpu;
+      ++counts[node.GetOperatorType()];
+    }
+  }
+  std::vector<std::string> listed;
+  for (const auto& [op, count] : counts) listed.push_back(fmt::format("{} {}", count, printable(op)));
+  if (on_cpu > 0)
+    log::warning("on {}, ONNX Runtime leaves {} of a stage's {} on the CPU: {}", conveyor_->gpu->name(),
+                 on_cpu, count_of(all, "node"), fmt::join(listed, ", "));
+}
+
+}  // namespace sluice

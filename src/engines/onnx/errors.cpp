@@ -1,0 +1,65 @@
+#include "engines/onnx/errors.h"
+
+#include <algorithm>
+
+#include "core/text.h"
+
+namespace sluice {
+namespace {
+
+constexpr std::size_t kAbsent = std::string::npos;
+
+// The length of "void ns::function(arguments) const [with T = int] " at the start of the text, or 0.
+std::size_t signature_length(std::string_view text) {
+  const std::size_t open = text.find('(');
+  if (open == kAbsent || text.find("onnxruntime::") > open || text.find(": ") < open) return 0;
+  int depth = 0;
+  for (std::size_t at = open; at < text.size(); ++at) {
+    const std::string_view rest = text.substr(at);
+    if (rest.front() == '(' || rest.front() == '[') ++depth;
+    if (rest.front() == ')' || rest.front() == ']') --depth;
+    if (depth == 0 && rest.front() == ' ' && !rest.starts_with(" const ") && !rest.starts_with(" [with "))
+      return at + 1;
+  }
+  return 0;
+}
+
+// A citation is "/path/file.cc:12 ", and then a signature, "condition was false. ", or both.
+void erase_citations(std::string& message) {
+  constexpr std::string_view kCheck = " was false. ";
+  while (true) {
+    const std::size_t source = std::min({message.find(".cc:"), message.find(".cu:"), message.find(".h:")});
+    const std::size_t space = message.find(' ', source);
+    if (space == kAbsent) return;
+    const std::size_t begin = message.rfind(' ', source) + 1;
+    const std::size_t check = message.find(kCheck, source);
+    const std::size_t end =
+        check != kAbsent ? check + kCheck.size() : space + 1 + signature_length(message.substr(space + 1));
+    message.erase(begin, end - begin);
+  }
+}
+
+// A failed call of CUDA or its libraries ends with " ; GPU=0 ; hostname=... ; expr=call(arguments); ", and
+// perhaps with a dump of cuDNN's graph. Only the call's name is worth keeping.
+void shorten_failed_call(std::string& message) {
+  constexpr std::string_view kCall = " ; expr=";
+  const std::size_t details = message.find(" ; GPU=");
+  const std::size_t call = message.find(kCall, details);
+  if (call == kAbsent) return;
+  const std::size_t name = call + kCall.size();
+  message =
+      message.substr(0, details) + ", in " + message.substr(name, message.find_first_of("(;", name) - name);
+}
+
+}  // namespace
+
+Error translate(const Ort::Exception& exception) {
+  std::string message(trim(exception.what()));
+  std::ranges::replace(message, '\n', ' ');
+  shorten_failed_call(message);
+  erase_citations(message);
+  return {exception.GetOrtErrorCode() == ORT_INVALID_ARGUMENT ? ErrorCode::kInvalid : ErrorCode::kInternal,
+          message};
+}
+
+}  // namespace sluice
