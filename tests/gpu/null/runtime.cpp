@@ -55,6 +55,18 @@ NULL_GPU_CREATES(cudaStreamCreate)
 NULL_GPU_CREATES(cudaStreamCreateWithFlags)
 NULL_GPU_CREATES(cudaStreamCreateWithPriority)
 
+// A graph holds nothing: work is done as it is captured, and a launch is only counted.
+NULL_GPU_COUNTED(cudaStreamBeginCapture)
+NULL_GPU_CREATES(cudaGraphInstantiate)
+NULL_GPU_COUNTED(cudaGraphDestroy)
+NULL_GPU_COUNTED(cudaGraphExecDestroy)
+int cudaStreamEndCapture(void* /*stream*/, void** graph) {
+  return give(graph, new_handle());
+}
+int cudaGraphLaunch(void* /*graph*/, void* stream) {
+  return enqueue(__func__, stream);
+}
+
 // The provider links these, and no test needs them.
 #define NULL_GPU_UNSUPPORTED(name) \
   int name() {                     \
@@ -62,10 +74,6 @@ NULL_GPU_CREATES(cudaStreamCreateWithPriority)
   }
 NULL_GPU_UNSUPPORTED(cudaFreeAsync)
 NULL_GPU_UNSUPPORTED(cudaGetDriverEntryPointByVersion)
-NULL_GPU_UNSUPPORTED(cudaGraphDestroy)
-NULL_GPU_UNSUPPORTED(cudaGraphExecDestroy)
-NULL_GPU_UNSUPPORTED(cudaGraphInstantiate)
-NULL_GPU_UNSUPPORTED(cudaGraphLaunch)
 NULL_GPU_UNSUPPORTED(cudaHostGetDevicePointer)
 NULL_GPU_UNSUPPORTED(cudaHostRegister)
 NULL_GPU_UNSUPPORTED(cudaHostUnregister)
@@ -80,8 +88,6 @@ NULL_GPU_UNSUPPORTED(cudaMemPoolSetAttribute)
 NULL_GPU_UNSUPPORTED(cudaMemPoolTrimTo)
 NULL_GPU_UNSUPPORTED(cudaMemcpyFromSymbol)
 NULL_GPU_UNSUPPORTED(cudaPointerGetAttributes)
-NULL_GPU_UNSUPPORTED(cudaStreamBeginCapture)
-NULL_GPU_UNSUPPORTED(cudaStreamEndCapture)
 
 void* __cudaRegisterFatBinary() {
   return new_handle();
