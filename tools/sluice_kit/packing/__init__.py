@@ -1,0 +1,1 @@
+"""Packs the kit. This part stays in the checkout."""
