@@ -104,7 +104,7 @@ def save_parts(host: Any, work: Path) -> tuple[dict[str, Any], str]:
 def link(blob: bytes, library: Path, work: Path) -> None:
     array = ",".join(map(str, blob))
     (work / "blob.cpp").write_text(f'extern "C" const unsigned char __tvm_dev_mblob[] = {{{array}}};')
-    subprocess.run([*LINK, str(library), "host.o", "blob.cpp"], cwd=work, check=True)
+    subprocess.run([*LINK, str(library), "-Wl,--as-needed", "host.o", "blob.cpp"], cwd=work, check=True)
 
 
 def export_library(host: Any, library: Path, work: Path) -> None:
