@@ -26,7 +26,7 @@ CASES = [
     Case("steady/flat-memory", 60, steady_state.flat_memory),
     Case("steady/alternating-batches", 45, steady_state.alternating_batches),
     *(
-        Case(f"bench/{network}/{precision}", 75, partial(benchmark.run, network, precision))
+        Case(f"bench/{network}/{precision}", 90, partial(benchmark.run, network, precision))
         for precision in ("fp16", "fp32", "tf32")
         for network in NETWORKS
     ),

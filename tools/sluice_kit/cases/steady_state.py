@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 from sluice_kit import checks, client, daemons, host, networks
 from sluice_kit.case import Context
-from sluice_kit.cases.edges import floats, saved
 from sluice_kit.load import Load
+from sluice_kit.small_models import floats, saved
 from sluice_tools.program import Daemon
 
 MIB = 2**20
