@@ -26,7 +26,7 @@ TVM_SMALL_NETWORKS := bert int8 yolo dcgan dqn lenet mlp nhwc graph_convolution 
 TVM_LARGE_NETWORKS := densenet inception_v3 resnet3d mobilenet resnet18 vgg squeezenet
 
 .NOTPARALLEL:
-.PHONY: all env onnxruntime-cuda cuda-provider tvm-env tvm-fixtures pocl perf-analyzer release asan tsan install package demo test test-release test-asan test-tsan test-sanitizers \
+.PHONY: all env onnxruntime-cuda nccl cuda-provider tvm-env tvm-fixtures pocl perf-analyzer release asan tsan install package demo test test-release test-asan test-tsan test-sanitizers \
         test-transport test-gpu test-small-models test-minilm test-models test-system test-hosts test-systemd fuzz \
         test-workloads soak bench bench-planner lint format clean
 
@@ -42,7 +42,12 @@ onnxruntime-cuda: env
 	@ln -sf onnxruntime/capi/libonnxruntime.so.$(ONNXRUNTIME_RELEASE) $(CUDA_ONNXRUNTIME)
 	@echo 'export SLUICE_ONNXRUNTIME=$(CUDA_ONNXRUNTIME)'
 
-# The same build alone, for the tests on the null GPU.
+# For a build with NCCL links on a machine that lacks NCCL.
+nccl: env
+	@$(FETCH_WHEELS) build/nccl --no-deps 'nvidia-nccl-cu13~=2.28'
+	cmake --preset release
+
+# Microsoft's build for CUDA without NVIDIA's libraries, for the tests on the null GPU.
 cuda-provider: env
 	@$(FETCH_WHEELS) build/cuda-provider --no-deps onnxruntime-gpu==$(ONNXRUNTIME_RELEASE)
 
@@ -109,9 +114,10 @@ test-transport:
 	env cmake --build build/transport --parallel "$$(nproc)"
 	env ctest --test-dir build/transport --output-on-failure
 
-# On the machine's own drivers. What it lacks is skipped, with the reason, but it fails if no CUDA test ran.
+# On the machine's own drivers. It fails without a CUDA device, and skips what else the machine lacks.
 test-gpu: export SLUICE_ONNXRUNTIME ?= $(CUDA_ONNXRUNTIME)
 test-gpu: release tvm-fixtures $(if $(SLUICE_ONNXRUNTIME),,onnxruntime-cuda)
+	build/bin/sluice devices | grep '^cuda:0 ' || { build/bin/sluice devices; echo 'No CUDA test can run.'; exit 1; }
 	build/bin/transport-tests --gtest_filter='*Transport*'
 	SLUICE_REAL_GPUS=1 $(PYTEST) -rs tests/gpu
 	build/bin/transport-bench
@@ -134,7 +140,7 @@ test-system: package perf-analyzer
 	$(PYTEST) tests/system --ignore tests/system/test_under_systemd.py
 
 # This needs root, for network namespaces, and Debian's iproute2.
-test-hosts: package
+test-hosts: package cuda-provider
 	@$(SYSTEM_PYTHON) tools/bootstrap.py tools/cluster-environment.yml build/cluster-env
 	$(PYTEST) -rs tests/hosts
 
@@ -185,3 +191,5 @@ format: env
 # Keeps the environments and the compiled models.
 clean:
 	rm -rf build/release build/asan build/tsan build/lint build/fuzz build/transport build/packages build/bin build/demo build/bench
+
+include tools/kit/kit.mk

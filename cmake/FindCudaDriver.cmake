@@ -7,7 +7,7 @@ set(cuda_roots ${CUDAToolkit_ROOT} ${conda_roots} $ENV{CUDA_PATH} ${nvcc_root} /
 
 find_path(CudaDriver_INCLUDE_DIR cuda.h HINTS ${cuda_roots} PATH_SUFFIXES include)
 find_library(CudaDriver_LIBRARY cuda HINTS ${cuda_roots} PATH_SUFFIXES lib64/stubs lib/stubs)
-find_path(CudaDriver_NCCL_INCLUDE_DIR nccl.h HINTS ${NCCL_ROOT} $ENV{NCCL_ROOT} ${cuda_roots} PATH_SUFFIXES include)
+find_path(CudaDriver_NCCL_INCLUDE_DIR nccl.h HINTS ${NCCL_ROOT} ${cuda_roots} PATH_SUFFIXES include)
 include(FindPackageHandleStandardArgs)
 find_package_handle_standard_args(CudaDriver REQUIRED_VARS CudaDriver_LIBRARY CudaDriver_INCLUDE_DIR)
 

@@ -32,6 +32,7 @@ models:
     cuts: [/encoder/output] # in place of `stages`
     devices: [cuda:0, cuda:1]
     link: auto # between them; or peer, or nccl
+    precision: tf32 # lets tensor cores round FP32 products; the default is fp32
     sample: /srv/models/voice-request.npz # for a model that does not run on made-up data
   bert:
     source: /srv/models/bert # a bundle with stages on other hosts

@@ -1,20 +1,25 @@
-"""Where the GPU tests run: on PoCL and the double of CUDA, or with SLUICE_REAL_GPUS on the machine's own."""
+"""Where the GPU tests run: on PoCL, the double and the null GPU, or with SLUICE_REAL_GPUS on real ones."""
 
 import json
 import os
+from collections import Counter
+from contextlib import contextmanager
 
 import numpy as np
+import onnxruntime
 import pytest
 
 from sluice_tools.client import assert_same
 from sluice_tools.program import ROOT, SLUICE, sluice_json
 from sluice_tools.real_tvm import FIXTURES
-from support import floats, parse, save, sluice
+from support import floats, parse, save
 from tvm_support import answers_of, tvm_answers
 
 REAL_GPUS = bool(os.environ.get("SLUICE_REAL_GPUS"))
 BUILD = ROOT / "build/release" if SLUICE.parents[1] == ROOT / "build" else SLUICE.parents[1]
 DOUBLE = BUILD / "tests/transport/double"
+NULL_GPU = BUILD / "tests/gpu/null-gpu"
+CUDA_ONNXRUNTIME = ROOT / f"build/cuda-provider/onnxruntime/capi/libonnxruntime.so.{onnxruntime.__version__}"
 
 
 def require(device):
@@ -41,8 +46,8 @@ class Cuda:
     def with_provider(self):
         if not REAL_GPUS:
             self.patch.setenv("SLUICE_ONNXRUNTIME", str(DOUBLE / "libprovider-double.so"))
-        elif "no CUDA provider" in sluice("inspect", FIRST, "--device=cuda:0", code=None).stderr:
-            pytest.skip("needs a build with environment-cuda.yml")
+        elif not sluice_json("devices")["onnxruntime"]["cuda_provider"]:
+            pytest.fail("there is a GPU, so $SLUICE_ONNXRUNTIME must name a CUDA build")
         return self
 
     def only_double(self, orders=""):
@@ -58,6 +63,31 @@ class Cuda:
         calls = [json.loads(line) for line in (self.folder / "calls").read_text().splitlines()]
         (self.folder / "calls").unlink()
         return [call for call in calls if call["call"] in kinds]
+
+
+class NullGpu:
+    """Makes the programs that a test starts run the real CUDA provider. See tests/gpu/null/null_gpu.h."""
+
+    def __init__(self, patch, folder):
+        if REAL_GPUS:
+            pytest.skip("needs the null GPU")
+        self.file = folder / "counts"
+        patch.setenv("SLUICE_ONNXRUNTIME", str(CUDA_ONNXRUNTIME))
+        patch.setenv("LD_LIBRARY_PATH", str(NULL_GPU))
+        patch.setenv("NULL_GPU_COUNTS", str(self.file))
+
+    def counts(self):
+        """Those of the program that started last."""
+        records = np.fromfile(self.file, [("name", "S56"), ("count", np.int64)])
+        return Counter({name.decode(): int(count) for name, count in records})
+
+    @contextmanager
+    def counting(self):
+        """Gives a counter that, after the block, holds what a running program did in it."""
+        before, counted = self.counts(), Counter()
+        yield counted
+        counted.update(self.counts())
+        counted.subtract(before)
 
 
 FIRST = ROOT / "configs/three-stage/first.onnx"

@@ -93,13 +93,13 @@ class ClusterExport {
     const std::string checksum = checksum_of(folder / "bundle" / kBundleManifest);
     std::string dockerfile =
         "# An image for each stage, with its files alone, and one for the entrance.\nARG "
-        "BASE=sluice:" SLUICE_VERSION "\n";
+        "BASE=sluice:" SLUICE_VERSION "\nARG CUDA_BASE=sluice:" SLUICE_VERSION "-cuda\n";
     std::string script =
         "#!/bin/sh\n# Builds the images. Arguments, such as --push, go to `docker build`.\nset -e\ncd "
         "\"$(dirname \"$0\")\"\n";
     for (kubernetes::Pod& pod : pods_) {
       pod.image = fmt::format("{}:{}-{}", image_, pod.name, checksum.substr(checksum.size() - 12));
-      dockerfile += fmt::format("\nFROM $BASE AS {}\n", pod.name);
+      dockerfile += fmt::format("\nFROM ${} AS {}\n", pod.gpus > 0 ? "CUDA_BASE" : "BASE", pod.name);
       for (const fs::path& file : files_for(pod, folder))
         dockerfile += fmt::format("COPY --chown={0}:{0} {1} /{1}\n", kubernetes::kUser, file.string());
       script += fmt::format("docker build --target {} --tag {} \"$@\" .\n", pod.name, pod.image);

@@ -20,8 +20,8 @@ from support import CONFIGS, blocks_of, floats, parse, save, sluice
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
-# They need root, a cluster or a long build. tests/system, tests/hosts and `make test-transport` cover them.
-ELSEWHERE = {"sudo", "docker", "kubectl", "deploy/build-images.sh", "cmake", "ctest"}
+# They need root, a cluster or a long build. tests/{system,hosts,kit} and `make test-transport` cover them.
+ELSEWHERE = {"sudo", "docker", "kubectl", "deploy/build-images.sh", "cmake", "ctest", "tar", "gpu-kit/run"}
 
 
 def furnish(folder, page):
@@ -69,7 +69,8 @@ class Reader:
             )
             if program == "make":
                 targets = [word for word in arguments if "=" not in word] or ["all"]
-                assert re.search(rf"^{targets[0]}:", (ROOT / "Makefile").read_text(), re.M), line
+                rules = (ROOT / "Makefile").read_text() + (ROOT / "tools/kit/kit.mk").read_text()
+                assert re.search(rf"^{targets[0]}:", rules, re.M), line
             elif program == "curl":
                 assert json.loads(self.output_of("curl", "--noproxy", "*", "--fail", *arguments))["outputs"]
             elif program.endswith("sluice") and arguments[0] == "serve":

@@ -72,6 +72,8 @@ def test_the_example_models_are_what_their_script_writes(tmp_path):
         ("data_0: first.0", "data_0: [first.0, first.1]", ":8: stage 'second': 'data_0' must be one value"),
         ("data_0: first.0", "data_0:", ":8: stage 'second': 'data_0' has no value"),
         ("model: second.onnx", "modle: second.onnx", ":6: stage 'second': unknown key 'modle'; did you mean 'model'?"),
+        ("model: second.onnx", "model: second.onnx\n    precision: tf23", ":7: stage 'second': 'tf23' is not a precision; write fp32 or tf32"),
+        ("model: second.onnx", "model: second.onnx\n    precision: fp16", ":7: stage 'second': Sluice does not convert a model to fp16"),
         ("outputs:", "ouputs:", ":13: unknown key 'ouputs'; did you mean 'outputs'?"),
         ("second.onnx", "int.onnx", ":8: stage 'second': input 'data_0' takes INT64 [3, 3], but 'first.0' is FP32 [3, 3]"),
         ("third.onnx", "wide.onnx", ":12: stage 'third': input 'data_1' takes FP32 [3, 4], but 'first.minus_two' is FP32 [3, 3]"),

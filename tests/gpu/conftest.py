@@ -1,6 +1,6 @@
 import pytest
 
-from gpu_support import REAL_GPUS, Cuda, require
+from gpu_support import REAL_GPUS, Cuda, NullGpu, require
 from sluice_tools.program import ROOT
 
 
@@ -20,3 +20,8 @@ def cuda(monkeypatch, tmp_path_factory):
 @pytest.fixture
 def provider(cuda):
     return cuda.with_provider()
+
+
+@pytest.fixture
+def null_gpu(monkeypatch, tmp_path_factory):
+    return NullGpu(monkeypatch, tmp_path_factory.mktemp("null"))

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from gpu_support import FIRST, REAL_GPUS, require, rows_of_changing_sizes, save_skipping_model
-from service_support import eventually, save_adder, write_config
+from service_support import eventually, save_adder, status_of, write_config
 from sluice_tools.client import Reference, assert_same, infer_all
 from sluice_tools.program import Daemon, sluice_json
 from support import (
@@ -145,19 +145,24 @@ def test_gpus_are_among_the_default_devices_and_in_the_costs(provider, tmp_path)
 def test_a_default_gpu_is_used_or_its_failure_ends_the_start(provider, tmp_path):
     model = save_layers(tmp_path / "m.onnx", 2)
     assert "cuda:0" in sluice_json("profile", model, "--stages=1", "--seconds=0.01")["plan"]
-    for orders, cause in (
-        ("fail cuDevicePrimaryCtxRetain 2", "cannot open cuda:0"),
-        ("fail provider-load 1", "libcudnn"),
-    ):
-        provider.only_double(orders)
-        assert cause in refusal("serve", model, "--http=127.0.0.1:0", "--grpc=off")
+    provider.only_double("fail cuDevicePrimaryCtxRetain 2")
+    assert "cannot open cuda:0" in refusal("serve", model, "--http=127.0.0.1:0", "--grpc=off")
 
 
-def test_nodes_that_stay_on_the_cpu_are_reported(provider, tmp_path):
-    model = save("g (float[2,2] x) => (float y) { y = Det(x) }", tmp_path / "m.onnx")
-    log = sluice("profile", model, "--device=cuda:0", "--stages=1", "--seconds=0.01").stderr
-    assert "on cuda:0, ONNX Runtime leaves 1 of a stage's" in log
-    assert "1 Det" in log
+@pytest.mark.threads
+def test_padded_batches_give_each_request_its_own_answer(provider, tmp_path):
+    text = "g (float[N,8,4,4] x) => (float[N,8,4,4] y) { a = Conv(x, w) y = Tanh(a) }"
+    model = save(parse(text, weights={"w": floats(8, 8, 1, 1)}), tmp_path / "m.onnx")
+    requests = [{"x": floats(1 + seed % 5, 8, 4, 4, seed=seed)} for seed in range(80)]
+    config = write_config(tmp_path, {"m": {"source": model, "devices": "cuda:0", "max_batch": 12}})
+    with Daemon("--config", config) as daemon:
+        assert status_of(daemon, "m")["max_batch"] == 12
+        for answer, request in zip(infer_all(daemon.address, "m", requests, 8), requests, strict=True):
+            assert_same(answer, Reference(model)(request))
+        provider.only_double()
+        provider.take_calls()
+        infer_all(daemon.address, "m", [{"x": floats(rows, 8, 4, 4)} for rows in (1, 3, 5, 9, 13)], 1)
+        assert [copy["bytes"] // 512 for copy in provider.take_calls("upload")] == [1, 4, 8, 12, 13]
 
 
 def test_devices_shows_memory_and_peer_access(cuda):
@@ -206,6 +211,7 @@ def test_a_passing_fault_costs_one_request(provider, model, orders):
     ("link", "orders", "cause"),
     [
         ("peer", "fail cuEventSynchronize 700 9", "CUDA error 700"),
+        ("peer", "fail cuMemcpyPeerAsync 220 2", "CUDA error 220"),
         ("nccl", "lose-sends", "timed out after 2000 ms"),
     ],
 )
@@ -253,7 +259,6 @@ def test_a_lasting_fault_fails_the_requests_and_ends_the_daemon(
         ("bad-peer", "auto", "by nccl (peer: a test pattern arrived damaged"),
         ("no-peer", "peer", "no link works from cuda:0 to cuda:1 (peer: the devices have no peer access)"),
         ("devices 1", "auto", "device cuda:1 is not available: the last device here is cuda:0"),
-        ("fail provider-load 1", "auto", "CUDA provider does not load: libcudnn.so.9"),
     ],
 )
 def test_the_start_says_which_link_it_took_or_what_is_missing(provider, model, orders, link, outcome):

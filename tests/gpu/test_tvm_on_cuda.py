@@ -57,6 +57,7 @@ def test_its_stages_share_the_links(cuda, link, tmp_path):
     [
         ("devices 0", "cuInit failed with CUDA error 100"),
         ("fail cuModuleLoadData 209", "another generation of GPU"),
+        ("fail cuModuleLoadData 222", "update the driver"),
         ("memory 20000", "cuda:0 is out of memory"),
         ("fail cuLaunchKernel 701 2", "cuLaunchKernel failed with CUDA error 701"),
     ],

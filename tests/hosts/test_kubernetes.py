@@ -187,3 +187,17 @@ def test_the_pods_serve_when_started_as_the_files_say(new_host, export, tmp_path
             infer_all(f"{pods[0][0].address}:8000", "My_Example", requests), requests, strict=True
         ):
             assert_same(answer, example_answer(request))
+
+
+def test_a_stage_that_asks_for_a_gpu_starts_from_the_cuda_image(tmp_path):
+    example = shutil.copytree(EXAMPLE.parent, tmp_path / "example") / EXAMPLE.name
+    pipeline = yaml.safe_load(example.read_text())
+    pipeline["stages"]["second"]["device"] = "cuda:0"
+    example.write_text(yaml.safe_dump(pipeline))
+    sluice("export", example, "--format=kubernetes", "--name=m", "-o", tmp_path / "k")
+    lines = (tmp_path / "k/Dockerfile").read_text().splitlines()
+    assert [line for line in lines if "CUDA_BASE" in line] == [
+        "ARG CUDA_BASE=sluice:0.1.0-cuda",
+        "FROM $CUDA_BASE AS m-second",
+    ]
+    assert "--target cuda --tag sluice:0.1.0-cuda" in (ROOT / "Dockerfile").read_text()

@@ -28,6 +28,19 @@ TEST(Compare, AllowsRoundingAndNoMore) {
   EXPECT_THAT(comparing({1}, {1, 1}), fails_with("is FP32 [2] instead of FP32 [1]"));
 }
 
+TEST(Compare, OtherArithmeticMayGiveAnyFiniteValues) {
+  const auto on_gpu = [](const std::vector<float>& expected, const std::vector<float>& actual) {
+    return [=] {
+      compare_finiteness({"y", tensor_of(DataType::kFloat32, expected)},
+                         tensor_of(DataType::kFloat32, actual));
+    };
+  };
+  EXPECT_NO_THROW(on_gpu({1, 2}, {2, 1, 0})());
+  EXPECT_NO_THROW(on_gpu({1, -kInfinity}, {-kInfinity, 1})());
+  EXPECT_THAT(on_gpu({1, 2}, {1, kInfinity}), fails_with("output 'y' has a NaN or an infinity on the GPU"));
+  EXPECT_THAT(on_gpu({1, 2}, {kNan, 2}), fails_with("a NaN"));
+}
+
 TEST(Compare, IntegersMustBeEqual) {
   constexpr std::uint64_t kLarge = std::uint64_t{1} << 60U;
   EXPECT_THAT([] { compare_values({"y", number(kLarge)}, number(kLarge + 1)); }, fails_with("differs"));

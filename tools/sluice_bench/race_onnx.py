@@ -63,7 +63,9 @@ class OnnxRace(Race):
         cpus = [self.cpus[round_number % 2]] if contender == ONE_THREAD else self.cpus
         flags = [f"--shape={self.model.shape_text()}", "--cpus=" + ",".join(map(str, cpus))]
         flags += ["--replicas"] if contender == REPLICAS else []
-        return run_timed([SLUICE.with_name("ort-peer"), self.file, "--library", self.library, *flags], seconds)
+        return run_timed(
+            [SLUICE.with_name("ort-peer"), self.file, "--library", self.library, *flags], seconds
+        )
 
     def serve(self, contender: str) -> tuple[int, float]:
         """Checks a daemon's answers, then gives its peak memory and its share of a core when idle."""

@@ -53,8 +53,14 @@ void shorten_failed_call(std::string& message) {
 
 }  // namespace
 
+Error bad_division() {
+  return {ErrorCode::kInvalid, "an integer division by zero, or one that overflows"};
+}
+
 Error translate(const Ort::Exception& exception) {
   std::string message(trim(exception.what()));
+  if (message.ends_with("Integer division by zero") || message.ends_with("Integer modulo by zero"))
+    return bad_division();
   std::ranges::replace(message, '\n', ' ');
   shorten_failed_call(message);
   erase_citations(message);

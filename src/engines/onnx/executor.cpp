@@ -128,8 +128,7 @@ std::optional<Error> OnnxSession::run(std::span<const char* const> feed_names,
   const Ort::Status status(Ort::GetApi().Run(session, nullptr, feed_names.data(), feeds.data(), feeds.size(),
                                              fetch_names.data(), fetch_names.size(), fetched.data()));
   const bool in_pool = pool_trapped.load() && pool_trapped.exchange(false);
-  if (trapped.load() || in_pool)
-    return Error(ErrorCode::kInvalid, "an integer division by zero, or one that overflows");
+  if (trapped.load() || in_pool) return bad_division();
   if (status.IsOK()) return std::nullopt;
   return translate(Ort::Exception(status.GetErrorMessage(), status.GetErrorCode()));
 }

@@ -1,5 +1,7 @@
 // libcuda: what Sluice's CUDA module and the provider call of the driver.
 #include <cstdio>
+#include <cstdlib>
+#include <mutex>
 
 #include "tests/gpu/null/entry.h"
 
@@ -8,7 +10,6 @@ using namespace null_gpu;
 // NOLINTBEGIN(readability-identifier-naming)
 extern "C" {
 
-NULL_GPU_COUNTED(cuInit)
 NULL_GPU_COUNTED(cuCtxPopCurrent_v2)
 NULL_GPU_COUNTED(cuCtxPushCurrent_v2)
 NULL_GPU_COUNTED(cuCtxSetCurrent)
@@ -30,6 +31,15 @@ NULL_GPU_CREATES(cuEventCreate)
 NULL_GPU_CREATES(cuModuleGetFunction)
 NULL_GPU_CREATES(cuModuleLoadData)
 NULL_GPU_CREATES(cuStreamCreate)
+
+int cuInit() {
+  static std::once_flag first;
+  std::call_once(first, [] {
+    const char* queues = std::getenv("CUDA_DEVICE_MAX_CONNECTIONS");  // NOLINT(concurrency-mt-unsafe)
+    count("hardware queues", queues != nullptr ? std::strtol(queues, nullptr, 10) : 8);
+  });
+  return call(__func__);
+}
 
 int cuGetErrorName(int /*error*/, const char** name) {
   return give(name, "NULL_GPU_ERROR");

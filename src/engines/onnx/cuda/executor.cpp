@@ -26,9 +26,8 @@ bool is_device_memory(const Ort::ConstMemoryInfo& place) {
 // A tensor of a run, as the engine's sessions know it.
 struct SessionTensor {
   std::string name;
-  bool exists = false;    // the engine drops an optional input that it does not read
-  bool on_gpu = false;    // it keeps shapes, for one, on the host
-  bool may_move = false;  // it does not tell where it wants the tensor, and copies it there on stream 0
+  bool exists = false;  // the engine drops an optional input that it does not read
+  bool on_gpu = false;  // it keeps shapes, for one, on the host
 };
 
 std::vector<SessionTensor> locate(const std::vector<std::string>& wanted,
@@ -41,9 +40,8 @@ std::vector<SessionTensor> locate(const std::vector<std::string>& wanted,
     if (!spec) continue;
     const std::size_t position = std::ranges::find(names, name) - names.begin();
     tensor.exists = true;
-    tensor.may_move =
-        position >= places.size() || specs[*spec].optional || specs[*spec].type == DataType::kOpaque;
-    tensor.on_gpu = !tensor.may_move && is_numeric(specs[*spec].type) && is_device_memory(places[position]);
+    tensor.on_gpu = position < places.size() && is_numeric(specs[*spec].type) && !specs[*spec].optional &&
+                    is_device_memory(places[position]);
   }
   return tensors;
 }
@@ -75,7 +73,7 @@ class CudaWork final : public GpuWork {
 
   void enqueue(gpu::Trip& trip, std::span<const Tensor> inputs, std::span<Tensor> outputs) override {
     try {
-      if (may_use_stream_0(inputs)) sessions_.model().conveyor()->compute->record()->wait();
+      if (!sessions_.model().is_optimized()) sessions_.model().conveyor()->compute->record()->wait();
       const std::shared_ptr<CudaSession> session = sessions_.session_for(inputs);
       std::vector<Ort::Value> results = run(*session, inputs);
       for (std::size_t i = 0; i < outputs.size(); ++i) {
@@ -88,14 +86,6 @@ class CudaWork final : public GpuWork {
   }
 
  private:
-  // Such a copy is not ordered after the last run, whose scratch it may be given.
-  bool may_use_stream_0(std::span<const Tensor> inputs) const {
-    for (std::size_t i = 0; i < inputs.size(); ++i) {
-      if (inputs[i].present() && inputs_[i].may_move) return true;
-    }
-    return !sessions_.model().is_optimized();
-  }
-
   // A binding that was kept would have the next run overwrite these outputs.
   std::vector<Ort::Value> run(CudaSession& session, std::span<const Tensor> inputs) {
     Ort::IoBinding& binding = session.binding();
@@ -111,7 +101,7 @@ class CudaWork final : public GpuWork {
     std::atomic<bool> trapped = false;
     const DivisionGuard guard(trapped);
     session.run();
-    if (trapped.load()) fail("an integer division by zero, or one that overflows");
+    if (trapped.load()) throw bad_division();
     return binding.GetOutputValues();
   }
 
