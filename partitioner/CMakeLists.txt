@@ -8,8 +8,7 @@ sluice_library(search
 
 sluice_library(partitioner
   SOURCES baseline.cpp batch_probe.cpp compare.cpp cutter.cpp dealing.cpp device_pools.cpp finalist.cpp
-          gpu_times.cpp measure_costs.cpp
-          partition.cpp plan.cpp planner.cpp subject.cpp trial.cpp onnx/cutter.cpp onnx/node_times.cpp onnx/split.cpp
-          onnx/split_graph.cpp tvm/cutter.cpp tvm/split.cpp
+          gpu_times.cpp measure_costs.cpp partition.cpp plan.cpp planner.cpp subject.cpp trial.cpp onnx/cutter.cpp
+          onnx/discontinuity.cpp onnx/node_times.cpp onnx/split.cpp onnx/split_graph.cpp tvm/cutter.cpp tvm/split.cpp
   PUBLIC sluice_profiler sluice_runtime sluice_search
   PRIVATE sluice_onnx sluice_tvm)

@@ -98,7 +98,8 @@ double Baseline::compare(const std::vector<Tensor>& outputs, const Cutter& cutte
   return largest;
 }
 
-// Rounding can move a quantised value by a step, or reorder a TopK, however right the cut is.
+// However right the cut is, a GPU's rounding adds up over many layers, moves a quantised value by a step, and
+// reorders a TopK.
 Check Baseline::check(const Pipeline& stages, Scheduler& running, const Cutter& cutter) const {
   return with_context("the stages do not match the uncut model", [&] {
     const std::vector<Tensor> inputs = arrange_inputs(pipeline_.signature, sample_.inputs);
@@ -109,9 +110,11 @@ Check Baseline::check(const Pipeline& stages, Scheduler& running, const Cutter& 
       result.largest_difference = compare(outputs, cutter, compare_values);
     } catch (const Error& error) {
       if (!has_gpu_stage_that_cpus_can_run(stages)) throw;
-      compare(outputs, cutter, [](const NamedTensor& expected, const Tensor& actual) {
+      const std::set<std::string> discontinuous = cutter.discontinuous_outputs();
+      compare(outputs, cutter, [&](const NamedTensor& expected, const Tensor& actual) {
+        if (!discontinuous.contains(expected.name)) return compare_roughly(expected, actual);
         compare_finiteness(expected, actual);
-        return 0;
+        return 0.0;
       });
       result.largest_difference =
           compare(launch(on_cpus(stages, core_))->run(inputs), cutter, compare_values);

@@ -32,7 +32,7 @@ class Baseline {
   void pass_settings_to(Pipeline& stages) const;
 
   // Throws unless the stages that the cutter made, which `running` runs, give the sample's answer. Where a
-  // GPU rounds differently, they must give it on the CPU.
+  // GPU rounds differently, they must come near it, and give it on the CPU.
   Check check(const Pipeline& stages, Scheduler& running, const Cutter& cutter) const;
   Plan checked(Plan plan, const Cutter& cutter) const;  // here, if it is for other hosts
 

@@ -92,9 +92,11 @@ void require_independent_rows(const Signature& signature, const TensorList& samp
     const std::vector<TensorList> joined = run_joined(probing, backwards, running);
     for (std::size_t member = 0; member < joined.size(); ++member) {
       for (std::size_t i = 0; i < signature.outputs.size(); ++i) {
-        with_context("its rows are not independent", [&] {
+        try {
           compare_values({signature.outputs[i].name, probing.answers[member][i]}, joined[member][i]);
-        });
+        } catch (const Error& error) {
+          throw RowsDiffer(error.code(), fmt::format("its rows are not independent: {}", error.what()));
+        }
       }
     }
   }

@@ -52,6 +52,29 @@ bool is_finite(const Tensor& tensor) {
        format_shape(actual.shape()), name_of(expected.tensor.type()), format_shape(expected.tensor.shape()));
 }
 
+double compare_parts(const NamedTensor& expected, const Tensor& actual, double least_tolerance) {
+  const std::vector<NamedTensor> wanted = flatten(expected);
+  const std::vector<NamedTensor> found = flatten({expected.name, actual});
+  if (names_of(wanted) != names_of(found)) {
+    fail("output {} has other parts than it should", quote(expected.name));
+  }
+  double largest = 0;
+  for (std::size_t i = 0; i < wanted.size(); ++i) {
+    const Tensor& part = found[i].tensor;
+    if (part.type() != wanted[i].tensor.type() || part.shape() != wanted[i].tensor.shape()) {
+      fail_shape(wanted[i], part);
+    }
+    const double difference = relative_difference(wanted[i].tensor, part);
+    const double tolerance = std::max(tolerance_for(part.type()), least_tolerance);
+    if (difference > tolerance) {
+      fail("output {} differs by {:.2g} of its largest value; the limit is {:g}", quote(wanted[i].name),
+           difference, tolerance);
+    }
+    largest = std::max(largest, difference);
+  }
+  return largest;
+}
+
 }  // namespace
 
 void compare_kinds(const NamedTensor& expected, const Tensor& actual) {
@@ -67,25 +90,11 @@ void compare_finiteness(const NamedTensor& expected, const Tensor& actual) {
 }
 
 double compare_values(const NamedTensor& expected, const Tensor& actual) {
-  const std::vector<NamedTensor> wanted = flatten(expected);
-  const std::vector<NamedTensor> found = flatten({expected.name, actual});
-  if (names_of(wanted) != names_of(found)) {
-    fail("output {} has other parts than it should", quote(expected.name));
-  }
-  double largest = 0;
-  for (std::size_t i = 0; i < wanted.size(); ++i) {
-    const Tensor& part = found[i].tensor;
-    if (part.type() != wanted[i].tensor.type() || part.shape() != wanted[i].tensor.shape()) {
-      fail_shape(wanted[i], part);
-    }
-    const double difference = relative_difference(wanted[i].tensor, part);
-    if (difference > tolerance_for(part.type())) {
-      fail("output {} differs by {:.2g} of its largest value; the limit is {:g}", quote(wanted[i].name),
-           difference, tolerance_for(part.type()));
-    }
-    largest = std::max(largest, difference);
-  }
-  return largest;
+  return compare_parts(expected, actual, 0);
+}
+
+double compare_roughly(const NamedTensor& expected, const Tensor& actual) {
+  return compare_parts(expected, actual, 0.1);
 }
 
 }  // namespace sluice

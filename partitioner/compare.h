@@ -9,11 +9,15 @@ namespace sluice {
 // differ.
 double compare_values(const NamedTensor& expected, const Tensor& actual);
 
+// The same for a result of another device's arithmetic, which may differ by a tenth. That is far above what
+// TF32 or FP16 costs a deep network, and far below what a wrong kernel or a missed wait does.
+double compare_roughly(const NamedTensor& expected, const Tensor& actual);
+
 // For a random result: throws if the types or ranks differ.
 void compare_kinds(const NamedTensor& expected, const Tensor& actual);
 
-// For a result of other arithmetic: throws if the types or ranks differ, or if it has a NaN or an infinity
-// and `expected` has none.
+// For a result that rounding can change by any amount: throws if the types or ranks differ, or if it has a
+// NaN or an infinity and `expected` has none.
 void compare_finiteness(const NamedTensor& expected, const Tensor& actual);
 
 }  // namespace sluice

@@ -35,6 +35,9 @@ class Cutter {
 
   // The outputs that differ from run to run.
   virtual std::set<std::string> random_outputs() const = 0;
+
+  // The outputs that a difference in rounding can change by any amount, such as those after a TopK.
+  virtual std::set<std::string> discontinuous_outputs() const { return {}; }
 };
 
 // `sample` is a request that the model runs. The model must outlive the cutter. Stages that may get a GPU are

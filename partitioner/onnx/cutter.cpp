@@ -7,6 +7,7 @@
 #include "engines/onnx/infer_types.h"
 #include "engines/onnx/session.h"
 #include "engines/onnx/stage.h"
+#include "partitioner/onnx/discontinuity.h"
 #include "partitioner/onnx/node_times.h"
 #include "partitioner/onnx/split.h"
 
@@ -153,6 +154,10 @@ class OnnxCutter final : public Cutter {
       if (written_.is_random(output.name())) names.insert(output.name());
     }
     return names;
+  }
+
+  std::set<std::string> discontinuous_outputs() const override {
+    return find_discontinuous_outputs(written_.model().proto, written_.index());
   }
 
  private:

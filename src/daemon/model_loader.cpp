@@ -66,7 +66,7 @@ std::optional<std::string> obstacle_to_batching(Pipeline pipeline, const std::op
   try {
     try {
       require_independent_rows(pipeline.signature, *sample, running);
-    } catch (const Error&) {
+    } catch (const RowsDiffer&) {
       if (!has_gpu_stage_that_cpus_can_run(pipeline)) throw;
       for (Stage& stage : pipeline.stages) {
         if (!stage.is_remote() && !stage.model->needs_gpu()) stage.devices = {first_core({})};

@@ -46,6 +46,8 @@ Plan read_entry(const fs::path& entry, const Source& source) {
   const std::vector<JsonValue> stages = json.at("devices").items();
   Plan plan{was_cut(source, stages.size()) ? open_source(entry / "bundle").pipeline : source.pipeline,
             json.at("reason").text() + " (cached)", read_forecast(json.at("forecast"))};
+  if (const auto difference = json.find("gpu_difference"))
+    plan.check = {.gpu_difference = difference->text()};
   plan.pipeline.batch = std::clamp<std::size_t>(json.at("batch").number(), 1, kLargestPlannedBatch);
   if (stages.size() != plan.pipeline.stages.size()) fail("it lists the wrong number of stages");
   for (std::size_t i = 0; i < stages.size(); ++i) {
@@ -103,6 +105,8 @@ void PlanCache::store(const Source& source, const Plan& plan, const Forecast& fo
                 {"latency", forecast.latency},
                 {"bottleneck", forecast.bottleneck},
                 {"gap", forecast.gap}}}};
+    if (plan.check && !plan.check->gpu_difference.empty())
+      json["gpu_difference"] = plan.check->gpu_difference;
     for (const Stage& stage : plan.pipeline.stages) json["devices"].push_back(devices_json(stage.devices));
     write_file(staged / "plan.json", dump(json, 2) + "\n");
     if (was_cut(source, plan.pipeline.stages.size())) write_bundle(plan.pipeline, staged / "bundle");

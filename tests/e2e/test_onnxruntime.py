@@ -71,3 +71,11 @@ def test_telemetry_is_off_before_the_library_loads(given, tmp_path, monkeypatch)
     if given is not None:
         monkeypatch.setenv("ORT_DISABLE_TELEMETRY", given)
     assert "it sees [1]" in sluice("devices", code=1).stderr
+
+
+def test_an_error_keeps_a_name_that_looks_like_a_source_file(tmp_path):
+    model = parse("g (float[N] x) => (float[2] y) { s = Constant<value_ints=[2]>() y = Reshape(x, s) }")
+    model.graph.node[1].name = "rnn.h:0"
+    error = refusal("profile", save(model, tmp_path / "m.onnx"), "--shape=x=3", "--stages=1")
+    assert "Name:'rnn.h:0'" in error
+    assert "reshape_helper" not in error

@@ -11,6 +11,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx
 import pytest
 
 from gpu_support import CUDA_ONNXRUNTIME, FIRST, NULL_GPU, save_skipping_model
@@ -24,11 +25,20 @@ ONCE = ["--device=cuda:0", "--stages=1", "--seconds=0.01"]
 
 
 def save_convolutions(path, element="float", op="Conv"):
-    """Two of them, with 36 KiB of weights each in FP32."""
-    text = f"g ({element}[N,32,4,4] x) => ({element}[N,32,4,4] y) {{ a = {op}<pads=[1,1,1,1]>(x, v) b = Relu(a) y = {op}<pads=[1,1,1,1]>(b, w) }}"
+    """Two of them, with 36 KiB of weights each in FP32, and a small bias."""
+    text = f"g ({element}[N,32,4,4] x) => ({element}[N,32,4,4] y) {{ a = {op}<pads=[1,1,1,1]>(x, v, bias) b = Relu(a) y = {op}<pads=[1,1,1,1]>(b, w) }}"
     dtype = np.float16 if element == "float16" else np.float32
     weights = {name: floats(32, 32, 3, 3, seed=seed).astype(dtype) / 17 for seed, name in enumerate("vw")}
-    return save(parse(text, weights=weights), path)
+    return save(parse(text, weights=weights | {"bias": floats(32).astype(dtype)}), path)
+
+
+def save_rounding_model(path):
+    """Cut after a, b and c, its tensors skip stages. It ends with a Round, so any answer passes for a GPU's."""
+    model = onnx.load(save_skipping_model(path))
+    model.graph.node[-1].output[0] = "unrounded"
+    model.graph.node.append(onnx.helper.make_node("Round", ["unrounded"], ["y"]))
+    del model.graph.output[1]
+    return save(model, path)
 
 
 def images(rows):
@@ -150,7 +160,7 @@ def test_an_input_that_replaces_a_default_is_copied_on_the_compute_stream(null_g
 @pytest.mark.threads
 def test_stages_on_one_gpu_pass_tensors_and_shapes(null_gpu, tmp_path):
     flags = ["--cut=a", "--cut=b", "--cut=c", "--device=cuda:0"]
-    with Daemon(save_skipping_model(tmp_path / "m.onnx"), *flags) as daemon, null_gpu.counting() as counted:
+    with Daemon(save_rounding_model(tmp_path / "m.onnx"), *flags) as daemon, null_gpu.counting() as counted:
         answers = infer_all(daemon.address, "m", [{"x": floats(rows, 16)} for rows in range(1, 41)])
     assert [answer["y"].shape for answer in answers] == [(rows, 16) for rows in range(1, 41)]
     assert (counted["product"], counted["stream 0"]) == (4 * 40, 0)
@@ -182,7 +192,7 @@ def test_fp16_convolutions_never_cost_an_fp32_product_its_precision(null_gpu, tm
 
 
 def test_a_bundle_keeps_the_precision_of_each_stage(null_gpu, tmp_path):
-    model, bundle = save_skipping_model(tmp_path / "m.onnx"), tmp_path / "bundle"
+    model, bundle = save_rounding_model(tmp_path / "m.onnx"), tmp_path / "bundle"
     sluice("partition", model, "--cut=a", "--device=cuda:0", "--precision=TF32", "-o", bundle)
     assert [stage["precision"] for stage in manifest(bundle)["stages"].values()] == ["tf32", "tf32"]
     file = bundle / "pipeline.yaml"
@@ -217,6 +227,7 @@ CHECKED = {
         "int64[N] i", "float[N,1,4] y",
         "n = Cast<to=6>(i) axes = Constant<value_ints=[1]>() u = Unsqueeze(n, axes) y = Gather(w, u)", [4, 2**32 + 1], [5],
     ),
+    "Gather by floats": ("float[N] i", "float[N,4] y", "n = Cast<to=7>(i) y = Gather(w, n)", [4.9, -5.9], [5, 1e30]),
     "Gather from a result": ("int64[N] i", "float[N,1] y", "f = Cast<to=1>(i) s = ReduceSum(f) m = Mul(w, s) r = ReduceL1(m) y = Gather(r, i)", [-1, 0], [1]),
     "Gather from an input": ("int64[N] i", "int64[N] y", "y = Gather(i, i)", [-2, 1], [2]),
     "GatherElements": ("int64[N] i", "float[N] y", "y = GatherElements(v, i)", [-3, 2], [3]),
@@ -242,7 +253,9 @@ def test_a_bad_index_or_divisor_gets_a_400_where_the_cpu_refuses_it(null_gpu, ca
     )
     with Daemon("--config", config) as daemon:
         for value in [*bad, *good]:
-            request = json_request({"i": np.array([first, value])})
+            request = json_request(
+                {"i": np.array([first, value], given.split("[")[0].replace("float", "float32"))}
+            )
             status, reply = call(daemon, "/v2/models/gpu/infer", request)
             assert status == (400 if value in bad else 200), reply
             assert (call(daemon, "/v2/models/cpu/infer", request)[0] == 200) == (status == 200)
@@ -251,7 +264,9 @@ def test_a_bad_index_or_divisor_gets_a_400_where_the_cpu_refuses_it(null_gpu, ca
 
 def test_an_index_from_another_stage_on_the_gpu_is_checked_too(null_gpu, tmp_path):
     text = "g (int64[N] i) => (float[N,1,4] y) { axes = Constant<value_ints=[1]>() u = Unsqueeze(i, axes) y = Gather(w, u) }"
-    model = save(parse(text, weights={"w": floats(5, 4)}), tmp_path / "m.onnx")
+    model = save(
+        parse(text, weights={"w": np.zeros((5, 4), np.float32)}), tmp_path / "m.onnx"
+    )  # as the null GPU answers
     with Daemon(model, "--cut=u", "--device=cuda:0") as daemon:
         assert call(daemon, "/v2/models/m/infer", json_request({"i": np.array([4])}))[0] == 200
         status, reply = call(daemon, "/v2/models/m/infer", json_request({"i": np.array([5])}))
@@ -280,8 +295,9 @@ def test_a_gpu_that_is_out_of_memory_fails_that_request_alone(null_gpu, tmp_path
     with Daemon(model, *ON_GPU):
         monkeypatch.setenv("NULL_GPU_FAIL", f"cudaMalloc 2 {null_gpu.counts()['cudaMalloc']}")
     with Daemon(model, *ON_GPU) as daemon:
-        status, reply = call(daemon, "/v2/models/m/infer", json_request(images(64)))
-        assert call(daemon, "/v2/models/m/infer", json_request(images(1)))[0] == 200
+        status, reply = call(daemon, "/v2/models/m/infer", json_request(images(1024)))
+        for rows in (1, 64, 1):  # no second session can open, but the first has room for these
+            assert call(daemon, "/v2/models/m/infer", json_request(images(rows)))[0] == 200
     assert status == 500
     assert "allocate" in reply["error"]
     assert "::" not in reply["error"]
@@ -297,13 +313,49 @@ def test_nodes_on_the_cpu_are_reported_unless_they_work_out_shapes(null_gpu, tmp
     assert "on the CPU: 1 Hardmax\n" in log
 
 
-def test_a_cut_is_judged_on_the_cpu_when_the_gpu_computes_otherwise(null_gpu, tmp_path):
-    model = save_convolutions(tmp_path / "m.onnx")
-    check = sluice_json("partition", model, "--stages=2", "--device=cuda:0", "-o", tmp_path / "bundle")[
-        "check"
-    ]
+@pytest.mark.parametrize(
+    ("result", "ending", "excused"),
+    [
+        ("float[N,8] y", "y = Tanh(b)", False),
+        (
+            "float[N,8] y",
+            "s = Shape(b) e = Equal(s, s) f = Cast<to=1>(e) m = ReduceMax(f) y = Mul(b, m)",
+            False,
+        ),
+        ("float[N,3] y", "k = Constant<value_ints=[3]>() y, i = TopK(b, k)", True),
+        ("int32[N,8] y", "y = Cast<to=6>(b)", True),
+        (
+            "float[N,8] y",
+            "s = Constant<value_float=0.1>() q = QuantizeLinear(b, s) y = DequantizeLinear(q, s)",
+            True,
+        ),
+        ("float[N,8] y, float[N,8] b", "y = Round(b)", False),
+    ],
+    ids=["smooth", "compares shapes", "TopK", "integers", "quantised", "one smooth output"],
+)
+def test_a_gpu_may_be_far_from_the_cpu_only_where_rounding_could_explain_it(
+    null_gpu, result, ending, excused, tmp_path
+):
+    text = f"g (float[N,8] x) => ({result}) {{ a = MatMul(x, w) b = MatMul(a, w) {ending} }}"
+    model = save(parse(text, weights={"w": floats(8, 8)}), tmp_path / "m.onnx")
+    command = ["partition", model, "--cut=a", "--device=cuda:0", "-o", tmp_path / "bundle"]
+    if not excused:
+        assert "differs by 1 of its largest value; the limit is 0.1" in refusal(*command)
+        return
+    check = sluice_json(*command)["check"]
     assert check["largest_difference"] < 1e-4
     assert "output 'y' differs by" in check["gpu_difference"]
+
+
+def test_every_start_says_how_far_the_gpu_is_off(null_gpu, tmp_path):
+    model = save_rounding_model(tmp_path / "m.onnx")
+    for cached in (False, True):
+        with (
+            (tmp_path / "log").open("w") as log,
+            Daemon(model, "--cut=b", "--device=cuda:0", log=log) as daemon,
+        ):
+            assert status_of(daemon, "m")["plan"].endswith("(cached)") == cached
+        assert "with the GPU's arithmetic, output 'y' differs by" in (tmp_path / "log").read_text()
 
 
 def test_cuda_libraries_come_from_nvidias_wheels_and_a_missing_one_is_named(null_gpu, tmp_path, monkeypatch):

@@ -28,7 +28,14 @@ TEST(Compare, AllowsRoundingAndNoMore) {
   EXPECT_THAT(comparing({1}, {1, 1}), fails_with("is FP32 [2] instead of FP32 [1]"));
 }
 
-TEST(Compare, OtherArithmeticMayGiveAnyFiniteValues) {
+TEST(Compare, AnotherDeviceMayBeOffByATenth) {
+  const NamedTensor expected{"y", tensor_of<float>(DataType::kFloat32, {100, 0})};
+  EXPECT_NEAR(compare_roughly(expected, tensor_of<float>(DataType::kFloat32, {100, 5})), 0.05, 1e-9);
+  EXPECT_THAT([&] { compare_roughly(expected, tensor_of<float>(DataType::kFloat32, {100, 20})); },
+              fails_with("differs by 0.2"));
+}
+
+TEST(Compare, ADiscontinuousOutputMayHaveAnyFiniteValues) {
   const auto on_gpu = [](const std::vector<float>& expected, const std::vector<float>& actual) {
     return [=] {
       compare_finiteness({"y", tensor_of(DataType::kFloat32, expected)},

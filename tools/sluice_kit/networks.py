@@ -39,6 +39,14 @@ def halved(model: onnx.ModelProto) -> onnx.ModelProto:
     return model
 
 
+def rounded(model: onnx.ModelProto) -> onnx.ModelProto:
+    """With its output, which its last node writes, rounded to whole numbers."""
+    output = model.graph.output[0].name
+    model.graph.node[-1].output[0] = "unrounded"
+    model.graph.node.append(onnx.helper.make_node("Round", ["unrounded"], [output]))
+    return model
+
+
 def halved_tensors(tensors: Tensors) -> Tensors:
     return {name: x.astype(np.float16) if x.dtype == np.float32 else x for name, x in tensors.items()}
 
@@ -50,6 +58,15 @@ def model_of(context: Context, network: str) -> Path:
 def fp16_model_of(context: Context, network: str) -> Path:
     file = context.shared_folder / f"{network}-fp16.onnx"
     return saved_once(file, lambda: halved(onnx.load(model_of(context, network))))
+
+
+def model_to_cut(context: Context, network: str) -> Path:
+    """Sluice refuses a cut whose answer on the GPU is far from the CPU's, unless a step such as Round could
+    explain that. The null GPU's answers are always far, so a rehearsal's network ends with one."""
+    if not context.options.rehearse:
+        return model_of(context, network)
+    file = context.shared_folder / f"{network}-rounded.onnx"
+    return saved_once(file, lambda: rounded(onnx.load(model_of(context, network))))
 
 
 def request_for(context: Context, network: str, seed: int, rows: int = 1) -> Tensors:

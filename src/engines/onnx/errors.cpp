@@ -24,15 +24,26 @@ std::size_t signature_length(std::string_view text) {
   return 0;
 }
 
+// The position of the space after the first "file.cc:12".
+std::size_t find_end_of_location(std::string_view text) {
+  for (std::size_t colon = text.find(':'); colon != kAbsent; colon = text.find(':', colon + 1)) {
+    const std::string_view file = text.substr(0, colon);
+    const std::size_t end = text.find_first_not_of("0123456789", colon + 1);
+    if (end != kAbsent && end > colon + 1 && text[end] == ' ' &&
+        (file.ends_with(".cc") || file.ends_with(".cu") || file.ends_with(".h")))
+      return end;
+  }
+  return kAbsent;
+}
+
 // A citation is "/path/file.cc:12 ", and then a signature, "condition was false. ", or both.
 void erase_citations(std::string& message) {
   constexpr std::string_view kCheck = " was false. ";
   while (true) {
-    const std::size_t source = std::min({message.find(".cc:"), message.find(".cu:"), message.find(".h:")});
-    const std::size_t space = message.find(' ', source);
+    const std::size_t space = find_end_of_location(message);
     if (space == kAbsent) return;
-    const std::size_t begin = message.rfind(' ', source) + 1;
-    const std::size_t check = message.find(kCheck, source);
+    const std::size_t begin = message.rfind(' ', space - 1) + 1;
+    const std::size_t check = message.find(kCheck, space);
     const std::size_t end =
         check != kAbsent ? check + kCheck.size() : space + 1 + signature_length(message.substr(space + 1));
     message.erase(begin, end - begin);

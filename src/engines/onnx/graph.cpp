@@ -108,6 +108,12 @@ NameSet initializer_names(const onnx::GraphProto& graph) {
   return names;
 }
 
+bool multiplies_matrices(const onnx::NodeProto& node) {
+  constexpr std::array kKinds{"Conv", "MatMul", "Gemm", "Einsum", "Attention", "LSTM", "GRU", "RNN", "MoE"};
+  return std::ranges::any_of(
+      kKinds, [&](const char* kind) { return node.op_type().find(kind) != std::string::npos; });
+}
+
 bool is_convolution(const onnx::NodeProto& node) {
   return node.op_type().find("Conv") != std::string::npos;
 }

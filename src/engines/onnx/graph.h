@@ -36,7 +36,8 @@ NameSet initializer_names(const onnx::GraphProto& graph);
 
 const onnx::AttributeProto* find_attribute(const onnx::NodeProto& node, std::string_view name);
 
-// In any of its forms, such as ConvTranspose and FusedConv.
+// In any of their forms, such as ConvTranspose, FusedMatMul and MultiHeadAttention.
+bool multiplies_matrices(const onnx::NodeProto& node);
 bool is_convolution(const onnx::NodeProto& node);
 bool has_convolution(const onnx::GraphProto& graph);
 

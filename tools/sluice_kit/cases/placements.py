@@ -48,7 +48,7 @@ def assert_serves(context: Context, bundle: Path, requests: list[Tensors], expec
 
 
 def serve_onnx(network: str, placement: str, context: Context) -> None:
-    bundle = export(context, networks.model_of(context, network), placement)
+    bundle = export(context, networks.model_to_cut(context, network), placement)
     assert_serves(context, bundle, *requests_and_answers(context, network, CLIENTS))
 
 

@@ -71,7 +71,20 @@ class CudaWork final : public GpuWork {
   bool prefers_few_shapes() const override { return sessions_.has_one_for_each_shape(); }
   std::uint64_t working_bytes() const override { return sessions_.working_bytes(); }
 
+  // The sessions for other shapes may hold the memory that this run lacks.
   void enqueue(gpu::Trip& trip, std::span<const Tensor> inputs, std::span<Tensor> outputs) override {
+    try {
+      enqueue_once(trip, inputs, outputs);
+    } catch (const Error& error) {
+      if (!sessions_.has_one_for_each_shape() || lower_case(error.what()).find("alloc") == std::string::npos)
+        throw;
+      sessions_.close_all_but_first();
+      enqueue_once(trip, inputs, outputs);
+    }
+  }
+
+ private:
+  void enqueue_once(gpu::Trip& trip, std::span<const Tensor> inputs, std::span<Tensor> outputs) {
     try {
       if (!sessions_.model().is_optimized()) sessions_.model().conveyor()->compute->record()->wait();
       const std::shared_ptr<CudaSession> session = sessions_.session_for(inputs);
@@ -85,7 +98,6 @@ class CudaWork final : public GpuWork {
     }
   }
 
- private:
   // A binding that was kept would have the next run overwrite these outputs.
   std::vector<Ort::Value> run(CudaSession& session, std::span<const Tensor> inputs) {
     Ort::IoBinding& binding = session.binding();
@@ -155,9 +167,7 @@ std::unique_ptr<Executor> make_cuda_executor(const OnnxModel& model, const Devic
                                              Precision precision, const std::vector<std::string>& inputs) {
   return with_context(device.name(), [&] {
     auto conveyor = std::make_shared<gpu::Conveyor>(open_gpu(device));
-    std::unique_ptr<GpuWork> work;
-    conveyor->gpu->context().call_engine(
-        [&] { work = std::make_unique<CudaWork>(model, precision, conveyor, inputs); });
+    auto work = std::make_unique<CudaWork>(model, precision, conveyor, inputs);
     release_free_memory();
     return std::make_unique<GpuExecutor>(std::move(conveyor), std::move(work));
   });

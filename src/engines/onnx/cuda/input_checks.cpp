@@ -1,6 +1,8 @@
 #include "engines/onnx/cuda/input_checks.h"
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 #include <set>
 
 #include "core/log.h"
@@ -33,9 +35,21 @@ std::optional<int> indexed_operand(const onnx::NodeProto& node, int operand) {
                                                                       : std::nullopt;
 }
 
+// As Cast does it on x86, where a float that does not fit becomes the least integer.
+template <typename Element>
+std::int64_t cast_to_integer(Element element, bool narrowed) {
+  if constexpr (std::is_integral_v<Element>) {
+    return narrowed ? static_cast<std::int32_t>(+element) : static_cast<std::int64_t>(+element);
+  } else {
+    const double value = to_double(element);
+    return std::abs(value) < 0x1p63 ? static_cast<std::int64_t>(value)
+                                    : std::numeric_limits<std::int64_t>::min();
+  }
+}
+
 }  // namespace
 
-// Follows each integer input through the nodes that only move its values about.
+// Follows each input through the nodes that only move its values about.
 class InputChecks::Finder {
  public:
   Finder(const OnnxModel& model, const std::vector<std::string>& inputs)
@@ -43,8 +57,7 @@ class InputChecks::Finder {
 
   std::vector<Check> find() && {
     for (std::size_t input = 0; input < inputs_.size(); ++input) {
-      const DataType type = spec_at(input).type;
-      if (type >= DataType::kUint8 && type <= DataType::kInt64) follow({input, inputs_[input]});
+      if (is_numeric(spec_at(input).type)) follow({input, inputs_[input]});
     }
     learn_shapes();
     std::vector<Check> checks;
@@ -73,11 +86,14 @@ class InputChecks::Finder {
       std::string tensor;
       bool narrowed = false;
       bool reshaped = false;
+      bool is_integer = false;
 
       auto operator<=>(const Step&) const = default;
     };
     std::set<Step> seen;
-    for (std::vector<Step> pending{{start.name}}; !pending.empty();) {
+    for (std::vector<Step> pending{
+             {.tensor = start.name, .is_integer = !is_floating(spec_at(start.input).type)}};
+         !pending.empty();) {
       const Step step = std::move(pending.back());
       pending.pop_back();
       if (!seen.insert(step).second) continue;
@@ -86,13 +102,13 @@ class InputChecks::Finder {
         const std::int64_t cast = node.op_type() == "Cast" ? integer_attribute(node, "to") : 0;
         if (cast == onnx::TensorProto::INT64 || cast == onnx::TensorProto::INT32 ||
             node.op_type() == "Identity") {
-          pending.push_back(
-              {node.output(0), step.narrowed || cast == onnx::TensorProto::INT32, step.reshaped});
+          pending.push_back({node.output(0), step.narrowed || cast == onnx::TensorProto::INT32, step.reshaped,
+                             step.is_integer || cast != 0});
         } else if (node.op_type() == "Concat" || (is_one_of(node, {"Expand", "Flatten", "Reshape", "Squeeze",
                                                                    "Tile", "Transpose", "Unsqueeze"}) &&
                                                   node.input(0) == step.tensor)) {
-          pending.push_back({node.output(0), step.narrowed, true});
-        } else {
+          pending.push_back({node.output(0), step.narrowed, true, step.is_integer});
+        } else if (step.is_integer) {
           note_uses({start.input, start.name, node.op_type(), step.narrowed}, node, step.tensor,
                     step.reshaped);
         }
@@ -194,20 +210,17 @@ void InputChecks::run(const Check& check, std::span<const Tensor> inputs) {
   };
   const std::size_t period = check.is_tuples && !tensor.shape().empty() ? tensor.shape().back() : 1;
   with_element_type(tensor.type(), [&]<typename Element>() {
-    if constexpr (std::is_integral_v<Element>) {
-      for (std::size_t position = 0; position < std::min(period, tensor.size()); ++position) {
-        const std::int64_t size = size_at(position);
-        const std::int64_t least = check.counts_from_end ? -size : 0;
-        for (std::size_t i = position; i < tensor.size(); i += period) {
-          auto value = static_cast<std::int64_t>(+tensor.elements<Element>()[i]);
-          if (check.narrowed) value = static_cast<std::int32_t>(value);
-          if (check.is_divisor && value == 0)
-            fail("an integer division by zero: input {} has a 0, and {} divides by it", quote(check.name),
-                 check.op);
-          if (size >= 0 && (value < least || value >= size))
-            fail("input {} has the index {}, where {} takes {} to {}", quote(check.name), value, check.op,
-                 least, size - 1);
-        }
+    for (std::size_t position = 0; position < std::min(period, tensor.size()); ++position) {
+      const std::int64_t size = size_at(position);
+      const std::int64_t least = check.counts_from_end ? -size : 0;
+      for (std::size_t i = position; i < tensor.size(); i += period) {
+        const std::int64_t value = cast_to_integer(tensor.elements<Element>()[i], check.narrowed);
+        if (check.is_divisor && value == 0)
+          fail("an integer division by zero: input {} has a 0, and {} divides by it", quote(check.name),
+               check.op);
+        if (size >= 0 && (value < least || value >= size))
+          fail("input {} has the index {}, where {} takes {} to {}", quote(check.name), value, check.op,
+               least, size - 1);
       }
     }
   });

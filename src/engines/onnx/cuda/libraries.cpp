@@ -8,6 +8,8 @@
 
 #include "core/error.h"
 #include "core/files.h"
+#include "core/process.h"
+#include "core/text.h"
 #include "engines/onnx/runtime.h"
 
 namespace sluice {
@@ -44,21 +46,25 @@ std::vector<std::string> libraries_needed_by(const fs::path& library) {
   return names;
 }
 
-// pip puts ONNX Runtime in PACKAGES/onnxruntime/capi, and NVIDIA's libraries in PACKAGES/nvidia/*/lib.
-std::vector<fs::path> wheel_folders(const fs::path& runtime_folder) {
+// pip puts ONNX Runtime in PACKAGES/onnxruntime/capi, and NVIDIA's libraries in PACKAGES/nvidia/*/lib. Those
+// come before the system's, whose cuDNN may be for another CUDA under the same name.
+std::vector<fs::path> folders_to_search(const fs::path& runtime_folder) {
   std::vector<fs::path> folders;
+  for (const std::string_view named : split(environment_variable("LD_LIBRARY_PATH"), ':')) {
+    if (!named.empty()) folders.emplace_back(named);
+  }
   std::error_code absent;
   for (const fs::directory_entry& wheel : fs::directory_iterator(runtime_folder / "../../nvidia", absent))
     folders.push_back(wheel.path() / "lib");
+  folders.emplace_back();  // a bare name is looked for in the system's folders
   return folders;
 }
 
 // The provider then finds it by its name, as one that is loaded already.
 bool preload(const std::string& name, const std::vector<fs::path>& folders) {
-  const auto loads_from = [&](const fs::path& folder) {
+  return std::ranges::any_of(folders, [&](const fs::path& folder) {
     return dlopen((folder / name).c_str(), RTLD_LAZY | RTLD_LOCAL) != nullptr;
-  };
-  return loads_from({}) || std::ranges::any_of(folders, loads_from);
+  });
 }
 
 }  // namespace
@@ -69,13 +75,13 @@ std::vector<std::string> load_cuda_libraries() {
   for (const fs::path& part : {provider, folder / "libonnxruntime_providers_shared.so"}) {
     if (!fs::exists(part)) return {part.filename()};
   }
-  // Newer providers open cuDNN and cuFFT only in the run that first needs them.
+  // Newer providers open cuDNN, cuFFT and NVRTC only in the run that first needs them.
   std::vector<std::string> missing = libraries_needed_by(provider);
   const std::string cudnn = "libcudnn.so.9";
   if (std::ranges::count(missing, cudnn) == 0) missing.push_back(cudnn);
-  const std::vector<fs::path> folders = wheel_folders(folder);
+  const std::vector<fs::path> folders = folders_to_search(folder);
   std::erase_if(missing, [&](const std::string& name) { return preload(name, folders); });
-  if (missing.empty()) preload("libcufft.so.12", folders);  // few models need it
+  for (const char* rarely_needed : {"libcufft.so.12", "libnvrtc.so.13"}) preload(rarely_needed, folders);
   return missing;
 }
 

@@ -79,7 +79,7 @@ CudaModel::CudaModel(const OnnxModel& written, Precision precision, std::shared_
   Ort::SessionOptions optimizing = options(ORT_ENABLE_ALL);
   optimizing.AddConfigEntry(kOrtSessionOptionsConfigDisablePrepacking, "1");
   try {
-    model_ = optimize(written, std::move(optimizing));
+    conveyor_->gpu->context().call_engine([&] { model_ = optimize(written, std::move(optimizing)); });
     optimized_ = true;
   } catch (const Error& error) {
     log::debug("running a stage as it is written: {}", error.what());
@@ -110,26 +110,33 @@ Ort::SessionOptions CudaModel::options(GraphOptimizationLevel level) const {
   return options;
 }
 
+// A session that wants one of them on the host, such as a shape, makes its own.
 void CudaModel::share_weights() {
   const Ort::MemoryInfo place = cuda_memory_of(*conveyor_->gpu);
   for (const onnx::TensorProto& tensor : model_.proto.graph().initializer()) {
     const auto range = external_range(tensor);
-    if (!range || range->length == 0) continue;
-    const MappedFile file(range->file);
-    std::shared_ptr<void> memory = conveyor_->gpu->allocate(range->length);
-    conveyor_->in->upload(memory.get(), file.text().data() + range->offset, range->length);
+    std::optional<MappedFile> file;
+    std::string_view bytes = tensor.raw_data();
+    if (range) bytes = file.emplace(range->file).text().substr(range->offset, range->length);
+    if (tensor.float_data_size() > 0)
+      bytes = as_text(std::as_bytes(std::span(tensor.float_data().data(), tensor.float_data_size())));
+    if (bytes.empty()) continue;
+    std::shared_ptr<void> memory = conveyor_->gpu->allocate(bytes.size());
+    conveyor_->in->upload(memory.get(), bytes.data(), bytes.size());
     conveyor_->in->record()->wait();
-    weights_.push_back({tensor.name(), memory,
-                        Ort::Value::CreateTensor(
-                            place, memory.get(), range->length, tensor.dims().data(), tensor.dims_size(),
-                            static_cast<ONNXTensorElementDataType>(tensor.data_type()))});
+    weights_.push_back(
+        {tensor.name(), memory,
+         Ort::Value::CreateTensor(place, memory.get(), bytes.size(), tensor.dims().data(), tensor.dims_size(),
+                                  static_cast<ONNXTensorElementDataType>(tensor.data_type()))});
   }
 }
 
 Ort::Session CudaModel::open() const {
   Ort::SessionOptions opening = options(optimized_ ? ORT_DISABLE_ALL : ORT_ENABLE_ALL);
   for (const SharedWeight& weight : weights_) opening.AddInitializer(weight.name.c_str(), weight.value);
-  return open_session(model_.proto, opening);
+  Ort::Session session(nullptr);
+  conveyor_->gpu->context().call_engine([&] { session = open_session(model_.proto, opening); });
+  return session;
 }
 
 // The engine moves what the provider lacks to the CPU without a word.

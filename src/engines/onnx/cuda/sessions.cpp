@@ -87,6 +87,15 @@ std::shared_ptr<CudaSession> CudaSessions::session_for(std::span<const Tensor> i
   return slot->session;
 }
 
+void CudaSessions::close_all_but_first() {
+  model_->conveyor()->compute->record()->wait();
+  std::vector<Slot> closed;  // after the lock, as that may wait
+  const std::scoped_lock lock(mutex_);
+  closed.swap(slots_);
+  slots_.push_back({closed.front().session});
+  uses_ = 0;
+}
+
 // A new session while there is room, or else the one of the nearest size that has waited longest.
 CudaSessions::Slot& CudaSessions::slot_to_take(int octave) {
   if (uses_ == 0) return slots_.front();

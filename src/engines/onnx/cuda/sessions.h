@@ -42,9 +42,12 @@ class CudaSessions {
   const CudaModel& model() const { return *model_; }
   bool has_one_for_each_shape() const { return for_each_shape_; }
 
-  // One thread at a time may call these two.
+  // One thread at a time may call these three.
   const CudaSession& first() const { return *slots_.front().session; }
   std::shared_ptr<CudaSession> session_for(std::span<const Tensor> inputs);
+
+  // Gives back the memory of all but the first, which the next run then gets whatever its shapes.
+  void close_all_but_first();
 
   std::uint64_t working_bytes() const;  // any thread may call this
 
@@ -60,7 +63,7 @@ class CudaSessions {
 
   bool for_each_shape_;
   std::shared_ptr<const CudaModel> model_;
-  mutable std::mutex mutex_;  // keeps working_bytes from a list that is growing
+  mutable std::mutex mutex_;  // keeps working_bytes from a list that is changing
   std::vector<Slot> slots_;
   std::uint64_t uses_ = 0;
 };

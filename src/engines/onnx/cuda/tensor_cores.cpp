@@ -10,13 +10,6 @@
 namespace sluice {
 namespace {
 
-// By part of the name, so that fused forms such as FusedMatMul and MultiHeadAttention count too.
-bool multiplies_matrices(const onnx::NodeProto& node) {
-  constexpr std::array kKinds{"Conv", "MatMul", "Gemm", "Einsum", "Attention", "LSTM", "GRU", "RNN", "MoE"};
-  return std::ranges::any_of(
-      kKinds, [&](const char* kind) { return node.op_type().find(kind) != std::string::npos; });
-}
-
 bool is_half(std::int64_t element_type) {
   return element_type == onnx::TensorProto::FLOAT16 || element_type == onnx::TensorProto::BFLOAT16;
 }
