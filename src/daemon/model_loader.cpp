@@ -85,14 +85,19 @@ bool may_use_more_than_cores(const Pipeline& pipeline) {
          !gpus_for(pipeline, {}).empty();
 }
 
-ServedModel serve_plan(const ModelConfig& config, Plan plan) {
-  log::info("model {}: {}", config.name, plan.reason);
-  if (plan.forecast) log::info("model {}: {}", config.name, describe_forecast(*plan.forecast));
+void log_plan(const std::string& model, const Plan& plan) {
+  log::info("model {}: {}", model, plan.reason);
+  if (plan.forecast) log::info("model {}: {}", model, describe_forecast(*plan.forecast));
   if (plan.check && !plan.check->gpu_difference.empty())
-    log::warning("model {} equals the uncut model on the CPU; with the GPU's arithmetic, {}", config.name,
+    log::warning("model {} equals the uncut model on the CPU; with the GPU's arithmetic, {}", model,
                  plan.check->gpu_difference);
+  for (const Stage& stage : plan.pipeline.stages)
+    log::info("model {}: {} on {}", model, stage.name, format_devices(stage.devices));
+}
+
+ServedModel serve_plan(const ModelConfig& config, Plan plan) {
+  log_plan(config.name, plan);
   for (Stage& stage : plan.pipeline.stages) {
-    log::info("model {}: {} on {}", config.name, stage.name, format_devices(stage.devices));
     if (stage.is_remote()) continue;
     if (auto loaded = with_context(stage.where.text(), [&] { return stage.model->loaded(); }))
       stage.model = std::move(loaded);

@@ -194,34 +194,34 @@ bool InputChecks::reads(std::size_t input) const {
 
 void InputChecks::require_valid(std::span<const Tensor> inputs) const {
   for (const Check& check : checks_) {
-    if (inputs[check.input].present()) run(check, inputs);
+    if (inputs[check.input].present()) check.run(inputs);
   }
 }
 
-void InputChecks::run(const Check& check, std::span<const Tensor> inputs) {
-  const Tensor& tensor = inputs[check.input];
-  const auto size_at = [&](std::size_t position) {
-    const std::optional<Extent> extent =
-        position < check.extents.size() ? check.extents[position] : std::nullopt;
-    if (!extent) return Dim::kDynamic;
-    if (!extent->input_axis) return extent->size;
-    const auto [input, axis] = *extent->input_axis;
-    return axis < inputs[input].shape().size() ? inputs[input].shape()[axis] : extent->size;
-  };
-  const std::size_t period = check.is_tuples && !tensor.shape().empty() ? tensor.shape().back() : 1;
+std::int64_t InputChecks::Check::size_at(std::size_t position, std::span<const Tensor> inputs) const {
+  const std::optional<Extent> extent = position < extents.size() ? extents[position] : std::nullopt;
+  if (!extent) return Dim::kDynamic;
+  if (!extent->input_axis) return extent->size;
+  const auto [source, axis] = *extent->input_axis;
+  return axis < inputs[source].shape().size() ? inputs[source].shape()[axis] : extent->size;
+}
+
+void InputChecks::Check::require_valid(std::int64_t value, std::int64_t size) const {
+  if (is_divisor && value == 0)
+    fail("an integer division by zero: input {} has a 0, and {} divides by it", quote(name), op);
+  const std::int64_t least = counts_from_end ? -size : 0;
+  if (size >= 0 && (value < least || value >= size))
+    fail("input {} has the index {}, where {} takes {} to {}", quote(name), value, op, least, size - 1);
+}
+
+void InputChecks::Check::run(std::span<const Tensor> inputs) const {
+  const Tensor& tensor = inputs[input];
+  const std::size_t period = is_tuples && !tensor.shape().empty() ? tensor.shape().back() : 1;
   with_element_type(tensor.type(), [&]<typename Element>() {
     for (std::size_t position = 0; position < std::min(period, tensor.size()); ++position) {
-      const std::int64_t size = size_at(position);
-      const std::int64_t least = check.counts_from_end ? -size : 0;
-      for (std::size_t i = position; i < tensor.size(); i += period) {
-        const std::int64_t value = cast_to_integer(tensor.elements<Element>()[i], check.narrowed);
-        if (check.is_divisor && value == 0)
-          fail("an integer division by zero: input {} has a 0, and {} divides by it", quote(check.name),
-               check.op);
-        if (size >= 0 && (value < least || value >= size))
-          fail("input {} has the index {}, where {} takes {} to {}", quote(check.name), value, check.op,
-               least, size - 1);
-      }
+      const std::int64_t size = size_at(position, inputs);
+      for (std::size_t i = position; i < tensor.size(); i += period)
+        require_valid(cast_to_integer(tensor.elements<Element>()[i], narrowed), size);
     }
   });
 }

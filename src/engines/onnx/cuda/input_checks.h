@@ -36,11 +36,13 @@ class InputChecks {
     bool is_divisor = false;
     bool is_tuples = false;  // the last axis holds an index for each of the first extents
     std::vector<std::optional<Extent>> extents;
+
+    std::int64_t size_at(std::size_t position, std::span<const Tensor> inputs) const;  // negative if unknown
+    void require_valid(std::int64_t value, std::int64_t size) const;
+    void run(std::span<const Tensor> inputs) const;
   };
 
   class Finder;
-
-  static void run(const Check& check, std::span<const Tensor> inputs);
 
   std::vector<Check> checks_;
 };

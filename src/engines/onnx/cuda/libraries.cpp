@@ -4,7 +4,6 @@
 #include <elf.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "core/error.h"
 #include "core/files.h"
@@ -26,7 +25,7 @@ std::vector<std::string> libraries_needed_by(const fs::path& library) {
     return file.text().substr(offset);
   };
   const auto read = [&]<typename Record>(Record record, std::uint64_t offset) {
-    std::memcpy(&record, from(offset, sizeof record).data(), sizeof record);
+    from(offset, sizeof record).copy(reinterpret_cast<char*>(&record), sizeof record);
     return record;
   };
   const auto header = read(Elf64_Ehdr(), 0);
