@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <boost/container/static_vector.hpp>
 #include <mutex>
 #include <new>
 
@@ -11,6 +12,8 @@ namespace {
 constexpr std::align_val_t kBoundary{BufferPool::kAlignment};
 constexpr std::size_t kSmallest = 64;
 constexpr std::size_t kGlobalIdleBytes = std::size_t{256} << 20U;
+
+thread_local bool thread_cache_is_gone = false;  // other destructors may still release tensors
 
 }  // namespace
 
@@ -41,6 +44,36 @@ class BufferPool::InFront {
   std::size_t capacity_;
 };
 
+// Where a stage takes microseconds, passing the pool's lock between cores costs a tenth of them.
+class BufferPool::ThreadCache {
+ public:
+  using Blocks = boost::container::static_vector<std::byte*, 8>;
+
+  // Null for buffers that are not cached.
+  static Blocks* blocks_for(const BufferPool& pool, std::size_t capacity) {
+    if (capacity > kLargest || &pool != &global() || thread_cache_is_gone) return nullptr;
+    thread_local ThreadCache cache;
+    return &cache.blocks_[(capacity - kSmallest) / kStep];
+  }
+
+  ThreadCache() = default;
+  ThreadCache(const ThreadCache&) = delete;
+  ThreadCache& operator=(const ThreadCache&) = delete;
+
+  ~ThreadCache() {
+    thread_cache_is_gone = true;
+    for (std::size_t i = 0; i < blocks_.size(); ++i) {
+      for (std::byte* block : blocks_[i]) global().release_to_all(block, kSmallest + (i * kStep));
+    }
+  }
+
+ private:
+  static constexpr std::size_t kLargest = 1024;
+  static constexpr std::size_t kStep = kSmallest / kClassesPerOctave;  // every capacity is a multiple of it
+
+  std::array<Blocks, ((kLargest - kSmallest) / kStep) + 1> blocks_;
+};
+
 BufferPool::~BufferPool() {
   for (const auto& buffers : idle_) {
     for (void* buffer : buffers) ::operator delete(buffer, kBoundary);
@@ -68,6 +101,11 @@ std::shared_ptr<void> BufferPool::acquire(std::size_t bytes) {
 }
 
 std::byte* BufferPool::take(std::size_t capacity) {
+  if (auto* own = ThreadCache::blocks_for(*this, capacity); own != nullptr && !own->empty()) {
+    std::byte* const block = own->back();
+    own->pop_back();
+    return block;
+  }
   {
     const std::scoped_lock lock(mutex_);
     if (auto& idle = idle_[class_of(capacity)]; !idle.empty()) {
@@ -81,6 +119,14 @@ std::byte* BufferPool::take(std::size_t capacity) {
 }
 
 void BufferPool::release(std::byte* block, std::size_t capacity) {
+  if (auto* own = ThreadCache::blocks_for(*this, capacity); own != nullptr && own->size() < own->capacity()) {
+    own->push_back(block);
+  } else {
+    release_to_all(block, capacity);
+  }
+}
+
+void BufferPool::release_to_all(std::byte* block, std::size_t capacity) {
   {
     const std::scoped_lock lock(mutex_);
     if (idle_bytes_ + capacity <= max_idle_bytes_) {

@@ -21,6 +21,7 @@ class BufferPool {
   BufferPool(const BufferPool&) = delete;
   BufferPool& operator=(const BufferPool&) = delete;
 
+  // In front of this one, each thread keeps a few small buffers of its own.
   static BufferPool& global();
 
   // Uninitialised memory, never null, that returns to the pool with its last reference.
@@ -31,9 +32,11 @@ class BufferPool {
 
   template <typename Counts>
   class InFront;
+  class ThreadCache;
 
   std::byte* take(std::size_t capacity);
   void release(std::byte* block, std::size_t capacity);
+  void release_to_all(std::byte* block, std::size_t capacity);
   static std::size_t class_of(std::size_t capacity);
 
   const std::size_t max_idle_bytes_;

@@ -1,3 +1,5 @@
+#include <thread>
+
 #include "core/buffer_pool.h"
 #include "core/cgroup.h"
 #include "core/files.h"
@@ -42,6 +44,17 @@ TEST(BufferPool, ReusesAlignedBuffersOfOneClass) {
     buffer.reset();
     EXPECT_EQ(pool.acquire(size).get(), address);
   }
+}
+
+TEST(BufferPool, AThreadThatEndsGivesItsSmallBuffersToOthers) {
+  constexpr std::size_t kSize = 700;
+  const auto address_on_a_new_thread = [] {
+    const void* address = nullptr;
+    std::thread([&] { address = BufferPool::global().acquire(kSize).get(); }).join();
+    return address;
+  };
+  const void* const first = address_on_a_new_thread();
+  EXPECT_EQ(address_on_a_new_thread(), first);
 }
 
 CgroupLimits limits_of(const std::vector<std::pair<const char*, const char*>>& files) {

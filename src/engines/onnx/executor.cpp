@@ -116,21 +116,39 @@ std::shared_ptr<OnnxSession> open_pinned(const OnnxModel& model, Ort::SessionOpt
   return {owner, &owner->opened};
 }
 
+// Without options, the engine would make its own for each run.
+const Ort::RunOptions& default_run_options() {
+  static const auto* const options = new Ort::RunOptions;
+  return *options;
+}
+
+template <typename Run>
+std::optional<Error> run_guarded(OnnxSession& session, const Run& run) {
+  std::atomic<bool> trapped = false;
+  const DivisionGuard guard(trapped);
+  const UnderflowFlush flush(session.flushes_underflow);
+  const Ort::Status status(run());
+  const bool in_pool = session.pool_trapped.load() && session.pool_trapped.exchange(false);
+  if (trapped.load() || in_pool) return bad_division();
+  if (status.IsOK()) return std::nullopt;
+  return translate(Ort::Exception(status.GetErrorMessage(), status.GetErrorCode()));
+}
+
 }  // namespace
 
 std::optional<Error> OnnxSession::run(std::span<const char* const> feed_names,
                                       std::span<const OrtValue* const> feeds,
                                       std::span<const char* const> fetch_names,
                                       std::span<OrtValue*> fetched) {
-  std::atomic<bool> trapped = false;
-  const DivisionGuard guard(trapped);
-  const UnderflowFlush flush(flushes_underflow);
-  const Ort::Status status(Ort::GetApi().Run(session, nullptr, feed_names.data(), feeds.data(), feeds.size(),
-                                             fetch_names.data(), fetch_names.size(), fetched.data()));
-  const bool in_pool = pool_trapped.load() && pool_trapped.exchange(false);
-  if (trapped.load() || in_pool) return bad_division();
-  if (status.IsOK()) return std::nullopt;
-  return translate(Ort::Exception(status.GetErrorMessage(), status.GetErrorCode()));
+  return run_guarded(*this, [&] {
+    return Ort::GetApi().Run(session, default_run_options(), feed_names.data(), feeds.data(), feeds.size(),
+                             fetch_names.data(), fetch_names.size(), fetched.data());
+  });
+}
+
+std::optional<Error> OnnxSession::run(const Ort::IoBinding& binding) {
+  return run_guarded(*this,
+                     [&] { return Ort::GetApi().RunWithBinding(session, default_run_options(), binding); });
 }
 
 std::uint64_t OnnxSession::working_bytes() const {
@@ -191,11 +209,12 @@ std::vector<std::unique_ptr<Executor>> make_onnx_executors(const OnnxModel& mode
   inputs.reserve(request.inputs.size());
   for (const std::size_t index : request.inputs) inputs.push_back(signature.inputs.at(index).name);
 
-  const auto open = [&](const Device& device) {
-    return open_pinned(model, session_options(optimized ? ORT_DISABLE_ALL : ORT_ENABLE_ALL), device.cpus(),
-                       !request.cores_shared, weights);
-  };
   const bool small = is_small_and_fixed(model);  // its replicas would spend their time on a session's locks
+  const auto open = [&](const Device& device) {
+    Ort::SessionOptions options = session_options(optimized ? ORT_DISABLE_ALL : ORT_ENABLE_ALL);
+    if (small) options.DisableMemPattern();  // looking one up takes longer than its few allocations
+    return open_pinned(model, std::move(options), device.cpus(), !request.cores_shared, weights);
+  };
   std::shared_ptr<OnnxSession> narrow_session;
   std::vector<std::unique_ptr<Executor>> executors;
   for (const Device& device : request.devices) {

@@ -16,6 +16,7 @@ struct OnnxSession {
   // The engine makes those of `fetched` that are null. The caller owns them, even after an error.
   std::optional<Error> run(std::span<const char* const> feed_names, std::span<const OrtValue* const> feeds,
                            std::span<const char* const> fetch_names, std::span<OrtValue*> fetched);
+  std::optional<Error> run(const Ort::IoBinding& binding);
   std::uint64_t working_bytes() const;
 
   std::atomic<bool> pool_trapped = false;  // set by the DivisionGuards of its intra-op threads

@@ -50,9 +50,7 @@ class SmallExecutor final : public Executor {
  public:
   SmallExecutor(std::shared_ptr<OnnxSession> session, const Signature& signature,
                 const std::vector<std::size_t>& inputs)
-      : session_(std::move(session)),
-        output_names_(names_of(signature.outputs)),
-        fetched_(output_names_.size()) {
+      : session_(std::move(session)), binding_(session_->session) {
     for (const std::size_t index : inputs) {
       const TensorSpec& spec = signature.inputs.at(index);
       Shape shape;
@@ -60,11 +58,10 @@ class SmallExecutor final : public Executor {
       const Tensor kept = Tensor::allocate(spec.type, shape);
       inputs_.push_back({spec, kept, borrow_as_value(kept)});
     }
-    for (const Input& input : inputs_) {
-      feed_names_.push_back(input.spec.name.c_str());
-      feeds_.push_back(input.value);
-    }
-    for (const std::string& name : output_names_) fetch_names_.push_back(name.c_str());
+    for (const Input& input : inputs_) binding_.BindInput(input.spec.name.c_str(), input.value);
+    // The engine makes the outputs on the first run, since inference is wrong about some shapes.
+    const Ort::MemoryInfo host = Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault);
+    for (const TensorSpec& output : signature.outputs) binding_.BindOutput(output.name.c_str(), host);
   }
 
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs) override {
@@ -73,12 +70,11 @@ class SmallExecutor final : public Executor {
       check_input(inputs_[i].spec, inputs[i].type(), inputs[i].shape());
       std::ranges::copy(inputs[i].bytes(), inputs_[i].kept.bytes().begin());
     }
-    const std::optional<Error> error = session_->run(feed_names_, feeds_, fetch_names_, fetched_);
-    // The engine makes the outputs on the first run, since inference is wrong about some shapes.
-    if (outputs_.empty() && fetched_.front() != nullptr) {
-      for (OrtValue* value : fetched_) outputs_.push_back(adopt_value(Ort::Value(value), {}));
+    if (const std::optional<Error> error = session_->run(binding_)) throw Error(*error);
+    if (outputs_.empty()) {
+      for (Ort::Value& value : binding_.GetOutputValues())
+        outputs_.push_back(adopt_value(std::move(value), {}));
     }
-    if (error) throw Error(*error);
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       outputs[i] = Tensor::allocate(outputs_[i].type(), outputs_[i].shape());
       std::ranges::copy(outputs_[i].bytes(), outputs[i].bytes().begin());
@@ -97,12 +93,8 @@ class SmallExecutor final : public Executor {
 
   std::shared_ptr<OnnxSession> session_;
   std::vector<Input> inputs_;
-  std::vector<const char*> feed_names_;
-  std::vector<const OrtValue*> feeds_;
-  std::vector<std::string> output_names_;
-  std::vector<const char*> fetch_names_;
-  std::vector<OrtValue*> fetched_;
-  std::vector<Tensor> outputs_;  // they own those
+  Ort::IoBinding binding_;
+  std::vector<Tensor> outputs_;  // the binding's, which each run overwrites
 };
 
 }  // namespace
