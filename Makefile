@@ -162,11 +162,14 @@ fuzz: build/fuzz/build.ninja tvm-env
 	   -verbosity=0 -print_funcs=0 -print_final_stats=1 -artifact_prefix=build/fuzz/ build/fuzz/corpus/NAME build/tvm/fuzz_seeds/NAME'
 
 # TRITON_BACKEND may name a folder with Triton's ONNX Runtime backend, which no package has.
+# RELEASE may name the `sluice` of an earlier build, with that build's `library-rate` beside it.
 bench: all tvm-env perf-analyzer
 	@$(SYSTEM_PYTHON) tools/bootstrap.py tools/peers-environment.yml build/peers-env
+	build/peers-env/bin/python -m pip install --quiet --root-user-action=ignore --no-deps 'openvino==2026.*'
 	$(COMPILE_WITH_TVM) resnet18 mobilenet three_stage pipeline_runtime
 	cmake --build --preset release --target ort-peer tvm-pipeline-peer library-rate
-	$(ENV)/bin/python -m sluice_bench $(if $(TRITON_BACKEND),--triton-backend "$(TRITON_BACKEND)") $(BENCH_FLAGS)
+	$(ENV)/bin/python -m sluice_bench $(if $(TRITON_BACKEND),--triton-backend "$(TRITON_BACKEND)") \
+	  $(if $(RELEASE),--release "$(RELEASE)") $(BENCH_FLAGS)
 
 # WORKLOADS may name the folder of the published placement workloads, for this and the next target.
 bench-planner: all

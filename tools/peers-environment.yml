@@ -1,4 +1,5 @@
 # The peers and the HTTP load generator of `make bench`. Triton comes without its ONNX Runtime backend.
+# The Makefile adds OpenVINO, since pip would bring its telemetry package along here.
 name: sluice-peers
 channels:
   - conda-forge
@@ -10,4 +11,3 @@ dependencies:
   - pip=26
   - pip:
       - nvidia-pytriton==0.7.0
-      - openvino==2026.*

@@ -1,4 +1,4 @@
-"""`make bench`: Sluice beside Triton, ONNX Runtime, OpenVINO and TVM, and at ten times the size."""
+"""`make bench`: Sluice beside its peers and an earlier release, and at ten times the size."""
 
 import argparse
 import os
@@ -7,12 +7,21 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from sluice_bench import models, race_growth, race_library, race_onnx, race_remote, race_served, race_tvm
+from sluice_bench import (
+    models,
+    race_growth,
+    race_library,
+    race_onnx,
+    race_release,
+    race_remote,
+    race_served,
+    race_tvm,
+)
 from sluice_bench.race import FOLDER, Race, two_cores
 from sluice_tools.program import sluice_json
 
 
-def races(backend: Path | None) -> dict[str, Callable[[str, list[int]], Race]]:
+def races(backend: Path | None, release: Path | None) -> dict[str, Callable[[str, list[int]], Race]]:
     return {
         "example_library": race_library.LibraryRace,
         **dict.fromkeys(race_served.EVENTS, partial(race_served.ServedRace, backend=backend)),
@@ -22,17 +31,20 @@ def races(backend: Path | None) -> dict[str, Callable[[str, list[int]], Race]]:
         "more_stages": race_growth.StagesRace,
         "more_connections": race_growth.ConnectionsRace,
         "larger_tensors": race_growth.TensorsRace,
+        **{name: partial(race, release=release) for name, race in race_release.RACES.items()},
     }
 
 
 def main() -> None:
-    names = list(races(None))
+    names = list(races(None, None))
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=10, help="at least 2")
     parser.add_argument("--seconds", type=float, default=1, help="for each contender in each round")
     parser.add_argument("--races", "--models", nargs="+", choices=names, default=names)
     parser.add_argument("--triton-backend", type=Path, help="the folder with libtriton_onnxruntime.so")
+    parser.add_argument("--release", type=Path, help="the `sluice` of an earlier build")
     arguments = parser.parse_args()
+    release = arguments.release and arguments.release.resolve()
     if arguments.rounds < 2:
         sys.exit("The benchmark needs two rounds.")
     backend = arguments.triton_backend and arguments.triton_backend.resolve()
@@ -50,7 +62,10 @@ def main() -> None:
         if name in race_served.EVENTS and not backend:
             print(f"\n{name}\n  SKIPPED: set TRITON_BACKEND to the folder of Triton's ONNX Runtime backend")
             continue
-        race = races(backend)[name](name, cpus)
+        if name in race_release.RACES and not release:
+            print(f"\n{name}\n  SKIPPED: set RELEASE to the `sluice` of an earlier build")
+            continue
+        race = races(backend, release)[name](name, cpus)
         with race.running:
             race.set_up()
             for number in range(arguments.rounds):

@@ -30,6 +30,23 @@ class Event:
     latency_target: float | None = None
     memory_target: float | None = None
 
+    def source(self) -> Path:
+        return bundle_of(self.model) if self.model in COMPARED else EXAMPLE
+
+    def calls(self) -> list[Call]:
+        if self.model not in COMPARED:
+            return [example_call(seed) for seed in range(1000)]
+        model = COMPARED[self.model]
+        reference = Reference(model.locate())
+        requests = [model.request(np.random.default_rng(seed)) for seed in range(16)]
+        return [Call(self.model, request, reference(request)) for request in requests]
+
+    def load(self, call: Call) -> GrpcLoad | HttpLoad:
+        heavy = self.model in COMPARED
+        if self.carrier == "grpc":
+            return GrpcLoad(call, self.in_flight, heavy)
+        return HttpLoad(call, self.in_flight, binary=self.carrier == "binary", heavy=heavy)
+
 
 EVENTS = {
     "example_json": Event("example", "json", 16, 4),
@@ -53,20 +70,9 @@ class ServedRace(Race):
         unserved = [NO_NETWORK] if self.event.carrier == "binary" else []
         super().__init__(name, cpus, [*self.tritons, SERVED, *unserved])
 
-        if heavy:
-            self.file, self.source = COMPARED[model].locate(), bundle_of(model)
-            reference = Reference(self.file)
-            requests = [COMPARED[model].request(np.random.default_rng(seed)) for seed in range(16)]
-            self.calls = [Call(model, request, reference(request)) for request in requests]
-        else:
-            self.file = self.source = EXAMPLE
-            self.calls = [example_call(seed) for seed in range(1000)]
-        call = self.calls[0]
-        self.load: GrpcLoad | HttpLoad = (
-            GrpcLoad(call, self.event.in_flight, heavy)
-            if self.event.carrier == "grpc"
-            else HttpLoad(call, self.event.in_flight, binary=self.event.carrier == "binary", heavy=heavy)
-        )
+        self.file = COMPARED[model].locate() if heavy else EXAMPLE
+        self.source, self.calls = self.event.source(), self.event.calls()
+        self.load = self.event.load(self.calls[0])
         self.servers: dict[str, Server] = {}
 
     def set_up(self) -> None:

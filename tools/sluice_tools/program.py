@@ -41,6 +41,14 @@ class Server:
     def peak_memory_bytes(self) -> int:
         return self.memory_bytes("VmHWM:")
 
+    def proportional_bytes(self) -> int:
+        """The PSS of the process and its children, in which a shared page counts once."""
+        children = [pid for thread in self.threads() for pid in (thread / "children").read_text().split()]
+        rollups = [
+            Path(f"/proc/{pid}/smaps_rollup").read_text().split() for pid in [self.process.pid, *children]
+        ]
+        return sum(int(words[words.index("Pss:") + 1]) * 1024 for words in rollups)
+
 
 class Daemon(Server):
     """`sluice serve` on free loopback ports. Leaving the `with` block stops it, and checks its exit code."""
@@ -53,10 +61,11 @@ class Daemon(Server):
         grpc: str | None = "127.0.0.1:0",
         exit_code: int = 0,
         launcher: Sequence[str] = (),
+        program: Path = SLUICE,
     ) -> None:
         self.exit_code = exit_code
         addresses = ["--http", http, *(["--grpc", grpc] if grpc else [])]
-        command = [*launcher, str(SLUICE), "serve", *map(str, arguments), *addresses, "--json", "--quiet"]
+        command = [*launcher, str(program), "serve", *map(str, arguments), *addresses, "--json", "--quiet"]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log)
         assert self.process.stdout is not None
         with self.process.stdout:

@@ -1,0 +1,88 @@
+"""This build beside an earlier release, on the same bundles and under the same clients."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from sluice_bench.loads import check_at_once
+from sluice_bench.models import COMPARED, bundle_of
+from sluice_bench.race import MIB, Race, Result, run_timed, verdict
+from sluice_bench.race_growth import write_chain
+from sluice_bench.race_served import EVENTS
+from sluice_tools import real_tvm
+from sluice_tools.program import SLUICE, Daemon
+
+RELEASE, THIS = CONTENDERS = ("the release", "this build")
+RATE_TARGET = 0.98
+MOST_ADDED_MEMORY = 30 * MIB
+
+
+class ReleaseRace(Race):
+    def __init__(self, name: str, cpus: list[int], release: Path) -> None:
+        super().__init__(name, cpus, CONTENDERS)
+        self.programs = {RELEASE: release, THIS: SLUICE}
+
+    def report(self) -> None:
+        self.print_table({"x the release": RELEASE})
+        self.judge(THIS, RELEASE, RATE_TARGET)
+
+
+class ServedBesideRelease(ReleaseRace):
+    def __init__(self, event: str, name: str, cpus: list[int], release: Path) -> None:
+        super().__init__(name, cpus, release)
+        self.event = EVENTS[event]
+        self.calls = self.event.calls()
+        self.load = self.event.load(self.calls[0])
+        self.daemons: dict[str, Daemon] = {}
+
+    def set_up(self) -> None:
+        for contender, program in self.programs.items():
+            daemon = Daemon(self.event.source(), "--name", self.event.model, program=program)
+            self.daemons[contender] = self.running.enter_context(daemon)
+
+    def measure(self, contender: str, round_number: int, seconds: float) -> Result:
+        return self.load.measure(self.daemons[contender], seconds)
+
+    def report(self) -> None:
+        check_at_once(self.daemons[THIS], self.calls, self.event.carrier, self.event.in_flight)
+        super().report()
+        added = self.daemons[THIS].proportional_bytes() - self.daemons[RELEASE].proportional_bytes()
+        verdict(
+            added <= MOST_ADDED_MEMORY,
+            f"summed PSS: {added / MIB:+.0f} MiB, target {MOST_ADDED_MEMORY / MIB:+.0f}",
+        )
+
+
+class ProfiledBesideRelease(ReleaseRace):
+    """With no network."""
+
+    def __init__(self, arguments: Callable[[], list[object]], name: str, cpus: list[int], release: Path):
+        super().__init__(name, cpus, release)
+        self.arguments = arguments()
+
+    def measure(self, contender: str, round_number: int, seconds: float) -> Result:
+        return run_timed([self.programs[contender], "profile", *self.arguments, "--json", "--quiet"], seconds)
+
+
+class LibraryBesideRelease(ReleaseRace):
+    def measure(self, contender: str, round_number: int, seconds: float) -> Result:
+        program = self.programs[contender].with_name("library-rate")
+        return run_timed([program, real_tvm.FIXTURES / "three_stage/plain"], seconds)
+
+
+def two_stages_of(model: str) -> list[object]:
+    return [bundle_of(model, "--stages=2"), *COMPARED[model].shape_flags()]
+
+
+RACES: dict[str, Callable[..., Race]] = {
+    **{f"release_{event}": partial(ServedBesideRelease, event) for event in EVENTS},
+    **{
+        f"release_{model}_two_stages": partial(ProfiledBesideRelease, partial(two_stages_of, model))
+        for model in COMPARED
+    },
+    "release_ten_stages": partial(ProfiledBesideRelease, lambda: [write_chain(10, 9)[0]]),
+    "release_tvm_resnet18": partial(
+        ProfiledBesideRelease, lambda: [real_tvm.FIXTURES / "resnet18/model", "--stages=1", "--device=cpu"]
+    ),
+    "release_example_library": LibraryBesideRelease,
+}
