@@ -24,6 +24,7 @@ dependencies:
   - libarchive=3.8
   - dlpack=1.3
   - libhwloc=2.15
+  - cereal=1.3
   - cli11=2.7
   - fmt=12.1
   - spdlog=1.17

@@ -2,6 +2,7 @@ list(APPEND CMAKE_MODULE_PATH ${CMAKE_CURRENT_LIST_DIR})
 
 find_package(Threads REQUIRED)
 find_package(Boost 1.86 REQUIRED CONFIG)
+find_package(cereal REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(dlpack REQUIRED)
 find_package(fmt REQUIRED)

@@ -26,7 +26,11 @@ models:
     max_latency: 50ms # the planner then chooses the batch size too, up to max_batch
     queue: 64
     timeout: 5s # for requests that give no shorter one
-    stuck_after: 5min
+    stuck_after: 5min # a run that takes longer fails, and its worker is replaced
+    max_memory: 2GiB # of its worker; not set by default
+    max_shapes: {image: 8x3x224x224} # a larger request gets a 400
+    ranges: {image: [-3, 3]} # and so does a value outside
+    site: auto # or worker, to keep even a tiny pipeline out of the daemon's own process
   speech:
     source: /srv/models/voice.onnx
     cuts: [/encoder/output] # in place of `stages`

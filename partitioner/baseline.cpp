@@ -2,13 +2,14 @@
 
 #include <algorithm>
 
-#include "core/log.h"
-#include "core/machine.h"
-#include "core/text.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "engines/registry.h"
+#include "partitioner/assignment.h"
 #include "partitioner/batch_probe.h"
 #include "partitioner/compare.h"
-#include "partitioner/dealing.h"
-#include "runtime/launch.h"
+#include "platform/machine.h"
+#include "sites/local/launch.h"
 
 namespace sluice {
 
@@ -25,21 +26,22 @@ Baseline::Baseline(const Pipeline& pipeline, const SampleHints& hints, const std
   require_memory(weight_bytes(), usable_memory_bytes());
   const auto running = launch(on_cpus(pipeline, core_));
   sample_ = find_sample(pipeline, hints, *running);
-  for (const History::Stage& stage : running->history().stages) working_bytes_ += stage.working_bytes;
+  for (const History::Stage& stage : running->runner().history().stages)
+    working_bytes_ += stage.working_bytes;
 }
 
 Pipeline Baseline::on_cpus(Pipeline pipeline, const Device& cpus) const {
   for (Stage& stage : pipeline.stages) {
     const auto named =
-        std::ranges::find_if(gpus_, [&](const Device& gpu) { return stage.model->runs_on(gpu); });
+        std::ranges::find_if(gpus_, [&](const Device& gpu) { return runs_on(*stage.model, gpu); });
     std::erase_if(stage.devices, std::mem_fn(&Device::is_remote));
-    if (!stage.model->needs_gpu()) {
+    if (!needs_gpu(*stage.model)) {
       stage.devices = {cpus};
     } else if (named != gpus_.end()) {
       stage.devices = {*named};
     }
   }
-  deal_gpus_to_the_rest(pipeline);
+  assign_gpus_to_unplaced(pipeline);
   for (Stage& stage : pipeline.stages) stage.devices.resize(1);
   return pipeline;
 }
@@ -79,7 +81,7 @@ std::vector<std::size_t> Baseline::batch_sizes(std::size_t most) const {
 
 void Baseline::pass_settings_to(Pipeline& stages) const {
   stages.link = pipeline_.link;
-  if (pipeline_.stages.size() > 1) return;  // they were not cut, and have their own
+  if (pipeline_.stages.size() > 1) return;  // a pipeline's stages keep their own precision
   for (Stage& stage : stages.stages) stage.precision = pipeline_.stages.front().precision;
 }
 
@@ -100,7 +102,7 @@ double Baseline::compare(const std::vector<Tensor>& outputs, const Cutter& cutte
 
 // However right the cut is, a GPU's rounding adds up over many layers, moves a quantised value by a step, and
 // reorders a TopK.
-Check Baseline::check(const Pipeline& stages, Scheduler& running, const Cutter& cutter) const {
+Check Baseline::check(const Pipeline& stages, Batcher& running, const Cutter& cutter) const {
   return with_context("the stages do not match the uncut model", [&] {
     const std::vector<Tensor> inputs = arrange_inputs(pipeline_.signature, sample_.inputs);
     const std::vector<Tensor> outputs = running.run(inputs);

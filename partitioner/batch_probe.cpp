@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <random>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "partitioner/compare.h"
 
 namespace sluice {
 namespace {
 
-// Unlike in rows and in range, so that anything computed over a batch differs from that over a member.
+// Probes differ in row count and range, so that a value computed across a batch differs from a member's.
 struct Probe {
   std::size_t rows;
   float least;
@@ -49,7 +49,7 @@ struct Probing {
   std::vector<TensorList> answers;
 };
 
-Probing run_alone(const TensorList& sample, int least_integer, Scheduler& running) {
+Probing run_alone(const TensorList& sample, int least_integer, Batcher& running) {
   std::mt19937 random(1);
   Probing probing;
   for (const Probe& probe : kProbes) {
@@ -62,7 +62,7 @@ Probing run_alone(const TensorList& sample, int least_integer, Scheduler& runnin
 }
 
 // Returns the answers, in the order of the probing's requests.
-std::vector<TensorList> run_joined(const Probing& probing, bool backwards, Scheduler& running) {
+std::vector<TensorList> run_joined(const Probing& probing, bool backwards, Batcher& running) {
   std::vector<const TensorList*> members;
   for (const TensorList& request : probing.requests) members.push_back(&request);
   if (backwards) std::ranges::reverse(members);
@@ -76,7 +76,7 @@ std::vector<TensorList> run_joined(const Probing& probing, bool backwards, Sched
 
 }  // namespace
 
-void require_independent_rows(const Signature& signature, const TensorList& sample, Scheduler& running) {
+void require_independent_rows(const Signature& signature, const TensorList& sample, Batcher& running) {
   require_row_axis(signature.inputs, "input");
   require_row_axis(signature.outputs, "output");
   if (std::ranges::any_of(signature.inputs, &TensorSpec::optional))

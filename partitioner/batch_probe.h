@@ -1,12 +1,12 @@
 #pragma once
 
-#include "core/signature.h"
-#include "scheduler/rows.h"
-#include "scheduler/scheduler.h"
+#include "scheduler/batcher.h"
+#include "tensor/rows.h"
+#include "tensor/signature.h"
 
 namespace sluice {
 
-// Requests ran joined, and got other values than they get alone.
+// Thrown when batched requests get other values than they get alone.
 class RowsDiffer : public Error {
  public:
   using Error::Error;
@@ -14,6 +14,6 @@ class RowsDiffer : public Error {
 
 // Throws, saying why, unless requests that run joined get the answers that they get alone. It tries requests
 // of the sample's shape, so it is evidence and not proof.
-void require_independent_rows(const Signature& signature, const TensorList& sample, Scheduler& running);
+void require_independent_rows(const Signature& signature, const TensorList& sample, Batcher& running);
 
 }  // namespace sluice

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "core/text.h"
+#include "base/text.h"
 
 namespace sluice {
 namespace {
@@ -16,13 +16,10 @@ double tolerance_for(DataType type) {
 }
 
 double relative_difference(const Tensor& expected, const Tensor& actual) {
-  if (expected.type() == DataType::kBytes) {
-    return std::ranges::equal(expected.elements<std::string>(), actual.elements<std::string>()) ? 0
-                                                                                                : kInfinity;
-  }
-  if (!is_floating(expected.type())) {
-    return std::ranges::equal(expected.bytes(), actual.bytes()) ? 0 : kInfinity;
-  }
+  const auto exactly = [](const auto& a, const auto& b) { return std::ranges::equal(a, b) ? 0 : kInfinity; };
+  if (expected.type() == DataType::kBytes)
+    return exactly(expected.elements<std::string>(), actual.elements<std::string>());
+  if (!is_floating(expected.type())) return exactly(expected.bytes(), actual.bytes());
   return with_element_type(expected.type(), [&]<typename Element>() {
     double scale = 0;
     double largest = 0;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/tensor.h"
+#include "tensor/tensor.h"
 
 namespace sluice {
 
@@ -9,8 +9,8 @@ namespace sluice {
 // differ.
 double compare_values(const NamedTensor& expected, const Tensor& actual);
 
-// The same for a result of another device's arithmetic, which may differ by a tenth. That is far above what
-// TF32 or FP16 costs a deep network, and far below what a wrong kernel or a missed wait does.
+// Like compare_values, but allows a tenth for another device's arithmetic. That is far above what TF32 or
+// FP16 costs a deep network, and far below what a wrong kernel or a missed wait does.
 double compare_roughly(const NamedTensor& expected, const Tensor& actual);
 
 // For a random result: throws if the types or ranks differ.

@@ -4,8 +4,8 @@
 #include <numeric>
 #include <set>
 
-#include "core/error.h"
-#include "gpu/devices.h"
+#include "base/error.h"
+#include "gpu/stage/devices.h"
 #include "partitioner/search/cost_table.h"
 
 namespace sluice {
@@ -68,10 +68,10 @@ std::size_t DevicePools::add_host() {
   return pool - pools.begin();
 }
 
-std::size_t DevicePools::most_seats() const {
-  std::size_t seats = 0;
-  for (const Pool& pool : pools) seats += pool.ids.size() / pool.widths.front();
-  return seats;
+std::size_t DevicePools::most_replicas() const {
+  std::size_t replicas = 0;
+  for (const Pool& pool : pools) replicas += pool.ids.size() / pool.widths.front();
+  return replicas;
 }
 
 std::optional<Device> DevicePools::sibling_of(const Device& device) const {
@@ -104,7 +104,7 @@ DevicePools pool_whole_devices(const Topology& topology, const std::vector<Devic
 }
 
 DevicePools pool_single_cores(const Topology& topology, const std::vector<int>& cpus,
-                              std::size_t least_seats) {
+                              std::size_t least_replicas) {
   DevicePools result{.spans_numa_nodes = spans_numa_nodes(topology, cpus)};
   std::vector<int> used;
   std::map<std::size_t, int> first_of_core;
@@ -117,7 +117,7 @@ DevicePools pool_single_cores(const Topology& topology, const std::vector<int>& 
       result.siblings.emplace(first, cpu);
     }
   }
-  if (used.size() < least_seats) {
+  if (used.size() < least_replicas) {
     used = cpus;
     result.siblings.clear();
   }

@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <numeric>
 
-#include "gpu/devices.h"
+#include "engines/registry.h"
+#include "gpu/stage/devices.h"
 #include "partitioner/search/cost_table.h"
 #include "pipeline/resolve.h"
 #include "profiler/crossings.h"
-#include "runtime/launch.h"
+#include "sites/local/launch.h"
 
 namespace sluice {
 namespace {
@@ -17,7 +18,7 @@ constexpr std::size_t kMostPasses = 50;
 constexpr std::chrono::milliseconds kPassingTime{700};
 constexpr double kPieces = 6;
 
-// Of about equal time on the CPU. A fusion is cut only to keep the weights within `room`.
+// Makes pieces of about equal CPU time. A fusion is cut only to keep a piece's weights within `room`.
 Assignment divide_into_pieces(const Measurement& on_cpu, double room) {
   const CostGraph& graph = on_cpu.graph;
   std::vector<std::size_t> fused_until(graph.nodes.size());
@@ -52,7 +53,7 @@ History pass_one_by_one(const Pipeline& pipeline, const std::vector<Tensor>& inp
   const Clock::time_point deadline = Clock::now() + kPassingTime;
   for (std::size_t pass = 0; pass < kLeastPasses || (pass < kMostPasses && Clock::now() < deadline); ++pass)
     running->run(inputs);
-  return running->history();
+  return running->runner().history();
 }
 
 double least_seconds(const History::Stage& stage) {
@@ -72,7 +73,7 @@ std::vector<double> time_stages_on_gpu(const Baseline& baseline, const Pipeline&
   for (const std::size_t index : stages) {
     const Stage& stage = pipeline.stages[index];
     seconds.push_back(kUnlimited);
-    if (!stage.model->runs_on(gpu) || stage.model->weight_bytes() > free_bytes_of(gpu)) continue;
+    if (!runs_on(*stage.model, gpu) || stage.model->weight_bytes() > free_bytes_of(gpu)) continue;
     Pipeline alone = single_stage(stage.model, stage.where);
     alone.stages.front().devices = {gpu};
     alone.stages.front().precision = stage.precision;

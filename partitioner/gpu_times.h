@@ -2,17 +2,16 @@
 
 #include "partitioner/baseline.h"
 
-// Timing on a GPU what need not fit on it all at once.
+// GPU timing for models that may not fit on the GPU all at once.
 namespace sluice {
 
-// The least seconds of each of these stages, alone on the GPU, by its events. kUnlimited for one that cannot
-// run there.
+// The shortest run of each of `stages`, alone on the GPU, in seconds. kUnlimited if it cannot run there.
 std::vector<double> time_stages_on_gpu(const Baseline& baseline, const Pipeline& pipeline,
                                        const std::vector<std::size_t>& stages,
                                        const std::vector<NamedTensor>& inputs, const Device& gpu);
 
-// For an engine that cannot time single nodes on a GPU. The model is timed in a few pieces, and the nodes of
-// each share its time as they do on a CPU, where `on_cpu` comes from.
+// Estimates node times for an engine that cannot time single nodes on a GPU. It times the model in a few
+// pieces, and divides each piece's time among its nodes in the proportions of `on_cpu`.
 std::vector<double> time_nodes_in_pieces(const Baseline& baseline, const Cutter& cutter,
                                          const Measurement& on_cpu, const std::vector<NamedTensor>& inputs,
                                          const Device& gpu);

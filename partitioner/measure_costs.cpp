@@ -2,21 +2,21 @@
 
 #include <algorithm>
 
-#include "core/log.h"
-#include "core/text.h"
-#include "gpu/devices.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "gpu/stage/devices.h"
 
 namespace sluice {
 namespace {
 
-// Round figures: they steer near-ties towards the smaller cut, and timing the finalists corrects the rest.
+// Round figures: they steer near-ties towards the smaller cut, and timing the candidates corrects the rest.
 constexpr double kBytesPerSecond = 30e9;
 constexpr double kBytesPerSecondBetweenNumaNodes = 10e9;
 constexpr double kSecondsPerTensor = 0.5e-6;
 
 constexpr double kLeastSeconds = 1e-9;  // so that every plan has a rate
 
-// For the driver, and the workspaces of an engine's libraries.
+// GPU memory left for the driver and for the workspaces of an engine's libraries.
 constexpr double kReservedShareOfGpu = 0.1;
 
 CostTable::Pool core_pool(const DevicePools& all, const std::vector<int>& cpus) {
@@ -38,7 +38,7 @@ gpu::CopyCost measure_copies(const DevicePools& all, const Device& own, LinkChoi
           gpu::measure_link(open_gpu(other), opened, *link_gpus(other, own, choice).link);
       cost = {std::max(cost.seconds_per_copy, link.seconds_per_copy),
               std::max(cost.seconds_per_byte, link.seconds_per_byte)};
-    } catch (const Error& error) {  // replicas need none
+    } catch (const Error& error) {  // not fatal: replicas need no link
       log::warning("{}", error.what());
     }
   }
@@ -99,9 +99,9 @@ CostTable::Pool untimed_pool(const DevicePools& all, const DevicePools::Pool& ow
 
 }  // namespace
 
-CostTable measure_costs(Subject& subject, const DevicePools& devices, const Network& network,
+CostTable measure_costs(PlacementTarget& target, const DevicePools& devices, const Network& network,
                         const std::vector<std::size_t>& batches) {
-  const Baseline& baseline = subject.baseline();
+  const Baseline& baseline = target.baseline();
   CostTable table;
   std::optional<Measurement> first;
   std::map<std::pair<std::string, std::size_t>, std::vector<double>> measured;  // by device and batch size
@@ -111,7 +111,7 @@ CostTable measure_costs(Subject& subject, const DevicePools& devices, const Netw
     if (!times.empty()) return times;
     const std::vector<NamedTensor> inputs = baseline.batch_of(batch);
     log::info("measuring on {} with {}", device.name(), describe_shapes(inputs));
-    times = first ? subject.time_nodes(inputs, device) : first.emplace(subject.measure(device)).seconds;
+    times = first ? target.time_nodes(inputs, device) : first.emplace(target.measure(device)).seconds;
     for (double& time : times) time = std::max(kLeastSeconds, time / static_cast<double>(batch));
     return times;
   };
@@ -128,7 +128,7 @@ CostTable measure_costs(Subject& subject, const DevicePools& devices, const Netw
   }
   if (first) table.graph = std::move(first->graph);
   if (std::ranges::count(devices.pools, Device::Kind::kRemote, &DevicePools::Pool::kind) > 0) {
-    // What has no known size, as a sequence, is no place to cut between hosts.
+    // Never cut between hosts at a value of unknown size, such as a sequence.
     for (CostGraph::Value& value : table.graph.values) value.fused |= value.bytes == 0;
   }
   return table;

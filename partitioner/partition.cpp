@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <numeric>
 
-#include "core/log.h"
-#include "core/text.h"
-#include "gpu/devices.h"
-#include "partitioner/dealing.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "engines/registry.h"
+#include "gpu/stage/devices.h"
+#include "partitioner/assignment.h"
 #include "partitioner/measure_costs.h"
 #include "partitioner/planner.h"
 
@@ -17,16 +18,16 @@ bool is_model(const Source& source) {
   return source.kind == Source::Kind::kModel;
 }
 
-const StageModel& first_model(const Source& source) {
+const Model& first_model(const Source& source) {
   return *source.pipeline.stages.front().model;
 }
 
 // A GPU that was named is never passed over quietly.
 void require_use_for(const Device& gpu, const Source& source) {
-  const auto can_use = [&](const Stage& stage) { return stage.model->runs_on(gpu); };
+  const auto can_use = [&](const Stage& stage) { return runs_on(*stage.model, gpu); };
   if (std::ranges::any_of(source.pipeline.stages, can_use)) return;
   with_context(source.pipeline.stages.front().where.text(),
-               [&] { first_model(source).require_runs_on(gpu); });
+               [&] { require_runs_on(first_model(source), gpu); });
 }
 
 bool uses_hosts(const Source& source, const PartitionOptions& options) {
@@ -60,17 +61,17 @@ bool has_its_cpus(const Pipeline& pipeline) {
   });
 }
 
-Pipeline dealt_by(Pipeline pipeline, const PartitionOptions& options) {
+Pipeline assign_by_options(Pipeline pipeline, const PartitionOptions& options) {
   if (!options.devices.empty() || options.spare_devices.empty())
-    return dealt(std::move(pipeline), options.devices);
-  deal_to_the_rest(pipeline, options.spare_devices);
+    return assign_devices(std::move(pipeline), options.devices);
+  assign_unplaced(pipeline, options.spare_devices);
   return pipeline;
 }
 
-Plan deal_stages(const Source& source, const PartitionOptions& options) {
-  if (is_model(source)) return {dealt_by(source.pipeline, options), "the model runs whole"};
+Plan assign_stages(const Source& source, const PartitionOptions& options) {
+  if (is_model(source)) return {assign_by_options(source.pipeline, options), "the model runs whole"};
   if (!options.devices.empty()) {
-    return {dealt(source.pipeline, options.devices), "its stages were moved to the given devices"};
+    return {assign_devices(source.pipeline, options.devices), "its stages were moved to the given devices"};
   }
   Plan plan{source.pipeline, "its stages run where its file says, or else on the free cores"};
   if (!has_its_cpus(source.pipeline) && source.kind != Source::Kind::kPipelineFile) {
@@ -78,7 +79,7 @@ Plan deal_stages(const Source& source, const PartitionOptions& options) {
                  source.path.string());
     plan = {without_cores(source.pipeline), "its stages were moved to this machine's cores"};
   }
-  deal_to_the_rest(plan.pipeline, options.spare_devices);
+  assign_unplaced(plan.pipeline, options.spare_devices);
   return plan;
 }
 
@@ -87,9 +88,9 @@ Plan with_own_batch(Plan plan, const Source& source, const PartitionOptions& opt
   return plan;
 }
 
-// Without measuring anything.
+// Assigns devices to the source's own stages without measuring anything.
 Plan keep_stages(const Source& source, const PartitionOptions& options) {
-  return with_own_batch(deal_stages(source, options), source, options);
+  return with_own_batch(assign_stages(source, options), source, options);
 }
 
 Pipeline without_devices(Pipeline pipeline) {
@@ -97,18 +98,15 @@ Pipeline without_devices(Pipeline pipeline) {
   return pipeline;
 }
 
-// Where a model is measured and checked.
+// The devices on which a model is measured and checked.
 std::vector<Device> home_devices(const PartitionOptions& options) {
   return options.devices.empty() ? options.spare_devices : options.devices;
 }
 
 std::unique_ptr<Cutter> cutter_for(const Baseline& baseline, const PartitionOptions& options) {
-  return make_cutter(*baseline.pipeline().stages.front().model, baseline.sample().inputs,
-                     !gpus_for(baseline.pipeline(), options.devices).empty());
-}
-
-bool needs_a_gpu(const Pipeline& pipeline) {
-  return std::ranges::any_of(pipeline.stages, [](const Stage& stage) { return stage.model->needs_gpu(); });
+  const Model& model = *baseline.pipeline().stages.front().model;
+  return engine_for(model).make_cutter(model, baseline.sample().inputs,
+                                       !gpus_for(baseline.pipeline(), options.devices).empty());
 }
 
 bool names_a_cpu(const PartitionOptions& options) {
@@ -117,11 +115,11 @@ bool names_a_cpu(const PartitionOptions& options) {
 
 Plan place_cut_stages(Pipeline stages, const std::string& reason, const Baseline& baseline,
                       const Cutter& cutter, PartitionOptions options, Effort effort) {
-  const bool needs_gpu = needs_a_gpu(stages);
-  if ((effort == Effort::kQuick || needs_gpu) && !options.sets_limits())
-    return baseline.checked({dealt_by(std::move(stages), options), reason}, cutter);
-  options.stages = needs_gpu ? std::nullopt : std::optional(stages.stages.size());
-  Plan plan = choose_plan(*subject_of_stages(std::move(stages), baseline, &cutter), options, effort);
+  const bool uses_gpu = needs_a_gpu(stages);
+  if ((effort == Effort::kQuick || uses_gpu) && !options.sets_limits())
+    return baseline.checked({assign_by_options(std::move(stages), options), reason}, cutter);
+  options.stages = uses_gpu ? std::nullopt : std::optional(stages.stages.size());
+  Plan plan = choose_plan(*target_of_stages(std::move(stages), baseline, &cutter), options, effort);
   plan.reason = reason;
   return plan;
 }
@@ -135,17 +133,15 @@ Plan plan_model(const Source& source, const PartitionOptions& options, Effort ef
   if (auto stages = cutter->cut_between_devices();
       stages && options.stages.value_or(stages->stages.size()) == stages->stages.size()) {
     const std::string reason = "cut at its copies between the CPU and the GPU";
-    if (options.devices.empty())
-      return place_cut_stages(std::move(*stages), reason, baseline, *cutter, options, effort);
     PartitionOptions both = options;  // its CPU kernels run on cores whether or not any are named
-    if (!names_a_cpu(options)) both.devices.emplace_back();
-    if (options.sets_limits())
+    if (!options.devices.empty() && !names_a_cpu(options)) both.devices.emplace_back();
+    if (options.devices.empty() || options.sets_limits())
       return place_cut_stages(std::move(*stages), reason, baseline, *cutter, both, effort);
-    return baseline.checked({dealt_by_kind(std::move(*stages), both.devices), reason}, *cutter);
+    return baseline.checked({assign_by_kind(std::move(*stages), both.devices), reason}, *cutter);
   }
   if (names_a_cpu(options))
-    with_context(source.path.string(), [&] { first_model(source).require_runs_on(Device()); });
-  return choose_plan(*subject_of_model(baseline, *cutter, options.stages.value_or(1)), options, effort);
+    with_context(source.path.string(), [&] { require_runs_on(first_model(source), Device()); });
+  return choose_plan(*target_of_model(baseline, *cutter, options.stages.value_or(1)), options, effort);
 }
 
 // Named devices are meant one for each stage, if there are enough.
@@ -156,7 +152,7 @@ Plan plan_pipeline(const Source& source, PartitionOptions options, Effort effort
     log::warning("limits have no effect on a pipeline with remote stages; partition the model with them");
   if (uses_hosts(source, options) || (options.devices.empty() && !has_its_cpus(pipeline)))
     return keep_stages(source, options);
-  if (options.devices.empty() && !options.sets_limits()) deal_gpus_to_the_rest(pipeline);
+  if (options.devices.empty() && !options.sets_limits()) assign_gpus_to_unplaced(pipeline);
   const bool has_unplaced =
       std::ranges::any_of(pipeline.stages, [](const Stage& stage) { return stage.devices.empty(); });
   const bool has_choice = has_unplaced || !options.devices.empty();
@@ -169,23 +165,23 @@ Plan plan_pipeline(const Source& source, PartitionOptions options, Effort effort
     return keep_stages(source, options);
   options.stages.reset();
   if (options.devices.empty()) {
-    options.spare_devices = cores_for_the_rest(pipeline, options.spare_devices);
+    options.spare_devices = free_cores(pipeline, options.spare_devices);
   } else {
     pipeline = without_devices(std::move(pipeline));
     if (!needs_a_gpu(pipeline) || options.devices.size() == pipeline.stages.size())
       options.stages = pipeline.stages.size();
   }
   if (!options.sets_limits() && options.spare_devices.size() == 1 && gpus_for(pipeline, {}).empty()) {
-    deal_to_the_rest(pipeline, options.spare_devices);
+    assign_unplaced(pipeline, options.spare_devices);
     return with_own_batch(
         {std::move(pipeline), "its stages run where its file says, or else on the one free core"}, source,
         options);
   }
   const Baseline baseline(source.pipeline, options.sample, home_devices(options));
-  const auto subject = subject_of_stages(std::move(pipeline), baseline, nullptr);
-  if (!options.sets_limits()) return with_own_batch(choose_plan(*subject, options, effort), source, options);
+  const auto target = target_of_stages(std::move(pipeline), baseline, nullptr);
+  if (!options.sets_limits()) return with_own_batch(choose_plan(*target, options, effort), source, options);
   options.max_batch = options.max_batch.value_or(source.pipeline.batch);
-  return choose_plan(*subject, options, effort);
+  return choose_plan(*target, options, effort);
 }
 
 Plan plan_source(const Source& source, const PartitionOptions& options, Effort effort) {
@@ -196,7 +192,7 @@ bool asks_for_a_search(const Source& source, const PartitionOptions& options) {
   if (options.sets_limits()) return true;
   return is_model(source) &&
          (options.asks_for_cuts() ||
-          (first_model(source).needs_gpu() && names_a_cpu(options) && !gpus_among(options.devices).empty()));
+          (needs_gpu(first_model(source)) && names_a_cpu(options) && !gpus_among(options.devices).empty()));
 }
 
 }  // namespace
@@ -219,7 +215,7 @@ Plan plan_for_serving(const Source& source, const PartitionOptions& options) {
     return plan_source(source, options, Effort::kTimed);
   } catch (const Error& error) {
     if (has_gpus && dynamic_cast<const NoSample*>(&error) == nullptr)
-      throw;  // never a fall back from a GPU that fails
+      throw;  // a failing GPU is an error, never a reason to fall back
     if (is_model(source) && (!options.sample.shapes.empty() || !options.sample.tensors.empty())) throw;
     log::warning("{}", error.what());
     if (has_gpus && options.devices.empty())
@@ -240,11 +236,11 @@ CostTable measure_source(const Source& source, const PartitionOptions& options) 
     fail(ErrorCode::kUsage, "costs are measured on this host alone; name its devices");
   const Baseline baseline(source.pipeline, options.sample, options.devices);
   const auto cutter = is_model(source) ? cutter_for(baseline, options) : nullptr;
-  const auto subject = cutter ? subject_of_model(baseline, *cutter, 1)
-                              : subject_of_stages(without_devices(source.pipeline), baseline, nullptr);
+  const auto target = cutter ? target_of_model(baseline, *cutter, 1)
+                             : target_of_stages(without_devices(source.pipeline), baseline, nullptr);
   PartitionOptions pooled{.devices = gpus_among(options.devices)};  // so that the cores are measured singly
   if (names_a_cpu(options)) pooled.devices.emplace_back(cpus_of(options.devices));
-  CostTable table = measure_costs(*subject, pools_for(*subject, pooled), options.network,
+  CostTable table = measure_costs(*target, pools_for(*target, pooled), options.network,
                                   baseline.batch_sizes(options.max_batch.value_or(source.pipeline.batch)));
   if (table.graph.nodes.empty())
     fail("{} has no costs: none of its nodes depends on its inputs", source.path.string());

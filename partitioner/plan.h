@@ -4,7 +4,7 @@
 
 namespace sluice {
 
-// Between this host and each of the others.
+// The network between this host and each of the others.
 struct Network {
   double bytes_per_second = 1e9 / 8;
   Clock::duration delay = std::chrono::microseconds(200);  // one way
@@ -15,14 +15,14 @@ struct PartitionOptions {
   std::optional<std::size_t> stages;
   std::vector<std::string> cuts;
   SampleHints sample;
-  std::optional<Clock::duration> max_latency;  // of a request that waits in no queue
+  std::optional<Clock::duration> max_latency;  // for one request, without time in queues
   std::optional<std::size_t> max_batch;        // by default 1, or a pipeline's own
   bool replicas = true;
   bool contiguous = false;
   std::vector<Device> spare_devices;  // the cores to use where none are named; by default every usable one
 
   Network network;
-  bool runs_the_plan = true;  // and does not only write or show it
+  bool runs_the_plan = true;  // false if the plan is only written or shown
 
   bool asks_for_cuts() const { return stages.value_or(1) > 1 || !cuts.empty(); }
   bool sets_limits() const { return max_latency || max_batch.value_or(1) > 1 || !replicas; }
@@ -32,7 +32,7 @@ struct PartitionOptions {
 struct Check {
   double largest_difference = 0;
   std::vector<std::string> random_outputs;  // only their types and ranks were compared
-  std::string gpu_difference;  // if they are equal only on the CPU: how the GPU's arithmetic differs
+  std::string gpu_difference;               // how the GPU's outputs differ, if they match only on the CPU
 };
 
 struct Forecast {

@@ -1,1 +1,3 @@
-sluice_library(scheduler SOURCES entrance.cpp readings.cpp rows.cpp scheduler.cpp wiring.cpp PUBLIC sluice_core)
+sluice_library(scheduler
+  SOURCES async_executor.cpp batcher.cpp readings.cpp scheduler.cpp wiring.cpp
+  PUBLIC sluice_tensor)

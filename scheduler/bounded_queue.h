@@ -6,7 +6,7 @@
 #include <mutex>
 #include <optional>
 
-#include "core/spin_lock.h"
+#include "base/spin_lock.h"
 
 namespace sluice {
 

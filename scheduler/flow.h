@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "core/device.h"
-#include "core/executor.h"
+#include "platform/device.h"
+#include "scheduler/executor.h"
 
 namespace sluice {
 
@@ -28,6 +28,7 @@ struct Flow {
   std::size_t input_count = 0;
   std::vector<Stage> stages;  // at least one, each after the stages that it reads
   std::vector<std::size_t> outputs;
+  bool is_inline = false;  // callers run the stages; all have equally many replicas, and none is asynchronous
 };
 
 }  // namespace sluice

@@ -4,12 +4,12 @@
 #include <string>
 #include <vector>
 
-#include "core/clock.h"
-#include "core/device.h"
+#include "base/clock.h"
+#include "platform/device.h"
 
 namespace sluice {
 
-// One request's visit to one stage. A batch is one request.
+// One request's run in one stage. A batch is one request.
 struct Run {
   std::uint64_t request = 0;  // in the order of entry
   Clock::time_point queued;

@@ -1,12 +1,11 @@
 #pragma once
 
-#include <mutex>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "core/histogram.h"
-#include "core/spin_lock.h"
+#include "base/histogram.h"
+#include "base/spin_lock.h"
 #include "scheduler/history.h"
 
 namespace sluice {
@@ -24,7 +23,6 @@ struct StageCounters {
   Histogram<kSecondsBuckets> run_seconds;
 
   std::size_t queue_depth = 0;
-  Clock::duration longest_open_run{};
 };
 
 inline constexpr std::size_t kKeptRuns = 512;  // for each replica
@@ -32,17 +30,17 @@ inline constexpr std::size_t kKeptRuns = 512;  // for each replica
 // Where one replica's time goes. It is busy while any run is open. Thread-safe.
 class Meter {
  public:
-  Meter() { latest_.reserve(kept_runs_); }
+  Meter() { latest_.reserve(kKeptRuns); }
 
   void begin_run(Clock::time_point now, Clock::duration queued) {
-    const std::scoped_lock lock(mutex_);
+    const Lock lock(mutex_);
     if (open_runs_++ == 0) enter(&StageCounters::busy, now);
     totals_.queued += queued;
   }
 
   // Of runs that overlap, each is charged the time since the last one ended.
   void end_run(Run run, Clock::time_point now) {
-    const std::scoped_lock lock(mutex_);
+    const Lock lock(mutex_);
     run.began = std::max(run.began, last_end_);
     last_end_ = run.ended = std::max(run.ended, run.began);
     ++totals_.runs;
@@ -57,14 +55,15 @@ class Meter {
     }
   }
 
-  // In place of end_run, for a request that had failed already. It would make the stage look faster.
+  // In place of end_run, for a request that had failed already or was stopped. It would make the stage look
+  // faster.
   void end_without_run(Clock::time_point now) {
-    const std::scoped_lock lock(mutex_);
+    const Lock lock(mutex_);
     enter(--open_runs_ > 0 ? &StageCounters::busy : &StageCounters::starved, now);
   }
 
   History::Replica history() {
-    const std::scoped_lock lock(mutex_);
+    const Lock lock(mutex_);
     History::Replica history{.complete_since = complete_since_,
                              .running_since = state_ == &StageCounters::busy ? since_ : kNever};
     history.runs.resize(latest_.size());
@@ -74,12 +73,8 @@ class Meter {
   }
 
   void add_to(StageCounters& stage) {
-    const std::scoped_lock lock(mutex_);
-    if (state_ == &StageCounters::busy) {
-      stage.longest_open_run = std::max(stage.longest_open_run, Clock::now() - since_);
-    } else {
-      enter(state_, Clock::now());
-    }
+    const Lock lock(mutex_);
+    if (state_ != &StageCounters::busy) enter(state_, Clock::now());
     for (const State part :
          {&StageCounters::busy, &StageCounters::starved, &StageCounters::blocked, &StageCounters::queued}) {
       stage.*part += totals_.*part;
@@ -89,7 +84,7 @@ class Meter {
   }
 
   void reset(std::size_t kept_runs) {
-    const std::scoped_lock lock(mutex_);
+    const Lock lock(mutex_);
     enter(&StageCounters::starved, Clock::now());
     totals_ = {};
     latest_.clear();
@@ -102,23 +97,23 @@ class Meter {
  private:
   using State = Clock::duration StageCounters::*;
 
-  void enter(State next, Clock::time_point now) {
-    now = std::max(now, since_);  // a reader may have read the clock later than the worker
+  void enter(State next, Clock::time_point now) SLUICE_REQUIRES(mutex_) {
+    now = std::max(now, since_);  // a reader may have read the clock later than the stage thread
     totals_.*state_ += now - since_;
     state_ = next;
     since_ = now;
   }
 
   SpinLock mutex_;
-  StageCounters totals_;
-  State state_ = &StageCounters::starved;
-  Clock::time_point since_ = Clock::now();
-  std::size_t open_runs_ = 0;
-  Clock::time_point last_end_;
-  std::vector<Run> latest_;  // a ring, once it is full
-  std::size_t oldest_ = 0;
-  std::size_t kept_runs_ = kKeptRuns;
-  Clock::time_point complete_since_ = since_;
+  StageCounters totals_ SLUICE_GUARDED_BY(mutex_);
+  State state_ SLUICE_GUARDED_BY(mutex_) = &StageCounters::starved;
+  Clock::time_point since_ SLUICE_GUARDED_BY(mutex_) = Clock::now();
+  std::size_t open_runs_ SLUICE_GUARDED_BY(mutex_) = 0;
+  Clock::time_point last_end_ SLUICE_GUARDED_BY(mutex_);
+  std::vector<Run> latest_ SLUICE_GUARDED_BY(mutex_);  // a ring, once it is full
+  std::size_t oldest_ SLUICE_GUARDED_BY(mutex_) = 0;
+  std::size_t kept_runs_ SLUICE_GUARDED_BY(mutex_) = kKeptRuns;
+  Clock::time_point complete_since_ SLUICE_GUARDED_BY(mutex_) = Clock::now();
 };
 
 }  // namespace sluice

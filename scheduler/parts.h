@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <thread>
 
-#include "core/parker.h"
+#include "base/parker.h"
 #include "scheduler/bounded_queue.h"
 #include "scheduler/scheduler.h"
 
@@ -14,8 +14,12 @@ inline constexpr std::size_t kCacheLine = 64;
 
 // A credit, and the state of the request that holds it. Reused from request to request.
 struct alignas(kCacheLine) Scheduler::Job {
-  Job(std::size_t value_count, std::size_t stage_count)
-      : values(value_count), readers_left(value_count), producers_left(stage_count), retried(stage_count) {}
+  Job(std::size_t position, std::size_t value_count, std::size_t stage_count)
+      : index(position),
+        values(value_count),
+        readers_left(value_count),
+        producers_left(stage_count),
+        retried(stage_count) {}
 
   void fail_with(Error cause) {
     if (!failed.exchange(true)) error = std::move(cause);
@@ -32,6 +36,8 @@ struct alignas(kCacheLine) Scheduler::Job {
     values[value].clear();
   }
 
+  const std::size_t index;
+  std::atomic<bool> taken = false;  // whoever sets it holds the credit
   std::vector<Tensor> values;
   std::vector<std::atomic<int>> readers_left;    // by value
   std::vector<std::atomic<int>> producers_left;  // by stage
@@ -39,10 +45,9 @@ struct alignas(kCacheLine) Scheduler::Job {
   std::atomic<std::size_t> stages_left = 0;
   std::atomic<bool> failed = false;
   std::optional<Error> error;  // written by whoever set `failed`; read after the last stage
-  std::atomic<Clock::rep> busy = 0;
+  std::atomic<Clock::duration::rep> busy = 0;
   std::uint64_t number = 0;
-  Callback callback;
-  const Interest* interest = nullptr;
+  Call* call = nullptr;
 };
 
 // A request that waits for a stage.
@@ -52,30 +57,19 @@ struct Scheduler::Entry {
   std::size_t attempt = 0;
 };
 
-// The thread that has a request in hand. With neither member, it only passes the request on.
-struct Scheduler::Carrier {
-  const Worker* worker = nullptr;
-  std::optional<std::size_t> guest_cpu;  // of a submitter that runs the stages itself
-};
-
 // One request at one replica. Reused from request to request.
-struct Scheduler::Visit final : AsyncExecutor::Call {
-  Visit(Scheduler& owner, Replica& place, std::size_t input_count, std::size_t output_count)
+struct Scheduler::Task final : AsyncExecutor::Call {
+  Task(Scheduler& owner, Replica& place, std::size_t input_count, std::size_t output_count)
       : scheduler(owner), replica(place), arguments(input_count), results(output_count) {
     inputs = arguments;
     outputs = results;
   }
 
   void finish(AsyncExecutor::Outcome outcome) override { scheduler.finish_async(*this, outcome); }
-  Clock::time_point deadline() const override {
-    return job->interest != nullptr ? job->interest->deadline() : kNever;
-  }
-  bool wanted() const override {
-    return !job->failed.load() && (job->interest == nullptr || job->interest->lasts(Clock::now()));
-  }
 
   void begin(const Entry& entry, Clock::time_point now) {
     job = entry.job;
+    context = &job->call->context;
     attempt = entry.attempt;
     run = {.request = job->number, .queued = entry.since, .began = now};
   }
@@ -88,69 +82,75 @@ struct Scheduler::Visit final : AsyncExecutor::Call {
   std::size_t attempt = 0;
   Run run;
   bool skipped = false;
-  std::atomic<bool> open = false;  // whoever sets it owns the visit, until Stage::free
+  std::atomic<bool> open = false;  // whoever sets it owns the task, until Stage::free
+
+  // For Scheduler::open_runs, on other threads.
+  std::atomic<const Runner::Call*> running = nullptr;
+  std::atomic<Clock::time_point> running_since;
 };
 
 struct alignas(kCacheLine) Scheduler::Replica {
   explicit Replica(std::size_t credits) : handed_over(credits) {}
 
-  Visit* claim() {
-    for (Visit& visit : visits) {
-      if (!visit.open.load() && !visit.open.exchange(true)) return &visit;
+  Task* claim() {
+    for (Task& task : tasks) {
+      if (!task.open.load() && !task.open.exchange(true)) return &task;
     }
     return nullptr;
   }
 
   bool available() const { return async == nullptr || async->available(); }
   std::size_t load() const {
-    return std::ranges::count_if(visits, [](const Visit& visit) { return visit.open.load(); });
+    return std::ranges::count_if(tasks, [](const Task& task) { return task.open.load(); });
   }
 
   Stage* stage = nullptr;
-  Worker* worker = nullptr;
+  StageThread* thread = nullptr;
   Device device;
-  std::deque<Visit> visits;         // as many as it can run at once
+  std::deque<Task> tasks;           // as many as it can run at once
   BoundedQueue<Entry> handed_over;  // by a replica that failed them; they come before the stage's queue
   Meter meter;
   AsyncExecutor* async = nullptr;  // the executor, if it is one
   std::unique_ptr<Executor> executor;
 };
 
-struct alignas(kCacheLine) Scheduler::Worker {
+struct alignas(kCacheLine) Scheduler::StageThread {
   std::vector<Replica*> replicas;  // latest stage first: finishing a request frees its memory
   std::optional<int> cpu;          // one that only feeds another device goes wherever there is time
   Parker parker;
-  std::thread thread;
+  std::thread handle;
 };
 
 struct alignas(kCacheLine) Scheduler::Stage {
   explicit Stage(std::size_t credits) : queue(credits) {}
 
-  // A free replica that the carrier may run itself, unless others wait for the stage. A guest passes those:
-  // if it fed the queue, the queue would never empty under load, and every request would pay for a hand-off.
-  Visit* claim_for(const Carrier& carrier) {
-    if (!carrier.guest_cpu && !queue.empty()) return nullptr;
-    for (std::size_t step = 0; step < replicas.size(); ++step) {
-      Replica& replica = replicas[(carrier.guest_cpu.value_or(0) + step) % replicas.size()];
-      if (replica.async != nullptr || (!carrier.guest_cpu && replica.worker != carrier.worker)) continue;
-      if (Visit* const visit = replica.claim()) return visit;
+  // Queues the job. But if nothing waits, and `self` runs a replica that is free, gives the task for it.
+  Task* admit(Job& job, Clock::time_point now, const StageThread* self) {
+    for (auto replica = replicas.begin(); self != nullptr && replica != replicas.end(); ++replica) {
+      if (replica->thread != self || replica->async != nullptr || !queue.empty()) continue;
+      if (Task* const task = replica->claim()) {
+        task->begin({&job, now}, now);
+        return task;
+      }
     }
+    queue.push({&job, now});
+    wake_one();
     return nullptr;
   }
 
   // Of replicas that take several requests at once, it is the turn of those with the fewest. One that is not
   // available takes requests, and fails them, only if all are so. Whoever changes either calls wake_one.
   bool has_turn(const Replica& replica) const {
-    if (replica.async == nullptr) return !replica.visits.front().open.load();
+    if (replica.async == nullptr) return !replica.tasks.front().open.load();
     const std::size_t load = replica.load();
     const bool available = replica.available();
-    return load < replica.visits.size() &&
+    return load < replica.tasks.size() &&
            std::ranges::none_of(
                replicas,
                [&](const Replica& other) {
                  if (&other == &replica || !other.available()) return false;
                  return !available ||
-                        (other.async != nullptr && other.load() < std::min(load, other.visits.size()));
+                        (other.async != nullptr && other.load() < std::min(load, other.tasks.size()));
                });
   }
 
@@ -167,33 +167,21 @@ struct alignas(kCacheLine) Scheduler::Stage {
   // The queue from which this replica may take a request now, if any.
   BoundedQueue<Entry>* work_for(Replica& replica) {
     if (!replica.handed_over.empty())
-      return replica.load() < replica.visits.size() ? &replica.handed_over : nullptr;
+      return replica.load() < replica.tasks.size() ? &replica.handed_over : nullptr;
     return !queue.empty() && has_turn(replica) ? &queue : nullptr;
   }
 
   void wake_one() {
     for (Replica& replica : replicas) {
-      if (has_turn(replica) && replica.worker->parker.wake()) return;
+      if (has_turn(replica) && replica.thread->parker.wake()) return;
     }
   }
 
-  void free(Visit& visit) {
-    Replica& replica = visit.replica;
-    visit.open.store(false);
-    if (!replica.handed_over.empty()) replica.worker->parker.wake();
+  void free(Task& task) {
+    Replica& replica = task.replica;
+    task.open.store(false);
+    if (!replica.handed_over.empty()) replica.thread->parker.wake();
     if (!queue.empty()) wake_one();
-  }
-
-  // Begins a claimed visit, if there is one, with the queue's next request. With none left, it frees the
-  // visit.
-  Visit* fill(Visit* claimed, BoundedQueue<Entry>& from) {
-    if (claimed == nullptr) return nullptr;
-    if (const auto entry = from.try_pop()) {
-      claimed->begin(*entry, Clock::now());
-      return claimed;
-    }
-    free(*claimed);
-    return nullptr;
   }
 
   std::string name;

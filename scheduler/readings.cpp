@@ -1,14 +1,21 @@
 // What a Scheduler tells of its work.
 
-#include "core/text.h"
+#include "base/text.h"
 #include "scheduler/parts.h"
 
 namespace sluice {
 
-std::size_t Scheduler::full_load() const {
-  std::size_t requests = 0;
-  for (const auto& worker : workers_) requests += worker->replicas.front()->visits.size() + 1;
-  return requests;
+std::vector<Scheduler::OpenRun> Scheduler::open_runs() const {
+  std::vector<OpenRun> runs;
+  for (const auto& stage : stages_) {
+    for (const Replica& replica : stage->replicas) {
+      for (const Task& task : replica.tasks) {
+        if (const Call* const call = task.running.load())
+          runs.push_back({stage->index, call, task.running_since.load()});
+      }
+    }
+  }
+  return runs;
 }
 
 std::vector<StageCounters> Scheduler::counters() const {
@@ -47,7 +54,7 @@ History Scheduler::history() const {
       history.stages[consumer->index].producers.push_back(stage->index);
     for (Replica& replica : stage->replicas) {
       own.replicas.emplace_back(replica.meter.history()).device = replica.device;
-      own.most_at_once += replica.visits.size();
+      own.most_at_once += replica.tasks.size();
       own.working_bytes += replica.executor->working_bytes();
     }
   }

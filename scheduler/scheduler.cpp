@@ -3,9 +3,8 @@
 #include <sched.h>
 
 #include <algorithm>
-#include <ranges>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "scheduler/parts.h"
 
 namespace sluice {
@@ -17,229 +16,191 @@ Error stage_failure(const std::string& stage, const std::exception& cause) {
 
 }  // namespace
 
-Error shutting_down() {
-  return {ErrorCode::kUnavailable, "the model is shutting down"};
-}
-
-Error queue_is_full(std::size_t limit) {
-  return {ErrorCode::kOverloaded, fmt::format("the model's queue of {} is full; retry later", limit)};
-}
-
-void Scheduler::submit(std::vector<Tensor> inputs, Callback callback, const Interest* interest,
-                       Clock::duration patience) {
-  if (inputs.size() != input_count_) {
-    callback(
-        {.error = Error(ErrorCode::kInvalid,
-                        fmt::format("expected {}, got {}", count_of(input_count_, "input"), inputs.size()))});
-    return;
-  }
-  std::unique_lock lock(admission_mutex_);
-  if (closed_) {
-    lock.unlock();
-    callback({.error = shutting_down()});
-  } else if (!free_jobs_.empty()) {
-    Job& job = *free_jobs_.back();
-    free_jobs_.pop_back();
-    out_of_credits_.store(free_jobs_.empty(), std::memory_order_relaxed);
-    lock.unlock();
-    const Carrier carrier = carrier_with(patience);
-    carry(start(job, {std::move(inputs), std::move(callback), interest}, carrier), carrier);
-  } else if (waiting_.size() < queue_limit_) {
-    waiting_.push_back({std::move(inputs), std::move(callback), interest});
-  } else {
-    lock.unlock();
-    callback({.error = queue_is_full(queue_limit_)});
-  }
-}
-
-Scheduler::Carrier Scheduler::carrier_with(Clock::duration patience) const {
-  if (shortest_.load(std::memory_order_relaxed) >= patience) return {};
-  return {.guest_cpu = std::max(sched_getcpu(), 0)};
-}
-
-void Scheduler::help(Clock::duration patience) {
-  const Carrier carrier = carrier_with(patience);
-  if (!carrier.guest_cpu) return;
-  for (const auto& stage : stages_ | std::views::reverse) {
-    if (stage->queue.empty()) continue;
-    if (Visit* const visit = stage->fill(stage->claim_for(carrier), stage->queue))
-      return carry(visit, carrier);
-  }
-}
-
-std::future<Answer> Scheduler::submit(std::vector<Tensor> inputs) {
-  const auto promise = std::make_shared<std::promise<Answer>>();
-  std::future<Answer> future = promise->get_future();
-  submit(std::move(inputs), [promise](Answer answer) { promise->set_value(std::move(answer)); });
-  return future;
-}
-
-std::vector<Tensor> Scheduler::run(std::vector<Tensor> inputs) {
-  Answer answer = submit(std::move(inputs)).get();
-  if (answer.error) throw Error(*answer.error);
-  return std::move(answer.outputs);
-}
-
-Scheduler::Visit* Scheduler::start(Job& job, Request request, const Carrier& carrier) {
+// Inline, job N runs on each stage's replica N. Choosing by CPU keeps a replica's memory in one core's cache.
+Scheduler::Job& Scheduler::begin_job(Call& call) {
   constexpr auto kRelaxed = std::memory_order_relaxed;  // the queues publish all of this
-  job.callback = std::move(request.callback);
-  job.interest = request.interest;
+  const std::uint64_t number = started_.fetch_add(1, kRelaxed);
+  std::size_t index = (traits_.is_inline ? std::max(sched_getcpu(), 0) : number) % jobs_.size();
+  while (jobs_[index]->taken.exchange(true, std::memory_order_acquire)) index = (index + 1) % jobs_.size();
+  in_flight_.fetch_add(1, kRelaxed);
+  Job& job = *jobs_[index];
+  job.call = &call;
   job.busy.store(0, kRelaxed);
-  job.number = started_.fetch_add(1, kRelaxed);
+  job.number = number;
   job.failed.store(false, kRelaxed);
   job.stages_left.store(stages_.size(), kRelaxed);
   for (std::size_t value = 0; value < reader_counts_.size(); ++value) {
     job.readers_left[value].store(reader_counts_[value], kRelaxed);
-    if (value < input_count_ && reader_counts_[value] > 0) {
-      job.values[value] = std::move(request.inputs[value]);
+    if (value < input_count_ && reader_counts_[value] > 0) job.values[value] = std::move(call.inputs[value]);
+  }
+  call.inputs.clear();
+  for (const auto& stage : stages_) job.producers_left[stage->index].store(stage->producer_count, kRelaxed);
+  return job;
+}
+
+void Scheduler::start(Call& call) {
+  if (call.inputs.size() != input_count_) {
+    return call.finish({.error = Error(ErrorCode::kInvalid,
+                                       fmt::format("expected {}, got {}", count_of(input_count_, "input"),
+                                                   call.inputs.size()))});
+  }
+  Job& job = begin_job(call);
+  Clock::time_point now = Clock::now();
+  for (const auto& stage : stages_) {
+    if (traits_.is_inline) {
+      Task& task = stage->replicas[job.index].tasks.front();
+      task.begin({&job, now}, now);
+      execute(task, nullptr);
+      if (stage != stages_.back()) now = task.run.ended;  // after the last, the task may be another call's
+    } else if (stage->producer_count == 0) {
+      stage->admit(job, now, nullptr);
     }
   }
-  request.inputs.clear();
-  for (const auto& stage : stages_) job.producers_left[stage->index].store(stage->producer_count, kRelaxed);
-  const Clock::time_point now = Clock::now();
-  Visit* next = nullptr;
-  for (const auto& stage : stages_) {
-    if (stage->producer_count == 0) pass_on(job, *stage, now, carrier, next);
-  }
-  return next;
 }
 
-// The carrier keeps the first stage that it may run, as `next`. Any other goes to its queue.
-void Scheduler::pass_on(Job& job, Stage& stage, Clock::time_point now, const Carrier& carrier, Visit*& next) {
-  if (next == nullptr) {
-    next = stage.claim_for(carrier);
-    if (next != nullptr) return next->begin({&job, now}, now);
-  }
-  stage.queue.push({&job, now});
-  stage.wake_one();
-}
-
-void Scheduler::carry(Visit* visit, const Carrier& carrier) {
-  while (visit != nullptr) visit = execute(*visit, carrier);
-}
-
-void Scheduler::work(Worker& worker) {
+void Scheduler::work(StageThread& self) {
   const auto has_news = [&] {
     return stopping_.load() ||
-           std::ranges::any_of(worker.replicas, [](Replica* r) { return r->stage->work_for(*r) != nullptr; });
+           std::ranges::any_of(self.replicas, [](Replica* r) { return r->stage->work_for(*r) != nullptr; });
   };
   for (bool waited = false; !stopping_.load();) {
-    Visit* const visit = take_next(worker);
-    if (visit == nullptr) {
-      worker.parker.wait_for(has_news);
+    Task* task = take_next(self);
+    if (task == nullptr) {
+      self.parker.wait_for(has_news);
       waited = true;
       continue;
     }
-    if (std::exchange(waited, false) || visit->replica.async != nullptr) {
+    if (std::exchange(waited, false) || task->replica.async != nullptr) {
       // It may have been woken for another request, or its new load may make it a sleeping replica's turn.
-      for (const Replica* other : worker.replicas) {
+      for (const Replica* other : self.replicas) {
         if (other->stage->replicas.size() > 1 && !other->stage->queue.empty()) other->stage->wake_one();
       }
     }
-    carry(visit, {.worker = &worker});
+    while (task != nullptr) task = execute(*task, &self);
   }
 }
 
-Scheduler::Visit* Scheduler::take_next(Worker& worker) {
-  for (Replica* replica : worker.replicas) {
+Scheduler::Task* Scheduler::take_next(StageThread& self) {
+  for (Replica* replica : self.replicas) {
     BoundedQueue<Entry>* const queue = replica->stage->work_for(*replica);
-    if (queue == nullptr) continue;
-    if (Visit* const visit = replica->stage->fill(replica->claim(), *queue)) return visit;
+    Task* const task = queue != nullptr ? replica->claim() : nullptr;
+    if (task == nullptr) continue;
+    if (const auto entry = queue->try_pop()) {
+      task->begin(*entry, Clock::now());
+      return task;
+    }
+    replica->stage->free(*task);
   }
   return nullptr;
 }
 
-// A failed request still visits its remaining stages, which only let go of their inputs.
-Scheduler::Visit* Scheduler::execute(Visit& visit, const Carrier& carrier) {
-  Job& job = *visit.job;
-  Replica& replica = visit.replica;
+// `call` is null when the run has ended.
+void Scheduler::mark_running(Task& task, const Call* call) {
+  if (call != nullptr) task.running_since.store(task.run.began, std::memory_order_relaxed);
+  task.running.store(call, std::memory_order_release);
+  if (!published_.empty()) published_[task.replica.stage->index] += call != nullptr ? 1 : -1;
+}
+
+// A failed request still passes its remaining stages, which only let go of their inputs.
+Scheduler::Task* Scheduler::execute(Task& task, const StageThread* self) {
+  Job& job = *task.job;
+  Replica& replica = task.replica;
   Stage& stage = *replica.stage;
-  if (visit.attempt == 0) stage.taken.fetch_add(1, std::memory_order_relaxed);
-  replica.meter.begin_run(visit.run.began, visit.run.began - visit.run.queued);
-  if (visit.attempt == 0) {
-    for (std::size_t i = 0; i < stage.inputs.size(); ++i) job.take(stage.inputs[i], visit.arguments[i]);
+  if (task.attempt == 0) stage.taken.fetch_add(1, std::memory_order_relaxed);
+  replica.meter.begin_run(task.run.began, task.run.began - task.run.queued);
+  if (task.attempt == 0) {
+    for (std::size_t i = 0; i < stage.inputs.size(); ++i) job.take(stage.inputs[i], task.arguments[i]);
   } else {
-    std::ranges::move(std::exchange(job.retried[stage.index], {}), visit.arguments.begin());
+    std::ranges::move(std::exchange(job.retried[stage.index], {}), task.arguments.begin());
   }
-  if (job.interest != nullptr && !job.interest->lasts(visit.run.began))
+  if (task.context->stop.stop_requested())
     job.fail_with({ErrorCode::kCancelled, "nobody waits for the answer"});
-  visit.skipped = job.failed.load(std::memory_order_relaxed);
-  if (!visit.skipped) {
+  task.skipped = job.failed.load(std::memory_order_relaxed);
+  if (!task.skipped) {
+    mark_running(task, job.call);
     if (replica.async != nullptr) {
-      open_calls_.fetch_add(1);
-      replica.async->start(visit);
+      {
+        const Lock lock(async_mutex_);
+        ++async_calls_;
+      }
+      replica.async->start(task);
       return nullptr;
     }
     try {
-      replica.executor->run(visit.inputs, visit.outputs);
+      replica.executor->run(task.inputs, task.outputs, *task.context);
     } catch (const std::exception& cause) {
       job.fail_with(stage_failure(stage.name, cause));
+      task.skipped = task.context->stop.stop_requested();
     } catch (...) {
       job.fail_with({ErrorCode::kInternal, fmt::format("stage {} failed", quote(stage.name))});
     }
+    mark_running(task, nullptr);
   }
-  visit.run.ended = Clock::now();
-  return leave(visit, visit.run.ended, carrier);
+  task.run.ended = Clock::now();
+  return leave(task, task.run.ended, self);
 }
 
-void Scheduler::finish_async(Visit& visit, const AsyncExecutor::Outcome& outcome) {
+void Scheduler::finish_async(Task& task, const AsyncExecutor::Outcome& outcome) {
   const Clock::time_point now = Clock::now();
-  Stage& stage = *visit.replica.stage;
-  visit.run.began = std::clamp(outcome.began, visit.run.began, now);
-  visit.run.ended = std::clamp(outcome.ended, visit.run.began, now);
-  visit.run.transfer = outcome.transfer;
-  const bool again = outcome.try_elsewhere && visit.attempt < stage.replicas.size();
-  if (Replica* const next = again ? stage.available_after(visit.replica) : nullptr) {
-    hand_over(visit, *next, now);
+  Stage& stage = *task.replica.stage;
+  mark_running(task, nullptr);
+  task.run.began = std::clamp(outcome.began, task.run.began, now);
+  task.run.ended = std::clamp(outcome.ended, task.run.began, now);
+  task.run.transfer = outcome.transfer;
+  const bool again = outcome.try_elsewhere && task.attempt < stage.replicas.size();
+  if (Replica* const next = again ? stage.available_after(task.replica) : nullptr) {
+    hand_over(task, *next, now);
   } else {
-    if (outcome.error) visit.job->fail_with(stage_failure(stage.name, *outcome.error));
-    leave(visit, now, {});
+    if (outcome.error) task.job->fail_with(stage_failure(stage.name, *outcome.error));
+    leave(task, now, nullptr);
   }
-  const std::scoped_lock lock(admission_mutex_);
-  if (open_calls_.fetch_sub(1) == 1 && closed_) all_answered_.notify_all();
+  const Lock lock(async_mutex_);
+  if (--async_calls_ == 0) async_ended_.notify_all();
 }
 
-void Scheduler::hand_over(Visit& visit, Replica& next, Clock::time_point now) {
-  Stage& stage = *visit.replica.stage;
-  const Entry entry{visit.job, now, visit.attempt + 1};
-  visit.job->retried[stage.index] = visit.arguments;
-  std::ranges::fill(visit.arguments, Tensor());
-  std::ranges::fill(visit.results, Tensor());
-  visit.replica.meter.end_run(visit.run, now);
-  stage.free(visit);
+void Scheduler::hand_over(Task& task, Replica& next, Clock::time_point now) {
+  Stage& stage = *task.replica.stage;
+  const Entry entry{task.job, now, task.attempt + 1};
+  task.job->retried[stage.index] = task.arguments;
+  std::ranges::fill(task.arguments, Tensor());
+  std::ranges::fill(task.results, Tensor());
+  task.replica.meter.end_run(task.run, now);
+  stage.free(task);
   next.handed_over.push(entry);
-  next.worker->parker.wake();
+  next.thread->parker.wake();
 }
 
-Scheduler::Visit* Scheduler::leave(Visit& visit, Clock::time_point now, const Carrier& carrier) {
+Scheduler::Task* Scheduler::leave(Task& task, Clock::time_point now, const StageThread* self) {
   constexpr auto kRelaxed = std::memory_order_relaxed;
-  Job& job = *visit.job;
-  Replica& replica = visit.replica;
+  Job& job = *task.job;
+  Replica& replica = task.replica;
   Stage& stage = *replica.stage;
-  Run& run = visit.run;
-  for (Tensor& input : visit.arguments) {
+  Run& run = task.run;
+  for (Tensor& input : task.arguments) {
     run.bytes_in += payload_bytes(input);
     input.clear();
   }
   for (std::size_t i = 0; i < stage.outputs.size(); ++i) {
-    Tensor& output = visit.results[i];
+    Tensor& output = task.results[i];
     run.bytes_out += payload_bytes(output);
     if (reader_counts_[stage.outputs[i]] > 0) job.values[stage.outputs[i]] = std::move(output);
   }
-  for (Tensor& output : visit.results) output.clear();
-  run.then_blocked = out_of_credits_.load(kRelaxed) && stage.taken.load(kRelaxed) == started_.load(kRelaxed);
-  if (visit.skipped) {
+  for (Tensor& output : task.results) output.clear();
+  run.then_blocked = !traits_.is_inline && in_flight_.load(kRelaxed) == jobs_.size() &&
+                     stage.taken.load(kRelaxed) == started_.load(kRelaxed);
+  if (task.skipped) {
     replica.meter.end_without_run(now);
   } else {
     replica.meter.end_run(run, now);
   }
   job.busy.fetch_add((run.ended - run.began).count(), kRelaxed);
-  stage.free(visit);
-
-  Visit* next = nullptr;
-  for (Stage* consumer : stage.consumers) {
-    if (job.producers_left[consumer->index].fetch_sub(1, std::memory_order_acq_rel) == 1)
-      pass_on(job, *consumer, now, carrier, next);
+  Task* next = nullptr;
+  if (!traits_.is_inline) {
+    stage.free(task);
+    for (Stage* consumer : stage.consumers) {
+      if (job.producers_left[consumer->index].fetch_sub(1, std::memory_order_acq_rel) > 1) continue;
+      if (Task* const own = consumer->admit(job, now, next == nullptr ? self : nullptr)) next = own;
+    }
   }
   if (job.stages_left.fetch_sub(1, std::memory_order_acq_rel) == 1) finish(job);
   return next;
@@ -250,42 +211,11 @@ void Scheduler::finish(Job& job) {
                 .busy = Clock::duration(job.busy.load(std::memory_order_relaxed))};
   answer.outputs.reserve(outputs_.size());
   for (const std::size_t value : outputs_) job.take(value, answer.outputs.emplace_back());
-  if (answer.error) {
-    answer.outputs.clear();
-  } else if (lends_ && answer.busy < shortest_.load(std::memory_order_relaxed)) {
-    shortest_.store(answer.busy, std::memory_order_relaxed);
-  }
-  const Callback callback = std::exchange(job.callback, nullptr);
-
-  // The credit moves on first, so that a callback that submits again finds room.
-  std::unique_lock lock(admission_mutex_);
-  if (waiting_.empty()) {
-    free_jobs_.push_back(&job);
-    out_of_credits_.store(false, std::memory_order_relaxed);
-    if (closed_) all_answered_.notify_all();
-    lock.unlock();
-  } else {
-    Request next = std::move(waiting_.front());
-    waiting_.pop_front();
-    lock.unlock();
-    start(job, std::move(next), {});
-  }
-  callback(std::move(answer));
-}
-
-void Scheduler::drain() {
-  {
-    std::unique_lock lock(admission_mutex_);
-    closed_ = true;
-    all_answered_.wait(lock, [&] { return free_jobs_.size() == jobs_.size() && open_calls_.load() == 0; });
-  }
-  std::call_once(joined_, [&] {  // joining also waits for the last callbacks
-    stopping_.store(true);
-    for (const auto& worker : workers_) {
-      worker->parker.wake();
-      if (worker->thread.joinable()) worker->thread.join();
-    }
-  });
+  if (answer.error) answer.outputs.clear();
+  Call& call = *job.call;
+  in_flight_.fetch_sub(1, std::memory_order_relaxed);
+  job.taken.store(false, std::memory_order_release);
+  call.finish(std::move(answer));
 }
 
 }  // namespace sluice

@@ -4,8 +4,8 @@
 #include <ranges>
 #include <set>
 
-#include "core/text.h"
-#include "core/thread.h"
+#include "base/text.h"
+#include "base/thread.h"
 #include "scheduler/parts.h"
 
 namespace sluice {
@@ -17,6 +17,7 @@ AsyncExecutor* as_async(const std::unique_ptr<Executor>& executor) {
 
 // The requests that each replica can run and one to pick up next, and slack for uneven stages.
 std::size_t credits_for(const Flow& flow) {
+  if (flow.is_inline) return flow.stages.front().replicas.size();
   std::size_t credits = 2;
   for (const Flow::Stage& stage : flow.stages) {
     for (const Flow::Replica& replica : stage.replicas) {
@@ -29,27 +30,28 @@ std::size_t credits_for(const Flow& flow) {
 
 }  // namespace
 
-Scheduler::Scheduler(Flow flow, std::size_t queue_limit) : queue_limit_(queue_limit) {
-  const std::size_t credits = credits_for(flow);
-  wire(std::move(flow), credits);
-  for (std::size_t i = 0; i < credits; ++i) {
-    free_jobs_.push_back(
-        jobs_.emplace_back(std::make_unique<Job>(reader_counts_.size(), stages_.size())).get());
+Scheduler::Scheduler(Flow flow) : traits_{.credits = credits_for(flow), .is_inline = flow.is_inline} {
+  wire(std::move(flow));
+  while (jobs_.size() < traits_.credits)
+    jobs_.push_back(std::make_unique<Job>(jobs_.size(), reader_counts_.size(), stages_.size()));
+  if (traits_.is_inline) {
+    traits_.full_load = traits_.credits;
+    return;
   }
-  assign_workers();
+  assign_threads();
   try {
-    start_workers();
+    start_threads();
   } catch (...) {
-    drain();
+    stop_threads();
     throw;
   }
 }
 
 Scheduler::~Scheduler() {
-  drain();
+  stop_threads();
 }
 
-void Scheduler::wire(Flow flow, std::size_t credits) {
+void Scheduler::wire(Flow flow) {
   input_count_ = flow.input_count;
   outputs_ = std::move(flow.outputs);
   std::size_t value_count = input_count_;
@@ -59,7 +61,7 @@ void Scheduler::wire(Flow flow, std::size_t credits) {
 
   std::vector<Stage*> producer_of(value_count);
   for (Flow::Stage& given : flow.stages) {
-    Stage& stage = *stages_.emplace_back(std::make_unique<Stage>(credits));
+    Stage& stage = *stages_.emplace_back(std::make_unique<Stage>(traits_.credits));
     stage.name = std::move(given.name);
     stage.index = stages_.size() - 1;
     stage.weight_bytes = given.weight_bytes;
@@ -78,54 +80,66 @@ void Scheduler::wire(Flow flow, std::size_t credits) {
     stage.producer_count = static_cast<int>(producers.size());
     for (Stage* producer : producers) producer->consumers.push_back(&stage);
     for (const std::size_t value : stage.outputs) producer_of.at(value) = &stage;
-    add_replicas(stage, std::move(given.replicas), credits);
+    add_replicas(stage, std::move(given.replicas));
   }
 }
 
-void Scheduler::add_replicas(Stage& stage, std::vector<Flow::Replica> replicas, std::size_t credits) {
+void Scheduler::add_replicas(Stage& stage, std::vector<Flow::Replica> replicas) {
   for (auto& [executor, device] : replicas) {
-    Replica& replica = stage.replicas.emplace_back(replicas.size() > 1 ? credits : 0);
+    Replica& replica = stage.replicas.emplace_back(replicas.size() > 1 ? traits_.credits : 0);
     replica.stage = &stage;
     replica.executor = std::move(executor);
     replica.device = std::move(device);
     replica.async = as_async(replica.executor);
-    prefers_few_shapes_ |= replica.executor->prefers_few_shapes();
-    lends_ = lends_ && replica.device.cpus().size() == 1 && replica.executor->has_fixed_cost();
-    while (replica.visits.size() < (replica.async != nullptr ? replica.async->depth() : 1))
-      replica.visits.emplace_back(*this, replica, stage.inputs.size(), stage.outputs.size());
+    traits_.prefers_few_shapes |= replica.executor->prefers_few_shapes();
+    while (replica.tasks.size() < (replica.async != nullptr ? replica.async->depth() : 1))
+      replica.tasks.emplace_back(*this, replica, stage.inputs.size(), stage.outputs.size());
   }
 }
 
-// Replicas confined to the same single core share a worker, so a hop between them is a call.
-void Scheduler::assign_workers() {
-  std::map<int, Worker*> by_core;
+// Replicas confined to the same single core share a thread, so a hop between them is a call.
+void Scheduler::assign_threads() {
+  std::map<int, StageThread*> by_core;
   for (const auto& stage : stages_ | std::views::reverse) {
     for (Replica& replica : stage->replicas) {
       const std::vector<int> cpus = replica.device.cpus();
-      Worker* own = nullptr;
-      Worker*& worker = cpus.size() == 1 ? by_core[cpus.front()] : own;
-      if (worker == nullptr) worker = workers_.emplace_back(std::make_unique<Worker>()).get();
-      if (!cpus.empty()) worker->cpu = cpus.front();  // the executor's own threads take the others
-      worker->replicas.push_back(&replica);
-      replica.worker = worker;
+      StageThread* own = nullptr;
+      StageThread*& thread = cpus.size() == 1 ? by_core[cpus.front()] : own;
+      if (thread == nullptr) thread = threads_.emplace_back(std::make_unique<StageThread>()).get();
+      if (!cpus.empty()) thread->cpu = cpus.front();  // the executor's own threads take the others
+      thread->replicas.push_back(&replica);
+      replica.thread = thread;
     }
   }
+  for (const auto& thread : threads_) traits_.full_load += thread->replicas.front()->tasks.size() + 1;
 }
 
-void Scheduler::start_workers() {
+void Scheduler::start_threads() {
   for (const auto& stage : stages_) {
-    std::vector<Worker*> own;
-    for (const Replica& replica : stage->replicas) own.push_back(replica.worker);
+    std::vector<StageThread*> own;
+    for (const Replica& replica : stage->replicas) own.push_back(replica.thread);
     for (const Replica& replica : stage->replicas) {
       if (replica.async == nullptr) continue;
       replica.async->watch(
-          [own] { std::ranges::for_each(own, [](Worker* worker) { worker->parker.wake(); }); });
+          [own] { std::ranges::for_each(own, [](StageThread* thread) { thread->parker.wake(); }); });
     }
   }
-  for (const auto& worker : workers_) {
-    worker->thread = std::thread([this, &own = *worker] { work(own); });
-    name_thread(worker->thread.native_handle(), worker->replicas.back()->stage->name);
-    if (const std::optional<int> cpu = worker->cpu) pin_thread(worker->thread.native_handle(), *cpu);
+  for (const auto& thread : threads_) {
+    thread->handle = std::thread([this, &own = *thread] { work(own); });
+    name_thread(thread->handle.native_handle(), thread->replicas.back()->stage->name);
+    if (const std::optional<int> cpu = thread->cpu) pin_thread(thread->handle.native_handle(), *cpu);
+  }
+}
+
+void Scheduler::stop_threads() {
+  {
+    const Lock lock(async_mutex_);
+    while (async_calls_ > 0) async_ended_.wait(async_mutex_);
+  }
+  stopping_.store(true);
+  for (const auto& thread : threads_) {
+    thread->parker.wake();
+    if (thread->handle.joinable()) thread->handle.join();
   }
 }
 

@@ -92,6 +92,18 @@ def status_of(daemon, model=None):
     return status if model is None else next(item for item in status["models"] if item["name"] == model)
 
 
+def restarts_of(daemon, model):
+    return status_of(daemon, model)["worker_restarts"]
+
+
+def post(daemon, model, tensors, **parameters):
+    """One JSON request on a new connection: its status and reply."""
+    request = json_request({name: tensor.ravel() for name, tensor in tensors.items()})
+    for described, tensor in zip(request["inputs"], tensors.values(), strict=True):
+        described["shape"] = list(tensor.shape)
+    return call(daemon, f"/v2/models/{model}/infer", request | {"parameters": parameters})
+
+
 def metrics_of(daemon):
     """Each sample's value, by its name and its labels' values, as Prometheus's own parser reads them."""
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(

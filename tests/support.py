@@ -20,6 +20,7 @@ from sluice_tools.client import Reference
 from sluice_tools.program import ROOT, SLUICE, sluice_json
 
 CONFIGS = ROOT / "configs"
+SANITIZED = any(name in SLUICE.parts for name in ("asan", "tsan"))
 CPUS = sorted(os.sched_getaffinity(0))
 needs_two_cpus = pytest.mark.skipif(len(CPUS) < 2, reason="needs two CPUs")
 
@@ -130,7 +131,7 @@ def result_of(reply):
 
 
 def json_request(tensors):
-    names = {"float32": "FP32", "int64": "INT64"}
+    names = {"float32": "FP32", "int32": "INT32", "int64": "INT64", "object": "BYTES"}
     return {
         "inputs": [
             {"name": name, "shape": list(x.shape), "datatype": names[x.dtype.name], "data": x.tolist()}

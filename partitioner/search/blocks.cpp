@@ -10,7 +10,7 @@
 namespace sluice::planning {
 namespace {
 
-// Boost's does not compile after its own graph headers.
+// Union-find. Boost's disjoint_sets does not compile after its own graph headers.
 class Sets {
  public:
   explicit Sets(std::size_t count) : parents_(count) { std::iota(parents_.begin(), parents_.end(), 0); }

@@ -28,7 +28,7 @@ struct Blocks {
   std::vector<std::vector<Block>> successors;
 };
 
-// A block for each node.
+// Makes a block of each node.
 Blocks single_nodes(const CostGraph& graph);
 
 // Merges each group of nodes, and if `fusions` is set, the nodes at each fused tensor.
@@ -42,7 +42,7 @@ Blocks without_cycles(const CostGraph& graph, const Blocks& blocks);
 Blocks without_free_leaves(const CostGraph& graph, const Blocks& blocks,
                            const std::vector<bool>& node_is_free);
 
-// Each block after its predecessors, and otherwise the least rank first. There must be no cycle.
+// Sorts the blocks topologically, breaking ties by least rank. There must be no cycle.
 std::vector<Block> sort_blocks(const Blocks& blocks, const std::vector<double>& rank);
 
 }  // namespace sluice::planning

@@ -14,7 +14,7 @@ double work_bound(const Problem& problem, const Prices& prices, Block stride = 1
   return std::isinf(work) ? work : work / price_of(problem.devices, prices);
 }
 
-// Each pool by its speed, which is best if the pools differ in nothing else.
+// Prices each pool by its speed, which is best if the pools differ in nothing else.
 Prices first_prices(const Problem& problem) {
   Prices prices{};
   for (std::size_t i = 0; i < problem.modes.size(); ++i) {

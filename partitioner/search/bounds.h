@@ -11,15 +11,15 @@ using Prices = std::array<double, kMostPools>;
 double cheapest_work(const Problem& problem, const Prices& prices, Block block);
 double price_of(const DeviceCounts& devices, const Prices& prices);
 
-// The prices at which that gives the highest bound: the dual of sharing out divisible blocks.
+// The prices that give the highest lower bound: the dual of sharing out divisible blocks.
 Prices best_prices(const Problem& problem);
 
-// On its fastest mode.
+// The block's time in its fastest mode.
 double least_time(const Problem& problem, Block block);
 
 double least_latency(const Problem& problem);
 
-// No placement takes less time for each sample. kUnlimited if a block can run nowhere.
+// A time for each sample that no placement beats. kUnlimited if a block can run nowhere.
 double lower_bound_of(const Problem& problem);
 
 }  // namespace sluice::planning

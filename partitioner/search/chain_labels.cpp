@@ -61,9 +61,9 @@ bool ChainLabels::try_stage(bool is_last) {
     const Mode& mode = problem_.modes[index];
     const double time = stage_.run_time(index);
     if (time > most_time_[index] || stage_.weight_bytes() > mode.memory) continue;
-    const Split::Seat seat{index, time <= target_ ? 1 : static_cast<std::size_t>(std::ceil(time / target_)),
-                           time};
-    const std::size_t devices = seat.replicas * mode.width;
+    const Split::UniformGroup group{
+        index, time <= target_ ? 1 : static_cast<std::size_t>(std::ceil(time / target_)), time};
+    const std::size_t devices = group.replicas * mode.width;
     for (std::uint32_t i = 0; i < origin.ways.size(); ++i) {
       const Way& last = origin.ways[i];
       if (devices > last.spare[mode.pool()]) continue;
@@ -71,10 +71,10 @@ bool ChainLabels::try_stage(bool is_last) {
       Way way{last.spare,
               last.stages + 1,
               last.latency + (problem_.batch * time),
-              std::max(last.slowest, seat.load()),
+              std::max(last.slowest, group.load()),
               origin_,
               i,
-              seat};
+              group};
       way.spare[mode.pool()] -= static_cast<std::uint16_t>(devices);
       if (can_finish(way, is_last)) arrivals_.ways.push_back(way);
     }
@@ -108,7 +108,7 @@ std::vector<ChainLabels::Step> ChainLabels::steps_to(Place place) const {
   std::vector<Step> steps;
   for (const Way* way = &*std::ranges::min_element(places_[place].ways, {}, &Way::slowest); place != 0;
        way = &places_[place].ways[way->from_way]) {
-    steps.push_back({way->from, place, way->seat});
+    steps.push_back({way->from, place, way->group});
     place = way->from;
   }
   std::ranges::reverse(steps);

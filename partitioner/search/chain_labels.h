@@ -17,7 +17,7 @@ class ChainLabels {
   struct Step {
     Place from = 0;
     Place to = 0;
-    Split::Seat seat;
+    Split::UniformGroup group;
   };
 
   // Place 0 is the start. With a limit on the ways that a place keeps, a chain may be missed.
@@ -25,7 +25,7 @@ class ChainLabels {
 
   bool reached(Place place) const { return place < places_.size() && !places_[place].ways.empty(); }
 
-  // From now on, the stage starts at this place.
+  // Makes `place` the start of the stages that are tried next.
   void depart_from(Place place);
 
   // False if neither the stage nor any larger one can meet the target.
@@ -46,7 +46,7 @@ class ChainLabels {
     double slowest = 0;
     Place from = 0;
     std::uint32_t from_way = 0;
-    Split::Seat seat;
+    Split::UniformGroup group;
   };
 
   struct Stop {

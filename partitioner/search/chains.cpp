@@ -42,7 +42,7 @@ std::vector<std::size_t> choose_cuts(GrowingStage& stage, const Problem& problem
   return cuts;
 }
 
-// Each block as late as its readers allow, so that few tensors are alive at once.
+// Ranks each block as late as its readers allow, so that few tensors are alive at once.
 std::vector<double> depth_first_ranks(const Blocks& blocks, std::mt19937& random) {
   std::vector<double> rank(blocks.size(), -1);
   std::vector<bool> opened(blocks.size());
@@ -101,11 +101,11 @@ class ChainSearch {
   }
 
  private:
-  // Keeping the best chain's stages apart, an order can only improve on it.
+  // An order `like_the_best` keeps the best chain's stages apart, so it can only improve on that chain.
   std::vector<Block> another_order(bool like_the_best) {
     std::vector<double> rank = depth_first_ranks(problem_.blocks, random_);
     for (Block block = 0; block < rank.size() && like_the_best && progress_.best; ++block) {
-      rank[block] += static_cast<double>(progress_.best->seat_of[block] * rank.size());
+      rank[block] += static_cast<double>(progress_.best->group_of[block] * rank.size());
     }
     return sort_blocks(problem_.blocks, rank);
   }

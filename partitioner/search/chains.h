@@ -4,8 +4,8 @@
 
 namespace sluice::planning {
 
-// The best chain of stages, each on a seat of its own, that takes less than `to_beat`. It is exact if the
-// graph has few enough places and the time suffices; otherwise it searches over orders of the blocks.
+// The best chain of stages, each with its own replica group, that takes less than `to_beat`. It is exact if
+// the graph has few enough places and the time suffices; otherwise it searches over orders of the blocks.
 Progress best_chain(const Problem& problem, double to_beat, const Deadline& deadline);
 
 // Whether a chain is within the limits, however slow. It tries one order only.

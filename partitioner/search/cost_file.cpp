@@ -5,9 +5,9 @@
 #include <numeric>
 #include <set>
 
-#include "core/json.h"
-#include "core/json_value.h"
-#include "core/text.h"
+#include "base/json.h"
+#include "base/json_value.h"
+#include "base/text.h"
 #include "partitioner/search/blocks.h"
 
 namespace sluice {
@@ -19,7 +19,7 @@ constexpr std::size_t kMostTimings = 256;
 constexpr std::size_t kLargestBatch = 1U << 20U;
 
 std::size_t read_count(const JsonValue& value, std::size_t least, std::size_t most) {
-  const std::size_t count = value.number();
+  const std::size_t count = value.as_size();
   if (count < least || count > most) value.refuse("must be from {} to {}", least, most);
   return count;
 }
@@ -32,7 +32,7 @@ std::vector<JsonValue> read_list(const JsonValue& value, std::size_t most) {
 
 double amount_or(const JsonValue& object, const std::string& key, double absent) {
   const auto value = object.find(key);
-  return value ? value->amount() : absent;
+  return value ? value->as_double() : absent;
 }
 
 std::string text_or(const JsonValue& object, const std::string& key, const std::string& absent) {
@@ -40,7 +40,7 @@ std::string text_or(const JsonValue& object, const std::string& key, const std::
   return value ? value->text() : absent;
 }
 
-// What the two formats share.
+// Reading that is common to Sluice's format and that of Tarnawski et al.
 class CostReader {
  public:
   CostFile read(const JsonValue& root) && {
@@ -64,19 +64,19 @@ class CostReader {
 
   CostGraph::Node& add_node(const JsonValue& node, const std::string& bytes_key,
                             const std::string& group_key) {
-    const std::int64_t id = node.at("id").integer();
+    const std::int64_t id = node.at("id").as_int();
     if (!index_of_.emplace(id, index_of_.size()).second) node.at("id").refuse("repeats the id {}", id);
     file_.node_ids.push_back(id);
     const auto group = node.find(group_key);
     return graph().nodes.emplace_back(
         CostGraph::Node{.name = text_or(node, "name", std::to_string(id)),
                         .weight_bytes = amount_or(node, bytes_key, 0),
-                        .group = group ? std::optional(group->integer()) : std::nullopt});
+                        .group = group ? std::optional(group->as_int()) : std::nullopt});
   }
 
   std::size_t node_at(const JsonValue& id) const {
-    const auto found = index_of_.find(id.integer());
-    if (found == index_of_.end()) id.refuse("is {}, and no node has that id", id.integer());
+    const auto found = index_of_.find(id.as_int());
+    if (found == index_of_.end()) id.refuse("is {}, and no node has that id", id.as_int());
     return found->second;
   }
 
@@ -106,22 +106,22 @@ class CostReader {
     };
     CostTable::Pool accelerators = pool("accelerator", "maxFPGAs");
     CostTable::Pool cpus = pool("cpu", "maxCPUs");
-    accelerators.memory = root.at("maxSizePerFPGA").amount();
+    accelerators.memory = root.at("maxSizePerFPGA").as_double();
     accelerators.time_per_byte = 1;
     for (const JsonValue& node : read_list(root.at("nodes"), kMostCostNodes)) {
       add_node(node, "size", "colorClass");
-      if (const auto backward = node.find("isBackwardNode"); backward && backward->flag()) {
+      if (const auto backward = node.find("isBackwardNode"); backward && backward->as_bool_or_bit()) {
         backward->refuse("is set; Sluice plans inference graphs only");
       }
       const auto supported = node.find("supportedOnFpga");
       accelerators.timings[0].times.push_back(
-          !supported || supported->flag() ? node.at("fpgaLatency").amount() : kUnlimited);
-      cpus.timings[0].times.push_back(node.at("cpuLatency").amount());
+          !supported || supported->as_bool_or_bit() ? node.at("fpgaLatency").as_double() : kUnlimited);
+      cpus.timings[0].times.push_back(node.at("cpuLatency").as_double());
     }
     std::map<std::size_t, CostGraph::Value> outputs;
     for (const JsonValue& edge : root.at("edges").items()) {
       const std::size_t producer = node_at(edge.at("sourceId"));
-      const double cost = edge.at("cost").amount();
+      const double cost = edge.at("cost").as_double();
       CostGraph::Value& output =
           outputs.emplace(producer, CostGraph::Value{.producer = producer, .bytes = cost}).first->second;
       if (output.bytes != cost)
@@ -134,8 +134,8 @@ class CostReader {
   }
 
   void read_own(const JsonValue& root) {
-    if (const JsonValue format = root.at("costs"); format.number() > kCostFormat) {
-      format.refuse("is format {}, newer than this Sluice reads ({}); upgrade Sluice", format.number(),
+    if (const JsonValue format = root.at("costs"); format.as_size() > kCostFormat) {
+      format.refuse("is format {}, newer than this Sluice reads ({}); upgrade Sluice", format.as_size(),
                     kCostFormat);
     }
     for (const JsonValue& node : read_list(root.at("nodes"), kMostCostNodes)) {
@@ -146,8 +146,8 @@ class CostReader {
       CostGraph::Value value{text_or(tensor, "name", ""),
                              node_at(tensor.at("from")),
                              {},
-                             tensor.at("bytes").amount(),
-                             fused && fused->truth()};
+                             tensor.at("bytes").as_double(),
+                             fused && fused->as_bool()};
       for (const JsonValue& id : read_list(tensor.at("to"), kMostCostNodes)) add_consumer(value, id);
       graph().values.push_back(std::move(value));
     }
@@ -202,7 +202,7 @@ class CostReader {
     if (const auto width = value.find("width")) timing.width = read_count(*width, 1, kMostDevicesInPool);
     if (const auto batch = value.find("batch")) timing.batch = read_count(*batch, 1, kLargestBatch);
     for (const JsonValue& time : value.at("seconds").items())
-      timing.times.push_back(time.is_null() ? kUnlimited : time.amount());
+      timing.times.push_back(time.is_null() ? kUnlimited : time.as_double());
     if (timing.times.size() != graph().nodes.size()) {
       value.at("seconds").refuse("has {}, but there are {}", count_of(timing.times.size(), "time"),
                                  count_of(graph().nodes.size(), "node"));

@@ -8,7 +8,7 @@ namespace sluice {
 
 struct CostFile {
   CostTable table;
-  std::vector<std::int64_t> node_ids;  // as the file calls them
+  std::vector<std::int64_t> node_ids;  // the file's own id for each node
 };
 
 // Reads Sluice's own JSON, or a placement workload of Tarnawski et al. Throws, naming the key at fault.

@@ -23,9 +23,9 @@ struct CostTable {
   struct Pool {
     std::string kind;              // "cpu", "cuda", "accelerator"
     std::vector<int> ids;          // neighbours are closest to each other
-    double memory = kUnlimited;    // for the weights of one replica
+    double memory = kUnlimited;    // bytes for the weights of one replica
     double time_per_byte = 0;      // to send or to receive a tensor
-    double time_per_transfer = 0;  // which a batch pays once
+    double time_per_transfer = 0;  // paid once for a whole batch
     std::vector<Timing> timings;
   };
 

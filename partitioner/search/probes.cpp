@@ -13,7 +13,7 @@ constexpr std::size_t kMostWaysTimesModes = 96;
 constexpr std::size_t kMostExactBlocks = 2048;
 constexpr std::size_t kMostPlaces = 300'000;
 
-// Visits each place above a given one exactly once, by adding blocks in ascending order.
+// Reaches each place above a given one exactly once, by adding blocks in ascending order.
 class PlaceWalk {
  public:
   PlaceWalk(const Blocks& blocks, BlockSet start)
@@ -80,13 +80,13 @@ class PlaceIndex {
 };
 
 Split split_by_places(const std::vector<ChainLabels::Step>& steps, const PlaceIndex& places) {
-  Split split{.seat_of = std::vector<std::uint32_t>(places.blocks_of(0).size())};
-  for (const auto& [from, to, seat] : steps) {
+  Split split{.group_of = std::vector<std::uint32_t>(places.blocks_of(0).size())};
+  for (const auto& [from, to, group] : steps) {
     const BlockSet own = places.blocks_of(to) - places.blocks_of(from);
     for (std::size_t block = own.find_first(); block != BlockSet::npos; block = own.find_next(block)) {
-      split.seat_of[block] = static_cast<std::uint32_t>(split.seats.size());
+      split.group_of[block] = static_cast<std::uint32_t>(split.groups.size());
     }
-    split.seats.push_back(seat);
+    split.groups.push_back(group);
   }
   return split;
 }
@@ -109,12 +109,12 @@ std::optional<Split> probe_order(const Problem& problem, GrowingStage& stage, do
     stage.clear();
   }
   if (!labels.reached(last)) return std::nullopt;
-  Split split{.seat_of = std::vector<std::uint32_t>(order.size())};
-  for (const auto& [from, to, seat] : labels.steps_to(last)) {
+  Split split{.group_of = std::vector<std::uint32_t>(order.size())};
+  for (const auto& [from, to, group] : labels.steps_to(last)) {
     for (std::size_t i = cuts[from]; i < cuts[to]; ++i) {
-      split.seat_of[order[i]] = static_cast<std::uint32_t>(split.seats.size());
+      split.group_of[order[i]] = static_cast<std::uint32_t>(split.groups.size());
     }
-    split.seats.push_back(seat);
+    split.groups.push_back(group);
   }
   return split;
 }

@@ -6,12 +6,12 @@
 // if it finds none before the deadline. The problem's blocks must be in order.
 namespace sluice::planning {
 
-// Over the prefixes of one order that end at `cuts`, which ascend from 0 to its length.
+// Walks the prefixes of one order that end at `cuts`, which ascend from 0 to its length.
 std::optional<Split> probe_order(const Problem& problem, GrowingStage& stage, double target,
                                  Deadline deadline, const std::vector<Block>& order,
                                  const std::vector<std::size_t>& cuts);
 
-// Over every place, so that it misses no chain.
+// Walks every place of the graph, so it misses no chain.
 std::optional<Split> probe_graph(const Problem& problem, GrowingStage& stage, double target,
                                  Deadline deadline);
 

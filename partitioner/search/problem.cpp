@@ -1,6 +1,7 @@
 #include "partitioner/search/problem.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace sluice::planning {
 
@@ -33,34 +34,30 @@ Problem::Problem(const CostTable& table, Blocks merged, std::size_t batch_size, 
   }
 }
 
-std::size_t Problem::most_seats() const {
-  std::array<std::size_t, kMostPools> seats{};
+std::size_t Problem::most_replicas() const {
+  std::array<std::size_t, kMostPools> replicas{};
   for (const Mode& mode : modes) {
-    seats[mode.pool()] = std::max(seats[mode.pool()], devices[mode.pool()] / mode.width);
+    replicas[mode.pool()] = std::max(replicas[mode.pool()], devices[mode.pool()] / mode.width);
   }
-  std::size_t total = 0;
-  for (const std::size_t count : seats) total += count;
-  return total;
+  return std::reduce(replicas.begin(), replicas.end());
 }
 
 double Split::time() const {
-  double slowest = 0;
-  for (const Seat& seat : seats) slowest = std::max(slowest, seat.load());
-  return slowest;
+  return std::ranges::max(groups, {}, &UniformGroup::load).load();
 }
 
 void use_spare_devices(const Problem& problem, Split& split) {
   DeviceCounts spare = problem.devices;
-  for (const Split::Seat& seat : split.seats) {
-    const Mode& mode = problem.modes[seat.mode];
-    spare[mode.pool()] -= static_cast<std::uint16_t>(seat.replicas * mode.width);
+  for (const Split::UniformGroup& group : split.groups) {
+    const Mode& mode = problem.modes[group.mode];
+    spare[mode.pool()] -= static_cast<std::uint16_t>(group.replicas * mode.width);
   }
   while (problem.limits.replicas) {
-    Split::Seat* slowest = nullptr;
-    for (Split::Seat& seat : split.seats) {
-      const Mode& mode = problem.modes[seat.mode];
-      if (spare[mode.pool()] >= mode.width && (slowest == nullptr || seat.load() > slowest->load()))
-        slowest = &seat;
+    Split::UniformGroup* slowest = nullptr;
+    for (Split::UniformGroup& group : split.groups) {
+      const Mode& mode = problem.modes[group.mode];
+      if (spare[mode.pool()] >= mode.width && (slowest == nullptr || group.load() > slowest->load()))
+        slowest = &group;
     }
     if (slowest == nullptr) return;
     const Mode& mode = problem.modes[slowest->mode];

@@ -33,8 +33,8 @@ struct Problem {
 
   double time(Block block, std::size_t mode) const { return times[(block * modes.size()) + mode]; }
 
-  // The most seats that the devices can make.
-  std::size_t most_seats() const;
+  // The most replicas that the devices can hold.
+  std::size_t most_replicas() const;
 
   Blocks blocks;
   double batch = 1;
@@ -46,9 +46,9 @@ struct Problem {
   std::vector<double> weight_bytes;  // by block
 };
 
-// A placement of blocks, on seats whose replicas are alike.
+// A placement of blocks in which the replicas of each group are alike.
 struct Split {
-  struct Seat {
+  struct UniformGroup {
     std::size_t mode = 0;
     std::size_t replicas = 1;
     double run_time = 0;  // for each sample, on one replica
@@ -56,13 +56,13 @@ struct Split {
     double load() const { return run_time / static_cast<double>(replicas); }
   };
 
-  std::vector<Seat> seats;
-  std::vector<std::uint32_t> seat_of;  // by block
+  std::vector<UniformGroup> groups;
+  std::vector<std::uint32_t> group_of;  // by block
 
   double time() const;
 };
 
-// Gives the devices that a split leaves over to its slowest seats, if replicas are allowed.
+// Gives the devices that a split leaves over to its slowest groups, if replicas are allowed.
 void use_spare_devices(const Problem& problem, Split& split);
 
 // What a search of one space has found and proved so far.
@@ -80,7 +80,7 @@ class Deadline {
  public:
   explicit Deadline(Clock::time_point end) : end_(end) {}
 
-  // An earlier one, that leaves the rest of the time for later work.
+  // An earlier deadline, after this share of the remaining time.
   Deadline after_share(double share) const;
 
   bool passed() const { return Clock::now() >= end_; }

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "core/error.h"
-#include "core/text.h"
+#include "base/error.h"
+#include "base/text.h"
 #include "partitioner/search/bounds.h"
 #include "partitioner/search/chains.h"
 #include "partitioner/search/scatter.h"
@@ -15,11 +15,11 @@ namespace sluice {
 namespace planning {
 namespace {
 
-// One seat, on which each pool has as many replicas of the whole graph as give it the highest rate.
+// One replica group, in which each pool has as many replicas of the whole graph as give it the highest rate.
 std::optional<Placement> whole_graph(const Problem& problem) {
   struct Offer {
     double time_per_sample = kUnlimited;
-    Placement::Seat replicas;
+    Placement::ReplicaGroup replicas;
   };
   std::vector<Offer> offers(problem.limits.replicas ? problem.pool_count : 1);
   for (std::size_t index = 0; index < problem.modes.size(); ++index) {
@@ -34,13 +34,13 @@ std::optional<Placement> whole_graph(const Problem& problem) {
     const std::size_t count = problem.limits.replicas ? problem.devices[mode.pool()] / mode.width : 1;
     Offer& offer = offers[problem.limits.replicas ? mode.pool() : 0];
     if (const double each = time / static_cast<double>(count); each < offer.time_per_sample) {
-      offer = {each, Placement::Seat(count, mode.replica)};
+      offer = {each, Placement::ReplicaGroup(count, mode.replica)};
     }
   }
-  Placement::Seat seat;
-  for (const Offer& offer : offers) std::ranges::copy(offer.replicas, std::back_inserter(seat));
-  if (seat.empty()) return std::nullopt;
-  return Placement{{seat}, Assignment(problem.blocks.block_of.size()), {0}};
+  Placement::ReplicaGroup group;
+  for (const Offer& offer : offers) std::ranges::copy(offer.replicas, std::back_inserter(group));
+  if (group.empty()) return std::nullopt;
+  return Placement{{group}, Assignment(problem.blocks.block_of.size()), {0}};
 }
 
 std::vector<bool> free_nodes(const CostTable& table) {
@@ -103,7 +103,7 @@ class Search {
 
   Problem chain_problem(std::size_t batch) const {
     Problem problem(table_, chain_blocks_, batch, limits_);
-    if (limits_.stages) problem.limits.stages = std::min(*limits_.stages, problem.most_seats());
+    if (limits_.stages) problem.limits.stages = std::min(*limits_.stages, problem.most_replicas());
     return problem;
   }
 
@@ -117,11 +117,10 @@ class Search {
     } else {
       search_everywhere(chain, deadline);
     }
-    // No search gives a stage of a pipeline replicas in several pools, so none has proved anything about
-    // those.
+    // No search replicates a stage across pools, so their bounds do not cover such placements.
     const bool several_pools =
         !chain.modes.empty() && chain.modes.front().pool() != chain.modes.back().pool();
-    if (limits_.replicas && several_pools && chain.limits.stages.value_or(0) < chain.most_seats()) {
+    if (limits_.replicas && several_pools && chain.limits.stages.value_or(0) < chain.most_replicas()) {
       lower_bound_ = std::min(lower_bound_, lower_bound_of(Problem(table_, blocks_, batch, limits_)));
     }
   }
@@ -133,7 +132,7 @@ class Search {
     return std::move(progress.best);
   }
 
-  // The best chain without replicas is a good start however slow it is, as it has a seat for each device.
+  // The best chain without replicas is a good start however slow it is, as it has a group for each device.
   void search_everywhere(Problem chain, const Deadline& deadline) {
     const Problem problem(table_, blocks_, static_cast<std::size_t>(chain.batch), limits_);
     Progress progress{.to_beat = time_, .lower_bound = lower_bound_of(problem)};
@@ -141,7 +140,7 @@ class Search {
     const auto start_from_chain = [&](double to_beat) {
       if (progress.settled()) return;
       if (auto start = search_chains(chain, to_beat, deadline.after_share(0.6))) {
-        start->seat_of = seats_of_blocks(*start);
+        start->group_of = groups_of_blocks(*start);
         starts.push_back(std::move(*start));
       }
       progress.to_beat = time_;
@@ -158,12 +157,12 @@ class Search {
     lower_bound_ = std::min(lower_bound_, progress.lower_bound);
   }
 
-  std::vector<std::uint32_t> seats_of_blocks(const Split& chain) const {
-    std::vector<std::uint32_t> seat_of(blocks_.size());
+  std::vector<std::uint32_t> groups_of_blocks(const Split& chain) const {
+    std::vector<std::uint32_t> group_of(blocks_.size());
     for (std::size_t node = 0; node < blocks_.block_of.size(); ++node) {
-      seat_of[blocks_.block_of[node]] = chain.seat_of[chain_blocks_.block_of[node]];
+      group_of[blocks_.block_of[node]] = chain.group_of[chain_blocks_.block_of[node]];
     }
-    return seat_of;
+    return group_of;
   }
 
   void consider(Placement placement) {

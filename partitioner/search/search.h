@@ -1,15 +1,15 @@
 #pragma once
 
-#include "core/clock.h"
+#include "base/clock.h"
 #include "partitioner/search/placement.h"
 
 namespace sluice {
 
 struct SearchLimits {
-  bool replicas = true;                    // whether a seat may have more than one
-  bool contiguous = false;                 // whether each seat must hold a single stage
-  std::optional<std::size_t> stages;       // exactly so many; they share a seat only if devices are fewer
-  std::vector<std::size_t> pool_of_stage;  // if not empty, one for each of those stages
+  bool replicas = true;                    // whether a group may have several replicas
+  bool contiguous = false;                 // whether each group must run a single stage
+  std::optional<std::size_t> stages;       // an exact count; they share devices only if too few
+  std::vector<std::size_t> pool_of_stage;  // empty, or the required pool of each stage
   double max_latency = kUnlimited;
   std::size_t least_width = 1;
   std::size_t most_width = kMostDevicesInPool;
@@ -28,9 +28,9 @@ struct SearchResult {
 };
 
 // The placement with the least time for each sample: see Estimate. It considers the whole graph on any
-// devices, and then seats of like devices: first as a chain of stages, and then with any node on any seat.
-// Of equal ones it prefers the first in that list, and the smaller batch. The result is reproducible unless
-// the budget runs out. Throws, saying what is missing, if it finds none.
+// devices, and then replica groups of like devices: first as a chain of stages, and then with any node in any
+// group. Of equal ones it prefers the first in that list, and the smaller batch. The result is reproducible
+// unless the budget runs out. Throws, saying what is missing, if it finds none.
 SearchResult search(const CostTable& table, const SearchLimits& limits);
 
 }  // namespace sluice

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/error.h"
-#include "core/text.h"
+#include "base/error.h"
+#include "base/text.h"
 #include "partitioner/search/bounds.h"
 #include "partitioner/search/chains.h"
 
@@ -73,8 +73,7 @@ class Shortfall {
     const double least = least_passing(low, high, [&](double latency) { return fits(0, latency); });
     fail(
         "no arrangement has a latency within {:.4g}{}: the least found is {:.4g}{}; raise the limit, or add "
-        "faster "
-        "devices",
+        "faster devices",
         limits_.max_latency, table_.unit_suffix(), least, table_.unit_suffix());
   }
 

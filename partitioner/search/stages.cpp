@@ -9,71 +9,72 @@
 namespace sluice::planning {
 namespace {
 
-// The coarsest blocks without cycles, of which each has one seat.
+// The coarsest blocks without cycles that each lie in one replica group.
 Blocks acyclic_parts(const CostGraph& graph, const Blocks& blocks,
-                     const std::vector<std::uint32_t>& seat_of_node) {
+                     const std::vector<std::uint32_t>& group_of_node) {
   Blocks merged = without_cycles(graph, blocks);
-  std::map<Block, std::uint32_t> seat_of;
-  for (std::size_t node = 0; node < seat_of_node.size(); ++node) {
-    if (seat_of.emplace(merged.block_of[node], seat_of_node[node]).first->second != seat_of_node[node]) {
+  std::map<Block, std::uint32_t> group_of;
+  for (std::size_t node = 0; node < group_of_node.size(); ++node) {
+    if (group_of.emplace(merged.block_of[node], group_of_node[node]).first->second != group_of_node[node]) {
       return without_cycles(graph, single_nodes(graph));
     }
   }
   return merged;
 }
 
-// Each stage takes all that its seat can run by then. A seat that can finish goes first, and otherwise the
+// Each stage takes all that its group can run by then. A group that can finish goes first, and otherwise the
 // one with the earliest block.
 class StageMaker {
  public:
-  StageMaker(const Blocks& parts, std::vector<std::uint32_t> seat_of, std::size_t seat_count)
-      : parts_(parts), seat_of_(std::move(seat_of)), ready_(seat_count), outside_waits_(seat_count) {
+  StageMaker(const Blocks& parts, std::vector<std::uint32_t> group_of, std::size_t group_count)
+      : parts_(parts), group_of_(std::move(group_of)), ready_(group_count), outside_waits_(group_count) {
     for (Block part = 0; part < parts.size(); ++part) {
       if (waits_for_.emplace_back(parts.predecessors[part].size()) == 0)
-        ready_[seat_of_[part]].push_back(part);
+        ready_[group_of_[part]].push_back(part);
       for (const Block before : parts.predecessors[part]) {
-        if (seat_of_[before] != seat_of_[part]) ++outside_waits_[seat_of_[part]];
+        if (group_of_[before] != group_of_[part]) ++outside_waits_[group_of_[part]];
       }
     }
   }
 
   // Returns each part's stage.
-  std::vector<std::size_t> make(std::vector<std::size_t>& seat_of_stage) && {
+  std::vector<std::size_t> make(std::vector<std::size_t>& group_of_stage) && {
     std::vector<std::size_t> stage_of(parts_.size());
-    while (const auto seat = next_seat()) {
-      for (std::vector<Block>& ready = ready_[*seat]; !ready.empty();) {
+    while (const auto group = next_group()) {
+      for (std::vector<Block>& ready = ready_[*group]; !ready.empty();) {
         const Block part = ready.back();
         ready.pop_back();
-        stage_of[part] = seat_of_stage.size();
+        stage_of[part] = group_of_stage.size();
         for (const Block next : parts_.successors[part]) {
-          if (seat_of_[next] != *seat) --outside_waits_[seat_of_[next]];
-          if (--waits_for_[next] == 0) ready_[seat_of_[next]].push_back(next);
+          if (group_of_[next] != *group) --outside_waits_[group_of_[next]];
+          if (--waits_for_[next] == 0) ready_[group_of_[next]].push_back(next);
         }
       }
-      seat_of_stage.push_back(*seat);
+      group_of_stage.push_back(*group);
     }
     return stage_of;
   }
 
  private:
-  std::optional<std::size_t> next_seat() const {
+  std::optional<std::size_t> next_group() const {
     std::optional<std::size_t> earliest;
-    for (std::size_t seat = 0; seat < ready_.size(); ++seat) {
-      if (ready_[seat].empty()) continue;
-      if (outside_waits_[seat] == 0) return seat;
-      if (!earliest || std::ranges::min(ready_[seat]) < std::ranges::min(ready_[*earliest])) earliest = seat;
+    for (std::size_t group = 0; group < ready_.size(); ++group) {
+      if (ready_[group].empty()) continue;
+      if (outside_waits_[group] == 0) return group;
+      if (!earliest || std::ranges::min(ready_[group]) < std::ranges::min(ready_[*earliest]))
+        earliest = group;
     }
     return earliest;
   }
 
   const Blocks& parts_;
-  std::vector<std::uint32_t> seat_of_;
+  std::vector<std::uint32_t> group_of_;
   std::vector<std::size_t> waits_for_;      // by part
-  std::vector<std::vector<Block>> ready_;   // by seat
-  std::vector<std::size_t> outside_waits_;  // by seat: edges from other seats that are not yet met
+  std::vector<std::vector<Block>> ready_;   // by group
+  std::vector<std::size_t> outside_waits_;  // by group: edges from other groups that are not yet met
 };
 
-// Where least crosses, within the middle half of the stage's time if a block ends there.
+// Chooses the cut that fewest bytes cross, within the middle half of the stage's time if a block ends there.
 std::size_t best_division(const Problem& problem, GrowingStage& front, const std::vector<Block>& blocks,
                           double time) {
   std::pair<double, double> best{kUnlimited, 0};
@@ -95,19 +96,19 @@ std::size_t best_division(const Problem& problem, GrowingStage& front, const std
 }  // namespace
 
 Placement placement_of(const CostTable& table, const Problem& problem, const Split& split) {
-  std::vector<std::uint32_t> seat_of_node;
-  for (const Block block : problem.blocks.block_of) seat_of_node.push_back(split.seat_of[block]);
-  const Blocks parts = acyclic_parts(table.graph, problem.blocks, seat_of_node);
-  std::vector<std::uint32_t> seat_of_part(parts.size());
-  for (std::size_t node = 0; node < seat_of_node.size(); ++node)
-    seat_of_part[parts.block_of[node]] = seat_of_node[node];
+  std::vector<std::uint32_t> group_of_node;
+  for (const Block block : problem.blocks.block_of) group_of_node.push_back(split.group_of[block]);
+  const Blocks parts = acyclic_parts(table.graph, problem.blocks, group_of_node);
+  std::vector<std::uint32_t> group_of_part(parts.size());
+  for (std::size_t node = 0; node < group_of_node.size(); ++node)
+    group_of_part[parts.block_of[node]] = group_of_node[node];
 
   Placement placement;
   const auto stage_of =
-      StageMaker(parts, std::move(seat_of_part), split.seats.size()).make(placement.seat_of_stage);
+      StageMaker(parts, std::move(group_of_part), split.groups.size()).make(placement.group_of_stage);
   for (const Block part : parts.block_of) placement.stage_of.push_back(stage_of[part]);
-  for (const Split::Seat& seat : split.seats) {
-    placement.seats.emplace_back(seat.replicas, problem.modes[seat.mode].replica);
+  for (const Split::UniformGroup& group : split.groups) {
+    placement.groups.emplace_back(group.replicas, problem.modes[group.mode].replica);
   }
   return placement;
 }
@@ -118,8 +119,8 @@ void subdivide(const Problem& problem, Placement& placement, std::size_t count) 
     stage_of[problem.blocks.block_of[node]] = placement.stage_of[node];
   }
   GrowingStage front(problem);
-  while (placement.seat_of_stage.size() < count) {
-    std::vector<std::vector<Block>> blocks(placement.seat_of_stage.size());
+  while (placement.group_of_stage.size() < count) {
+    std::vector<std::vector<Block>> blocks(placement.group_of_stage.size());
     std::vector<double> times(blocks.size());
     for (Block block = 0; block < stage_of.size(); ++block) {
       blocks[stage_of[block]].push_back(block);
@@ -134,8 +135,8 @@ void subdivide(const Problem& problem, Placement& placement, std::size_t count) 
       if (stage_of[block] > longest || (stage_of[block] == longest && block >= first_moved))
         ++stage_of[block];
     }
-    std::vector<std::size_t>& seats = placement.seat_of_stage;
-    seats.insert(seats.begin() + static_cast<std::ptrdiff_t>(longest), std::size_t{seats[longest]});
+    std::vector<std::size_t>& groups = placement.group_of_stage;
+    groups.insert(groups.begin() + static_cast<std::ptrdiff_t>(longest), std::size_t{groups[longest]});
   }
   for (std::size_t node = 0; node < placement.stage_of.size(); ++node) {
     placement.stage_of[node] = stage_of[problem.blocks.block_of[node]];

@@ -1,5 +1,3 @@
 sluice_library(daemon
-  SOURCES config.cpp core_shares.cpp daemon.cpp endpoints.cpp model_loader.cpp model_manager.cpp
-          plan_cache.cpp signals.cpp systemd.cpp
-  PUBLIC sluice_grpc sluice_http sluice_partitioner
-  PRIVATE sluice_numpy)
+  SOURCES config.cpp daemon.cpp endpoints.cpp model_manager.cpp signals.cpp systemd.cpp
+  PUBLIC sluice_grpc sluice_http sluice_loading)

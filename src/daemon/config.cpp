@@ -2,30 +2,22 @@
 
 #include <algorithm>
 
-#include "core/files.h"
-#include "core/json.h"
-#include "core/process.h"
-#include "core/quantities.h"
-#include "core/text.h"
-#include "gpu/devices.h"
-#include "pipeline/yaml_value.h"
+#include "base/environment.h"
+#include "base/files.h"
+#include "base/quantities.h"
+#include "base/text.h"
+#include "gpu/stage/devices.h"
+#include "pipeline/pipeline_file.h"
 #include "server/http/tls.h"
-#include "server/served_model.h"
+#include "server/servable.h"
 
 namespace sluice {
 namespace {
 
-// Reads a value's text with `parse`, whose errors then name the line.
-template <typename Parse>
-auto parsed(const YamlValue& value, const Parse& parse) {
-  const std::string& text = value.text();
-  return with_context(value.where().text(), [&] { return parse(text); });
-}
-
 // Sets `setting` if the section has the key.
 template <typename Setting, typename Parse>
 void read_key(const YamlValue& section, std::string_view key, Setting& setting, const Parse& parse) {
-  if (const YamlValue* value = section.find(key)) setting = parsed(*value, parse);
+  if (const YamlValue* value = section.find(key)) setting = value->parsed(parse);
 }
 
 // YAML 1.1 takes a bare `off` for false, and programs write it back so.
@@ -42,6 +34,12 @@ std::filesystem::path secret_path(const YamlValue& value) {
     fail_at(value.where(), "write credential:NAME, without slashes");
   const std::string_view folder = environment_variable("CREDENTIALS_DIRECTORY");
   return std::filesystem::path(folder.empty() ? "/run/credentials/sluice.service" : folder) / name;
+}
+
+template <typename Read>
+auto read_secret(const YamlValue& value, const Read& read) {
+  const std::filesystem::path file = secret_path(value);
+  return with_context(value.where().text(), [&] { return read(file); });
 }
 
 TlsFiles read_tls(const YamlValue& tls) {
@@ -77,13 +75,10 @@ ServerConfig read_server(const YamlValue& server) {
 
 Access read_access(const YamlValue& server) {
   std::vector<std::string> tokens;
-  if (const YamlValue* value = server.find("tokens")) {
-    const std::filesystem::path file = secret_path(*value);
-    tokens = with_context(value->where().text(), [&] { return read_tokens(file); });
-  }
+  if (const YamlValue* file = server.find("tokens")) tokens = read_secret(*file, read_tokens);
   std::set<Privilege> privileges;
   if (const YamlValue* allowed = server.find("allow_remote")) {
-    for (const YamlValue& name : allowed->items()) privileges.insert(parsed(name, parse_privilege));
+    for (const YamlValue& name : allowed->items()) privileges.insert(name.parsed(parse_privilege));
   }
   return {tokens, std::move(privileges)};
 }
@@ -91,15 +86,9 @@ Access read_access(const YamlValue& server) {
 RemoteOptions read_remote(const YamlValue& remote) {
   remote.expect_keys({"token", "ca", "timeout", "in_flight"});
   RemoteOptions options;
-  const auto read_secret = [&](std::string_view key, std::string& setting, const auto& read) {
-    const YamlValue* value = remote.find(key);
-    if (value == nullptr) return;
-    const std::filesystem::path file = secret_path(*value);
-    setting = with_context(value->where().text(), [&] { return read(file); });
-  };
-  read_secret("token", options.token,
-              [](const std::filesystem::path& file) { return read_tokens(file).front(); });
-  read_secret("ca", options.trusted_certificates, read_certificates);
+  if (const YamlValue* token = remote.find("token")) options.token = read_secret(*token, read_tokens).front();
+  if (const YamlValue* ca = remote.find("ca"))
+    options.trusted_certificates = read_secret(*ca, read_certificates);
   read_key(remote, "timeout", options.timeout, parse_time_limit);
   if (const YamlValue* count = remote.find("in_flight")) {
     options.in_flight = count->count(1);
@@ -109,16 +98,46 @@ RemoteOptions read_remote(const YamlValue& remote) {
   return options;
 }
 
+RequestLimits read_request_limits(const YamlValue& model) {
+  RequestLimits limits;
+  const auto each_entry = [&](std::string_view key, auto& by_input, const auto& read) {
+    const YamlValue* entries = model.find(key);
+    if (entries == nullptr) return;
+    for (const YamlValue& entry : entries->entries()) {
+      if (!by_input.emplace(entry.name(), read(entry)).second)
+        fail_at(entry.where(), "`{}` gives input {} twice; remove one", key, quote(entry.name()));
+    }
+  };
+  each_entry("max_shapes", limits.max_shapes, [](const YamlValue& entry) {
+    Shape shape;  // written as 32x512, or as a list
+    for (const YamlValue& part : entry.items())
+      std::ranges::copy(part.parsed(parse_shape), std::back_inserter(shape));
+    return shape;
+  });
+  each_entry("ranges", limits.ranges, [](const YamlValue& entry) {
+    const std::vector<YamlValue> ends = entry.items();
+    if (ends.size() != 2)
+      fail_at(entry.where(), "write the range of {} as [LEAST, MOST]", quote(entry.name()));
+    return ends[0].parsed(
+        [&most = ends[1].text()](std::string_view least) { return ValueRange::parse(least, most); });
+  });
+  return limits;
+}
+
 ModelConfig read_model(const YamlValue& value) {
-  value.expect_keys({"source", "devices", "stages", "cuts", "shapes", "sample", "queue", "max_batch",
-                     "max_batch_delay", "max_latency", "timeout", "stuck_after", "link", "precision", "stage",
-                     "remote"});
+  value.expect_keys({"source",     "devices",   "stages",          "cuts",        "shapes",  "sample",
+                     "queue",      "max_batch", "max_batch_delay", "max_latency", "timeout", "stuck_after",
+                     "link",       "precision", "stage",           "remote",      "site",    "max_memory",
+                     "max_shapes", "ranges"});
   with_context(value.where().text(), [&] { check_model_name(value.name()); });
   ModelConfig model{.name = value.name(), .source = value.at("source").path(), .where = value.where()};
   PartitionOptions& options = model.partition;
   if (const YamlValue* devices = value.find("devices")) {
-    options.devices = devices->devices();
-    with_context(devices->where().text(), [&] { std::ranges::for_each(options.devices, require_device); });
+    options.devices = read_devices(*devices);
+    for (const Device& device : options.devices) {
+      if (!device.is_gpu())  // only a worker loads a GPU's driver
+        with_context(devices->where().text(), [&] { require_device(device); });
+    }
   }
   if (const YamlValue* stages = value.find("stages")) options.stages = stages->count(1);
   if (const YamlValue* cuts = value.find("cuts")) {
@@ -126,7 +145,7 @@ ModelConfig read_model(const YamlValue& value) {
   }
   if (const YamlValue* shapes = value.find("shapes")) {
     for (const YamlValue& shape : shapes->entries()) {
-      options.sample.shapes[shape.name()] = parsed(shape, parse_shape);
+      options.sample.shapes[shape.name()] = shape.parsed(parse_shape);
     }
   }
   if (const YamlValue* sample = value.find("sample")) model.sample = sample->path();
@@ -143,34 +162,15 @@ ModelConfig read_model(const YamlValue& value) {
   read_key(value, "precision", model.opening.precision, parse_precision);
   if (const YamlValue* stage = value.find("stage")) model.opening.stage = stage->text();
   if (const YamlValue* remote = value.find("remote")) model.opening.remote = read_remote(*remote);
+  read_key(value, "site", model.inline_budget, parse_site);
+  read_key(value, "max_memory", model.max_memory, parse_size);
+  model.limits = read_request_limits(value);
   read_key(value, "timeout", model.timeout, parse_time_limit);
   read_key(value, "stuck_after", model.stuck_after, parse_time_limit);
   return model;
 }
 
 }  // namespace
-
-std::string ModelConfig::planning_settings() const {
-  Json json{devices_json(partition.devices),
-            partition.stages.value_or(0),
-            partition.cuts,
-            partition.max_latency.value_or(Clock::duration()).count(),
-            partition.max_batch.value_or(0),
-            partition.replicas,
-            partition.contiguous};
-  for (const auto& [input, shape] : partition.sample.shapes) json.push_back(input + format_shape(shape));
-  if (opening.link) json.push_back(name_of(*opening.link));
-  if (opening.precision) json.push_back(name_of(*opening.precision));
-  if (!opening.stage.empty()) json.push_back("stage " + opening.stage);
-  return dump(json) + describe_shapes(partition.sample.tensors);
-}
-
-std::string ModelConfig::settings() const {
-  return dump({planning_settings(), source, sample, queue, max_batch.value_or(0), max_batch_delay.count(),
-               timeout.value_or(Clock::duration()).count(), stuck_after.count(), opening.remote.token,
-               opening.remote.trusted_certificates, opening.remote.timeout.count(),
-               opening.remote.in_flight});
-}
 
 std::filesystem::path ServerConfig::default_cache_folder() {
   for (const auto& [variable, below] :

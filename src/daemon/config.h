@@ -1,30 +1,10 @@
 #pragma once
 
-#include "partitioner/partition.h"
-#include "runtime/launch.h"
+#include "deployment/model_config.h"
 #include "server/listener.h"
 #include "server/options.h"
 
 namespace sluice {
-
-struct ModelConfig {
-  std::string name;
-  std::filesystem::path source;
-  PartitionOptions partition;
-  SourceOptions opening;
-  std::filesystem::path sample;  // a .npz with a real request
-  std::size_t queue = kDefaultQueueLimit;
-  std::optional<std::size_t> max_batch;  // by default the pipeline's own
-  Location max_batch_where;
-  Clock::duration max_batch_delay{};
-  std::optional<Clock::duration> timeout;
-  Clock::duration stuck_after = std::chrono::minutes(5);
-  std::optional<Location> where;  // absent if it came from the command line
-
-  // Texts that are equal if the settings are: those that decide its plan, and all of them.
-  std::string planning_settings() const;
-  std::string settings() const;
-};
 
 // What only a restart can change.
 struct ServerConfig {

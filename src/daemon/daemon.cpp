@@ -1,17 +1,14 @@
 #include "daemon/daemon.h"
 
 #include <fmt/ranges.h>
-#include <poll.h>
-#include <sys/eventfd.h>
 #include <sys/resource.h>
 
-#include "core/json.h"
-#include "core/log.h"
-#include "core/scratch_dir.h"
-#include "core/thread.h"
-#include "daemon/signals.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "base/scratch_dir.h"
+#include "base/thread.h"
 #include "daemon/systemd.h"
-#include "gpu/devices.h"
+#include "platform/machine.h"
 
 namespace sluice {
 namespace {
@@ -39,7 +36,7 @@ Daemon::Daemon(DaemonConfig config, ConfigReader& read_config)
       config_(config.server),
       endpoints_(config_),
       service_(config_.limits, *this),
-      manager_(service_.models(), PlanCache(config_.cache)),
+      manager_(service_.models(), config_.cache),
       http_(service_) {
   allow_many_connections();
   endpoints_.warn_if_exposed(config);
@@ -47,7 +44,7 @@ Daemon::Daemon(DaemonConfig config, ConfigReader& read_config)
   http_.set_tls(tls_of(config_));
   systemd::notify("", "loading " + count_of(config.models.size(), "model"));
   manager_.apply(config.models);
-  if (!endpoints_.grpc.empty()) grpc_ = std::make_unique<GrpcServer>(service_, config_.tls);
+  if (!endpoints_.grpc.empty()) grpc_ = GrpcServer::start(service_, config_.tls);
 }
 
 // If the threads cannot be stopped, terminating is all that is left.
@@ -77,30 +74,34 @@ void Daemon::start() {
 
 std::string Daemon::status_line() {
   const auto loaded = [](const ModelSet::Entry& entry) { return entry.model != nullptr; };
-  return service_.trouble().value_or(
+  return service_.outage().value_or(
       "serving " + count_of(std::ranges::count_if(service_.models().entries(), loaded), "model"));
 }
 
-// The watchdog hears from it only while no stage is stuck. The loss of a GPU ends the daemon.
+// Feeds the watchdog, reports outages, and gives idle memory back.
 void Daemon::monitor(const std::stop_token& stop) {
   const std::optional<Clock::duration> watchdog = systemd::watchdog_period();
   const Clock::duration period =
       std::min<Clock::duration>(std::chrono::seconds(1), watchdog.value_or(std::chrono::hours(1)) / 4);
-  // A condition variable may wait by the wall clock, and setting that back must not starve the watchdog.
-  const Descriptor stopped(eventfd(0, EFD_CLOEXEC));
-  const std::stop_callback on_stop(stop, [&] { eventfd_write(stopped.get(), 1); });
-  for (bool was_stuck = false; !stop.stop_requested();) {
-    const std::optional<std::string> trouble = service_.trouble();
-    if (trouble.has_value() != std::exchange(was_stuck, trouble.has_value())) {
-      log::write(trouble ? log::Level::kError : log::Level::kInfo,
-                 trouble.value_or("no stage is stuck or lost any more"));
+  Mutex mutex;
+  Condition stopped;
+  const std::stop_callback on_stop(stop, [&] {
+    const Lock lock(mutex);
+    stopped.notify_all();
+  });
+  for (bool had_outage = false; !stop.stop_requested();) {
+    const std::optional<std::string> outage = service_.outage();
+    if (outage.has_value() != std::exchange(had_outage, outage.has_value())) {
+      log::write(outage ? log::Level::kError : log::Level::kInfo,
+                 outage.value_or("every model serves again"));
       systemd::notify("", status_line());
     }
-    if (gpu::fatal_fault()) ask_to_stop();
-    if (watchdog && !service_.breakdown()) systemd::notify("WATCHDOG=1");
+    if (watchdog) systemd::notify("WATCHDOG=1");
     if (grpc_) grpc_->tick();
-    pollfd watched{stopped.get(), POLLIN};
-    poll(&watched, 1, static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(period).count()));
+    BufferPool::global().trim();
+    release_free_memory();
+    const Lock lock(mutex);
+    if (!stop.stop_requested()) stopped.wait_until(mutex, Clock::now() + period);
   }
 }
 
@@ -197,12 +198,26 @@ void Daemon::stop() {
   systemd::notify(fmt::format("STOPPING=1\nEXTEND_TIMEOUT_USEC={}", longest / std::chrono::microseconds(1)),
                   "answering the requests in flight");
   endpoints_.stop();
-  service_.models().for_each_alive([](const ServedModel& model) { model.entrance->hurry(); });
-  const std::future<void> drained = std::async(std::launch::async, [this] { drain(); });
-  if (drained.wait_for(config_.drain_timeout) == std::future_status::ready) return;
+  service_.models().alive().for_each([](const Deployment& model) { model.batcher->hurry(); });
+  Mutex mutex;
+  Condition changed;
+  bool drained = false;
+  const std::jthread drainer([&] {
+    drain();
+    const Lock lock(mutex);
+    drained = true;
+    changed.notify_all();
+  });
+  const auto drains_within = [&](Clock::duration time) {
+    const Lock lock(mutex);
+    for (const Clock::time_point end = Clock::now() + time; !drained && changed.wait_until(mutex, end);)
+      continue;
+    return drained;
+  };
+  if (drains_within(config_.drain_timeout)) return;
   log::warning("drain_timeout has passed; failing the requests that are left");
-  service_.models().for_each_alive([](const ServedModel& model) { model.entrance->abort(); });
-  if (drained.wait_for(kAbortTime) == std::future_status::ready) return;
+  service_.models().alive().for_each([](const Deployment& model) { model.batcher->abort(); });
+  if (drains_within(kAbortTime)) return;
   log::error("a stage, a load or a client does not finish; exiting without it");
   ScratchDir::remove_all_before_exit();
   std::_Exit(1);
@@ -210,8 +225,8 @@ void Daemon::stop() {
 
 void check_models(const DaemonConfig& config) {
   for (const ModelConfig& model : config.models) {
-    if (const auto trouble = ModelLoader(model).start(nullptr).trouble())
-      fail_at(model.where.value_or(Location()), "{}", *trouble);
+    if (const auto outage = open_for_serving(model)->deploy({}, std::nullopt).runner().outage())
+      fail_at(model.where.value_or(Location()), "{}", *outage);
   }
 }
 

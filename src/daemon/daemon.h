@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/text.h"
+#include "base/text.h"
 #include "daemon/endpoints.h"
 #include "daemon/model_manager.h"
 #include "server/grpc/grpc_server.h"

@@ -1,6 +1,6 @@
 #include "daemon/endpoints.h"
 
-#include "core/log.h"
+#include "base/log.h"
 #include "daemon/systemd.h"
 
 namespace sluice {

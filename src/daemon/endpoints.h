@@ -8,10 +8,9 @@ namespace sluice {
 
 // The daemon's sockets. Those that systemd passes replace the addresses of their protocol.
 struct Endpoints {
-  explicit Endpoints(const ServerConfig& config);  // binds
+  explicit Endpoints(const ServerConfig& config);  // binds the sockets
 
-  // A daemon that was given only an HTTP address must start even if gRPC's default is taken. Any other
-  // throws.
+  // Drops gRPC, or throws `cause` if the user chose gRPC's address or there is no HTTP to serve instead.
   void do_without_grpc(const ServerConfig& config, const Error& cause);
 
   // Warns of a way in from other hosts that has no token, or carries it in the clear.

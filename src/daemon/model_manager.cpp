@@ -2,34 +2,28 @@
 
 #include <algorithm>
 
-#include "core/log.h"
-#include "core/machine.h"
-#include "core/text.h"
-#include "partitioner/dealing.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "platform/machine.h"
 
 namespace sluice {
 namespace {
 
-CpuList cpus_used_by(const ServedModel& model) {
+CpuList cpus_used_by(const Deployment& model) {
+  if (model.runner().traits().is_inline) return {};
   std::vector<Device> devices;
-  for (const StageCounters& stage : model.entrance->scheduler().counters()) {
+  for (const StageCounters& stage : model.runner().counters())
     devices.insert(devices.end(), stage.devices.begin(), stage.devices.end());
-  }
   return cpus_of(devices);
 }
 
-void place_beside(std::vector<ModelLoader>& loaders, std::vector<CpuList> taken) {
-  if (loaders.size() + taken.size() == 1) return;  // the machine is its own
-  std::vector<ModelLoader*> unplaced;
-  for (ModelLoader& loader : loaders) {
-    if (CpuList chosen = loader.chosen_cores(); !chosen.empty()) taken.push_back(std::move(chosen));
-    if (loader.needs_cores()) unplaced.push_back(&loader);
-  }
-  const std::vector<CpuList> shares = share_cores(usable_cpus(), taken, unplaced.size());
-  for (std::size_t i = 0; i < shares.size(); ++i) unplaced[i]->give_cores(shares[i]);
-}
-
 }  // namespace
+
+std::unique_ptr<IsolatedModel> open_for_serving(const ModelConfig& config) {
+  auto model = std::make_unique<IsolatedModel>(config);
+  located(config, [&] { with_context(config.source.string(), [&] { check_servable(model->signature()); }); });
+  return model;
+}
 
 ModelManager::Report ModelManager::apply(const std::vector<ModelConfig>& configs) {
   Report report;
@@ -37,7 +31,7 @@ ModelManager::Report ModelManager::apply(const std::vector<ModelConfig>& configs
   std::vector<ModelConfig> changed;
   for (const ModelConfig& config : configs) {
     const auto known = records_.find(config.name);
-    if (known != records_.end() && known->second.settings == config.settings() &&
+    if (known != records_.end() && known->second.settings == settings_of(config) &&
         unchanged(known->second.files)) {
       report.unchanged.push_back(kept.insert(*known).first->first);
     } else {
@@ -68,20 +62,19 @@ void ModelManager::unload(const std::string& name) {
 
 void ModelManager::load_beside(Records kept, const std::vector<ModelConfig>& configs,
                                std::vector<std::string> removed) {
-  std::vector<ModelLoader> loaders(configs.begin(), configs.end());
-  std::vector<bool> by_hand;
-  for (const ModelLoader& loader : loaders) by_hand.push_back(!loader.needs_cores());
+  std::vector<std::unique_ptr<IsolatedModel>> opened;
+  std::vector<CoreNeeds> needs;
+  for (const ModelConfig& config : configs)
+    needs.push_back(opened.emplace_back(open_for_serving(config))->core_needs());
   std::vector<CpuList> taken;
   for (const auto& [name, record] : kept) taken.push_back(record.cpus);
-  place_beside(loaders, std::move(taken));
+  const std::vector<CpuList> places = place_models(needs, std::move(taken));
 
   ModelSet::Changes changes{.removed = std::move(removed)};
   for (std::size_t i = 0; i < configs.size(); ++i) {
-    const ModelLoader loader =
-        std::move(loaders[i]);  // its copies of the weights go before the next is loaded
-    const ServedModel& model = changes.loaded.emplace_back(loader.start(&cache_));
-    const Record record{model.provisional ? "" : configs[i].settings(), loader.files(), cpus_used_by(model),
-                        by_hand[i]};
+    const Deployment& model = changes.loaded.emplace_back(opened[i]->deploy(places[i], cache_));
+    const Record record{model.provisional ? "" : settings_of(configs[i]), model.files, cpus_used_by(model),
+                        !needs[i].wants_a_share};
     warn_of_shared_cores(model.name, record, kept);
     kept[model.name] = record;
   }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "daemon/model_loader.h"
+#include "deployment/isolated_model.h"
 #include "server/model_set.h"
 
 namespace sluice {
@@ -16,15 +16,16 @@ class ModelManager {
     std::vector<std::string> unchanged;
   };
 
-  ModelManager(ModelSet& models, PlanCache cache) : models_(models), cache_(std::move(cache)) {}
+  // `cache` is the folder of a PlanCache.
+  ModelManager(ModelSet& models, std::filesystem::path cache) : models_(models), cache_(std::move(cache)) {}
 
-  // Loads those whose settings or files are new, and removes those that are not listed.
+  // Loads the models whose settings or files are new, and removes those that are not listed.
   Report apply(const std::vector<ModelConfig>& configs);
 
-  // Loads this one, changed or not, and leaves the others.
+  // Loads one model, changed or not, and leaves the others.
   void load(const std::vector<ModelConfig>& configs, const std::string& name);
 
-  // It stays so until it is loaded, or its settings or files change.
+  // The model stays unloaded until it is loaded, or its settings or files change.
   void unload(const std::string& name);
 
  private:
@@ -40,8 +41,11 @@ class ModelManager {
   static void warn_of_shared_cores(const std::string& name, const Record& record, const Records& others);
 
   ModelSet& models_;
-  const PlanCache cache_;
+  const std::filesystem::path cache_;
   Records records_;
 };
+
+// Opens a model in a worker, and checks that the protocol can carry it.
+std::unique_ptr<IsolatedModel> open_for_serving(const ModelConfig& config);
 
 }  // namespace sluice

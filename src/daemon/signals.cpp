@@ -1,24 +1,23 @@
 #include "daemon/signals.h"
 
-#include <condition_variable>
 #include <csignal>
-#include <mutex>
 #include <thread>
 #include <utility>
 
-#include "core/scratch_dir.h"
-#include "core/thread.h"
+#include "base/mutex.h"
+#include "base/scratch_dir.h"
+#include "base/thread.h"
 
 namespace sluice {
 namespace {
 
 struct SignalState {
-  std::mutex mutex;
-  std::condition_variable changed;
-  bool expects_reloads = false;
-  bool expects_stop = false;
-  bool reload_asked = false;
-  bool stop_asked = false;
+  Mutex mutex;
+  Condition changed;
+  bool expects_reloads SLUICE_GUARDED_BY(mutex) = false;
+  bool expects_stop SLUICE_GUARDED_BY(mutex) = false;
+  bool reload_asked SLUICE_GUARDED_BY(mutex) = false;
+  bool stop_asked SLUICE_GUARDED_BY(mutex) = false;
 };
 
 SignalState& signal_state() {
@@ -26,10 +25,10 @@ SignalState& signal_state() {
   return *state;
 }
 
-// Returns whether it was expected.
+// Returns whether the signal was expected.
 bool note_signal(int number) {
   SignalState& state = signal_state();
-  const std::scoped_lock lock(state.mutex);
+  const Lock lock(state.mutex);
   const bool expected = number == SIGHUP ? state.expects_reloads : std::exchange(state.expects_stop, false);
   if (expected) (number == SIGHUP ? state.reload_asked : state.stop_asked) = true;
   state.changed.notify_all();
@@ -64,25 +63,19 @@ void handle_signals() {
 }
 
 void expect_reload_signals() {
-  const std::scoped_lock lock(signal_state().mutex);
+  const Lock lock(signal_state().mutex);
   signal_state().expects_reloads = true;
 }
 
 void expect_stop_signal() {
-  const std::scoped_lock lock(signal_state().mutex);
+  const Lock lock(signal_state().mutex);
   signal_state().expects_stop = true;
-}
-
-void ask_to_stop() {
-  const std::scoped_lock lock(signal_state().mutex);
-  signal_state().stop_asked = true;
-  signal_state().changed.notify_all();
 }
 
 SignalRequest wait_for_signal() {
   SignalState& state = signal_state();
-  std::unique_lock lock(state.mutex);
-  state.changed.wait(lock, [&] { return state.stop_asked || std::exchange(state.reload_asked, false); });
+  const Lock lock(state.mutex);
+  while (!state.stop_asked && !std::exchange(state.reload_asked, false)) state.changed.wait(state.mutex);
   return state.stop_asked ? SignalRequest::kStop : SignalRequest::kReload;
 }
 

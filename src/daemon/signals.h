@@ -14,9 +14,6 @@ void expect_reload_signals();
 // Makes the next SIGINT or SIGTERM a request to stop. A second one ends the process.
 void expect_stop_signal();
 
-// As such a signal would, but it never ends the process.
-void ask_to_stop();
-
 enum class SignalRequest : std::uint8_t { kReload, kStop };
 
 SignalRequest wait_for_signal();

@@ -3,9 +3,9 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include "core/log.h"
-#include "core/process.h"
-#include "core/text.h"
+#include "base/environment.h"
+#include "base/log.h"
+#include "base/text.h"
 
 namespace sluice::systemd {
 namespace {
@@ -32,8 +32,8 @@ void notify(std::string_view state, std::string_view status) {
                            valid_utf8(printable(status).substr(0, kLongestStatus)));
   }
   const Descriptor sender(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-  const timeval patience{.tv_sec = 1};
-  setsockopt(sender.get(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+  const timeval timeout{.tv_sec = 1};
+  setsockopt(sender.get(), SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
   if (sendto(sender.get(), message.data(), message.size(), MSG_NOSIGNAL,
              reinterpret_cast<const sockaddr*>(&address),
              static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + path.size())) < 0) {

@@ -2,11 +2,11 @@
 
 #include <set>
 
-#include "core/files.h"
-#include "pipeline/checksum.h"
-#include "pipeline/folder.h"
+#include "base/checksum.h"
+#include "base/files.h"
+#include "base/folder.h"
+#include "base/yaml_value.h"
 #include "pipeline/pipeline_file.h"
-#include "pipeline/yaml_value.h"
 
 namespace sluice {
 namespace {

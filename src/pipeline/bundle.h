@@ -14,7 +14,7 @@ void require_bundle_destination(const std::filesystem::path& folder);
 // Writes the bundle whole or not at all.
 void write_bundle(const Pipeline& pipeline, const std::filesystem::path& folder);
 
-// Into a folder that is being staged.
+// Writes a bundle's files into a folder that is being staged.
 void write_bundle_contents(const Pipeline& pipeline, const std::filesystem::path& folder);
 
 }  // namespace sluice

@@ -3,13 +3,16 @@
 #include <algorithm>
 #include <compare>
 #include <limits>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
 
-#include "core/remote_options.h"
-#include "core/stage_model.h"
-#include "pipeline/location.h"
+#include "base/location.h"
+#include "pipeline/model.h"
+#include "pipeline/precision.h"
+#include "pipeline/remote_options.h"
+#include "platform/device.h"
 
 namespace sluice {
 
@@ -31,7 +34,7 @@ struct Binding {
 
 struct Stage {
   std::string name;
-  std::shared_ptr<const StageModel> model;
+  std::shared_ptr<const Model> model;
   std::vector<Device> devices;    // a replica on each; empty until it is placed
   std::vector<Binding> bindings;  // every required input, and any optional ones
   Location where;
@@ -54,12 +57,19 @@ struct Pipeline {
   std::size_t batch = 1;      // the rows that it was planned to run at once
   LinkChoice link = LinkChoice::kAuto;
   RemoteOptions remote;
+  bool is_inline = false;  // each request runs on the thread that submits it; never written to a bundle
 
   bool has_remote_replica() const { return std::ranges::any_of(stages, &Stage::has_remote_replica); }
 
   const TensorSpec& spec_of(Port port) const {
     return port.from_request() ? signature.inputs[port.index]
                                : stages[port.stage].model->signature().outputs[port.index];
+  }
+
+  // Where a daemon runs the stage.
+  std::string_view site_of(const Stage& stage) const {
+    if (stage.is_remote()) return "remote";
+    return is_inline ? "inline" : "worker";
   }
 
   // As a pipeline file writes it: "input.x" or "stage.output".

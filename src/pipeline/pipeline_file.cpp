@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <set>
 
-#include "core/files.h"
-#include "core/text.h"
-#include "pipeline/checksum.h"
-#include "pipeline/described_stage.h"
+#include "base/checksum.h"
+#include "base/files.h"
+#include "base/text.h"
+#include "base/yaml_value.h"
+#include "pipeline/lazy_model.h"
 #include "pipeline/resolve.h"
-#include "pipeline/yaml_value.h"
 
 namespace sluice {
 namespace {
@@ -32,11 +32,11 @@ struct NamedFile {
   bool may_be_folder = false;  // of a TVM module
   std::optional<YamlValue> checksum;
 
-  void verify() const {
+  void verify(Snapshot& snapshot) const {
     if (path.empty() || (may_be_folder && !checksum && fs::is_directory(path))) return;
     with_context(where.text(), [&] { require_file(path); });
-    if (checksum &&
-        with_context(where.text(), [&] { return checksum_of(path); }) != lower_case(checksum->text())) {
+    if (checksum && with_context(where.text(), [&] { return snapshot.checksum_of(path); }) !=
+                        lower_case(checksum->text())) {
       fail_at(checksum->where(),
               "{} does not match its checksum: it was damaged or changed; copy or export the bundle again",
               quote(checksum->name()));
@@ -51,8 +51,8 @@ struct NamedFiles {
 
   StageFiles paths() const { return {lib.path, json.path, params.path}; }
 
-  void verify() const {
-    for (const NamedFile* file : {&lib, &json, &params}) file->verify();
+  void verify(Snapshot& snapshot) const {
+    for (const NamedFile* file : {&lib, &json, &params}) file->verify(snapshot);
   }
 
   std::string checksum() const {
@@ -66,7 +66,8 @@ struct NamedFiles {
 // A pipeline file's top level, with its checksums by path.
 class Manifest {
  public:
-  explicit Manifest(const fs::path& file) : root_(YamlValue::load(file)) {
+  Manifest(const fs::path& file, Snapshot& snapshot)
+      : snapshot_(snapshot), root_(YamlValue::load(file, &snapshot)) {
     check_format(root_);  // first, as a newer format may have keys that we do not know
     root_.expect_keys({"format", "batch", "link", "inputs", "stages", "outputs", "checksums"});
     if (!is_bundle()) return;
@@ -83,10 +84,10 @@ class Manifest {
     return {file_at(stage, has_model ? "model" : "lib"), file_at(stage, "json"), file_at(stage, "params")};
   }
 
-  // Those that no stage names, such as a model's external data.
+  // Verifies the files that no stage names, such as a model's external data.
   void verify_the_rest() const {
     for (const auto& [path, entry] : checksums_) {
-      if (!named_.contains(path)) NamedFile{path, entry.where(), false, entry}.verify();
+      if (!named_.contains(path)) NamedFile{path, entry.where(), false, entry}.verify(snapshot_);
     }
   }
 
@@ -102,7 +103,7 @@ class Manifest {
     if (!is_bundle()) return file;
     const auto found = checksums_.find(*named_.insert(file.path.lexically_normal()).first);
     if (found == checksums_.end()) {
-      file.verify();
+      file.verify(snapshot_);
       fail_at(value->where(), "{} has no checksum; add one, or remove `checksums` from the file",
               quote(value->text()));
     }
@@ -110,6 +111,7 @@ class Manifest {
     return file;
   }
 
+  Snapshot& snapshot_;
   YamlValue root_;
   std::map<fs::path, YamlValue> checksums_;
   std::set<fs::path> named_;
@@ -123,46 +125,41 @@ std::vector<PipelineDraft::Binding> read_bindings(const YamlValue& mapping) {
   return bindings;
 }
 
-// All but its model.
+// Leaves the stage without its model.
 PipelineDraft::Stage read_stage(const YamlValue& value) {
   value.expect_keys(
       {"model", "lib", "json", "params", "device", "precision", "inputs", "param_groups", "links"});
   PipelineDraft::Stage stage{.name = value.name(), .where = value.where()};
   if (const YamlValue* inputs = value.find("inputs")) stage.bindings = read_bindings(*inputs);
-  if (const YamlValue* device = value.find("device")) stage.devices = device->devices();
-  if (const YamlValue* precision = value.find("precision")) {
-    const std::string& text = precision->text();
-    stage.precision = with_context(precision->where().text(), [&] { return parse_precision(text); });
-  }
+  if (const YamlValue* device = value.find("device")) stage.devices = read_devices(*device);
+  if (const YamlValue* precision = value.find("precision"))
+    stage.precision = precision->parsed(parse_precision);
   if (const YamlValue* groups = value.find("param_groups")) {
     for (const YamlValue& group : groups->items()) stage.param_groups.push_back(group.text());
   }
   return stage;
 }
 
-std::shared_ptr<const StageModel> load_model(const YamlValue& value, const NamedFiles& files,
-                                             const StageReaders& readers) {
+std::shared_ptr<const Model> load_here(const YamlValue& value, const NamedFiles& files,
+                                       const StageReaders& readers) {
   if (files.lib.path.empty()) Manifest::refuse_files(value);
-  files.verify();
+  files.verify(*readers.snapshot);
   return with_context(value.where().text(), [&] { return readers.load(files.paths()); });
 }
 
-std::shared_ptr<const StageModel> read_model(const YamlValue& value, const PipelineDraft::Stage& stage,
-                                             const NamedFiles& files, const StageReaders& readers) {
+std::shared_ptr<const Model> read_model(const YamlValue& value, const PipelineDraft::Stage& stage,
+                                        const NamedFiles& files, const StageReaders& readers) {
   const bool is_remote = !stage.devices.empty() && std::ranges::all_of(stage.devices, &Device::is_remote);
   if (!is_remote || files.json.path.empty() != files.lib.path.empty())
-    return load_model(value, files, readers);
-  files.json.verify();
+    return load_here(value, files, readers);
+  files.json.verify(*readers.snapshot);
   Signature signature = with_context(value.where().text(), [&] {
     return files.json.path.empty() ? readers.ask(stage.name, stage.devices)
                                    : readers.describe(files.json.path, names_of(stage.bindings));
   });
-  return describe_stage(std::move(signature), files.paths(), [files] { files.verify(); }, readers.load);
-}
-
-LinkChoice read_link(const YamlValue& value) {
-  const std::string& text = value.text();
-  return with_context(value.where().text(), [&] { return parse_link_choice(text); });
+  return make_lazy_model(
+      std::move(signature), files.paths(), [files, snapshot = readers.snapshot] { files.verify(*snapshot); },
+      readers.load);
 }
 
 void read_links(const YamlValue& links, const Pipeline& pipeline, Stage& stage) {
@@ -173,7 +170,7 @@ void read_links(const YamlValue& links, const Pipeline& pipeline, Stage& stage) 
   for (const YamlValue& link : links.entries()) {
     if (std::ranges::count(producers, link.name()) == 0)
       fail_at(link.where(), "it reads no stage {}; {}", quote(link.name()), suggest(link.name(), producers));
-    if (!stage.links.emplace(link.name(), read_link(link)).second)
+    if (!stage.links.emplace(link.name(), link.parsed(parse_link_choice)).second)
       fail_at(link.where(), "the link from {} is given twice; remove one", quote(link.name()));
   }
 }
@@ -210,8 +207,16 @@ void emit_stage(YAML::Emitter& out, const Pipeline& pipeline, const Stage& stage
 
 }  // namespace
 
+std::vector<Device> read_devices(const YamlValue& value) {
+  std::vector<Device> devices;
+  for (const YamlValue& item : value.items()) devices.push_back(item.parsed(Device::parse));
+  if (devices.empty())
+    fail_at(value.where(), "{} lists no device; name one, or leave the key out", quote(value.name()));
+  return devices;
+}
+
 PipelineFile read_pipeline_file(const fs::path& file, const StageReaders& readers) {
-  Manifest manifest(file);
+  Manifest manifest(file, *readers.snapshot);
   const YamlValue& root = manifest.root();
   PipelineDraft draft{.where = root.where()};
   if (const YamlValue* inputs = root.find("inputs")) {
@@ -232,7 +237,7 @@ PipelineFile read_pipeline_file(const fs::path& file, const StageReaders& reader
     if (pipeline.batch > kLargestPlannedBatch)
       fail_at(batch->where(), "`batch` must be at most {}", kLargestPlannedBatch);
   }
-  if (const YamlValue* link = root.find("link")) pipeline.link = read_link(*link);
+  if (const YamlValue* link = root.find("link")) pipeline.link = link->parsed(parse_link_choice);
   for (Stage& stage : pipeline.stages) {
     stage.checksum = files.at(stage.name).checksum();
     const YamlValue& written = *std::ranges::find(root.at("stages").entries(), stage.name, &YamlValue::name);
@@ -243,7 +248,7 @@ PipelineFile read_pipeline_file(const fs::path& file, const StageReaders& reader
 }
 
 PipelineFile read_one_stage(const fs::path& file, const std::string& stage, const StageReaders& readers) {
-  Manifest manifest(file);
+  Manifest manifest(file, *readers.snapshot);
   const YamlValue& stages = manifest.root().at("stages");
   const auto found = std::ranges::find(stages.entries(), stage, &YamlValue::name);
   if (found == stages.entries().end()) {
@@ -254,7 +259,7 @@ PipelineFile read_one_stage(const fs::path& file, const std::string& stage, cons
   const YamlValue value = found->about("stage " + quote(stage));
   const PipelineDraft::Stage drafted = read_stage(value);
   const NamedFiles files = manifest.files_of(value);
-  Pipeline pipeline = single_stage(load_model(value, files, readers), value.where());
+  Pipeline pipeline = single_stage(load_here(value, files, readers), value.where());
   Stage& only = pipeline.stages.front();
   only.name = stage;
   only.devices = drafted.devices;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "core/text.h"
+#include "base/text.h"
 
 namespace sluice {
 namespace {
@@ -57,7 +57,7 @@ SourceName split_source(const PipelineDraft& draft, const PipelineDraft::Binding
 
 // The draft's stages, each after those that it reads, and otherwise as written.
 std::vector<std::size_t> sort_stages(const PipelineDraft& draft) {
-  struct Visit {
+  struct Frame {
     std::size_t stage;
     std::size_t next_binding = 0;
   };
@@ -65,7 +65,7 @@ std::vector<std::size_t> sort_stages(const PipelineDraft& draft) {
   std::vector<bool> done(draft.stages.size());
   for (std::size_t root = 0; root < draft.stages.size(); ++root) {
     if (done[root]) continue;
-    for (std::vector<Visit> path{{root}}; !path.empty();) {
+    for (std::vector<Frame> path{{root}}; !path.empty();) {
       const std::size_t current = path.back().stage;
       const auto& bindings = draft.stages[current].bindings;
       if (path.back().next_binding == bindings.size()) {
@@ -82,9 +82,9 @@ std::vector<std::size_t> sort_stages(const PipelineDraft& draft) {
                 "input {} is bound to the stage itself; bind it to another stage or to input.NAME",
                 quote(binding.name));
       }
-      if (auto visit = std::ranges::find(path, producer, &Visit::stage); visit != path.end()) {
+      if (auto frame = std::ranges::find(path, producer, &Frame::stage); frame != path.end()) {
         std::string cycle;
-        for (; visit != path.end(); ++visit) cycle += draft.stages[visit->stage].name + " <- ";
+        for (; frame != path.end(); ++frame) cycle += draft.stages[frame->stage].name + " <- ";
         fail_at(binding.where, "input {} closes the cycle {}{}; remove one of its bindings",
                 quote(binding.name), cycle, draft.stages[producer].name);
       }
@@ -249,7 +249,7 @@ Pipeline resolve(const PipelineDraft& draft) {
   return Resolver(draft).resolve();
 }
 
-Pipeline single_stage(std::shared_ptr<const StageModel> model, const Location& where) {
+Pipeline single_stage(std::shared_ptr<const Model> model, const Location& where) {
   Pipeline pipeline{.signature = model->signature()};
   Stage& stage =
       pipeline.stages.emplace_back(Stage{.name = "stage0", .model = std::move(model), .where = where});

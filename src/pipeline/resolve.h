@@ -1,6 +1,6 @@
 #pragma once
 
-#include "pipeline/location.h"
+#include "base/location.h"
 #include "pipeline/pipeline.h"
 
 namespace sluice {
@@ -15,7 +15,7 @@ struct PipelineDraft {
 
   struct Stage {
     std::string name;
-    std::shared_ptr<const StageModel> model;
+    std::shared_ptr<const Model> model;
     std::vector<Device> devices;
     std::vector<Binding> bindings;
     Location where;
@@ -33,6 +33,6 @@ struct PipelineDraft {
 Pipeline resolve(const PipelineDraft& draft);
 
 // One stage that has the model's own inputs and outputs.
-Pipeline single_stage(std::shared_ptr<const StageModel> model, const Location& where);
+Pipeline single_stage(std::shared_ptr<const Model> model, const Location& where);
 
 }  // namespace sluice

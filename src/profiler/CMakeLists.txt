@@ -15,4 +15,4 @@ target_include_directories(sluice_report PRIVATE ${PROJECT_BINARY_DIR}/generated
 
 sluice_library(profiler
   SOURCES closed_loop.cpp crossings.cpp open_loop.cpp sample.cpp
-  PUBLIC sluice_report sluice_runtime)
+  PUBLIC sluice_report sluice_local)

@@ -6,6 +6,7 @@ namespace sluice {
 namespace {
 
 constexpr std::size_t kRememberedRuns = std::size_t{1} << 17U;  // of all replicas
+constexpr std::size_t kMostInlineClients = 256;
 constexpr int kWarmUpRequests = 2;  // for each client: the engine plans its memory on the first
 constexpr std::chrono::milliseconds kLongestWarmUp{50};
 
@@ -21,28 +22,34 @@ struct alignas(64) Client {
 // Every client keeps sending until all have finished, so that each is measured under the full load.
 class ClosedLoop {
  public:
-  ClosedLoop(Scheduler& scheduler, TensorList inputs, std::size_t concurrency)
-      : scheduler_(scheduler), inputs_(std::move(inputs)), clients_(concurrency), running_(concurrency) {}
+  ClosedLoop(Batcher& batcher, TensorList inputs, std::size_t concurrency)
+      : batcher_(batcher), inputs_(std::move(inputs)), clients_(concurrency), running_(concurrency) {}
 
   void warm_up(Clock::duration least) {
     warm_at_ = Clock::now() + least;
-    for (Client& client : clients_) send(client, Clock::now());
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return warm_ == clients_.size() || error_; });
+    for (Client& client : clients_) {
+      if (batcher_.runner().traits().is_inline) {  // its first request leads to all the others on that thread
+        callers_.emplace_back([this, &client] { send(client, Clock::now()); });
+      } else {
+        send(client, Clock::now());
+      }
+    }
+    const Lock lock(mutex_);
+    while (warm_ < clients_.size() && !error_) changed_.wait(mutex_);
   }
 
   Profile measure(Clock::duration duration, std::size_t batch) {
     const Clock::time_point begin = Clock::now();
     end_ = begin + duration;
     begin_.store(begin);
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return finished_ == clients_.size() || error_; });
+    const Lock lock(mutex_);
+    while (finished_ < clients_.size() && !error_) changed_.wait(mutex_);
     stopping_.store(true);
     const Clock::time_point end = Clock::now();
-    changed_.wait(lock, [&] { return running_ == 0; });
+    while (running_ > 0) changed_.wait(mutex_);
     if (error_) throw Error(*error_);
 
-    Profile result{.concurrency = clients_.size(), .batch = batch, .history = scheduler_.history()};
+    Profile result{.concurrency = clients_.size(), .batch = batch, .history = batcher_.runner().history()};
     Samples all;
     for (const Client& client : clients_) {
       // A client's requests follow each other without a gap, so this has no error at the window's edges.
@@ -59,37 +66,36 @@ class ClosedLoop {
  private:
   void send(Client& client, Clock::time_point now) {
     client.sent = now;
-    scheduler_.submit(inputs_, [this, &client](const Answer& answer) { on_answer(client, answer); });
+    batcher_.submit(inputs_, [this, &client](const Answer& answer) { on_answer(client, answer); });
   }
 
   void on_answer(Client& client, const Answer& answer) {
     const Clock::time_point now = Clock::now();
     if (answer.error || stopping_.load()) {
-      announce([&] {
-        if (!error_) error_ = answer.error;
-        --running_;
-      });
+      const Lock lock(mutex_);
+      if (!error_) error_ = answer.error;
+      --running_;
+      changed_.notify_all();
       return;
     }
     if (!client.warm) {
       client.warm = ++client.answers >= kWarmUpRequests && now >= warm_at_;
-      if (client.warm) announce([&] { ++warm_; });
+      if (client.warm) count(&ClosedLoop::warm_);
     } else if (!client.finished && now >= begin_.load()) {
       client.latencies.add(milliseconds_of(now - client.sent), Samples::kMostKept / clients_.size());
       client.finished = now >= end_;
-      if (client.finished) announce([&] { ++finished_; });
+      if (client.finished) count(&ClosedLoop::finished_);
     }
     send(client, now);
   }
 
-  template <typename Change>
-  void announce(const Change& change) {
-    const std::scoped_lock lock(mutex_);
-    change();
+  void count(std::size_t ClosedLoop::* clients) {
+    const Lock lock(mutex_);
+    ++(this->*clients);
     changed_.notify_all();
   }
 
-  Scheduler& scheduler_;
+  Batcher& batcher_;
   const TensorList inputs_;
   std::vector<Client> clients_;
   Clock::time_point warm_at_;
@@ -97,25 +103,28 @@ class ClosedLoop {
   std::atomic<Clock::time_point> begin_ = Clock::time_point::max();
   std::atomic<bool> stopping_ = false;
 
-  std::mutex mutex_;  // guards the rest
-  std::condition_variable changed_;
-  std::size_t warm_ = 0;
-  std::size_t finished_ = 0;
-  std::size_t running_;
-  std::optional<Error> error_;
+  Mutex mutex_;
+  Condition changed_;
+  std::size_t warm_ SLUICE_GUARDED_BY(mutex_) = 0;
+  std::size_t finished_ SLUICE_GUARDED_BY(mutex_) = 0;
+  std::size_t running_ SLUICE_GUARDED_BY(mutex_);
+  std::optional<Error> error_ SLUICE_GUARDED_BY(mutex_);
+  std::vector<std::jthread> callers_;
 };
 
 }  // namespace
 
-void remember_more_runs(Scheduler& scheduler, std::size_t extra_runs) {
+void remember_more_runs(Batcher& batcher) {
   std::size_t replicas = 0;
-  for (const StageCounters& stage : scheduler.counters()) replicas += stage.devices.size();
-  scheduler.reset_counters(std::max(kKeptRuns, kRememberedRuns / replicas) + extra_runs);
+  for (const StageCounters& stage : batcher.runner().counters()) replicas += stage.devices.size();
+  batcher.runner().reset_counters(std::max(kKeptRuns, kRememberedRuns / replicas));
 }
 
-Profile profile_closed_loop(Scheduler& scheduler, const Load& load, std::size_t concurrency) {
-  remember_more_runs(scheduler);
-  ClosedLoop loop(scheduler, load.batch_inputs(), concurrency > 0 ? concurrency : scheduler.full_load());
+Profile profile_closed_loop(Batcher& batcher, const Load& load, std::size_t concurrency) {
+  remember_more_runs(batcher);
+  const Runner::Traits& traits = batcher.runner().traits();
+  if (traits.is_inline) concurrency = std::min(concurrency, kMostInlineClients);
+  ClosedLoop loop(batcher, load.batch_inputs(), concurrency > 0 ? concurrency : traits.full_load);
   loop.warm_up(std::min<Clock::duration>(kLongestWarmUp, load.duration / 4));
   return loop.measure(load.duration, load.batch);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engines/engine.h"
 #include "pipeline/pipeline.h"
 
 // Looking inside a pipeline, whose stages must have devices.

@@ -1,14 +1,14 @@
 #pragma once
 
 #include "profiler/report/profile.h"
-#include "scheduler/rows.h"
-#include "scheduler/scheduler.h"
+#include "scheduler/batcher.h"
+#include "tensor/rows.h"
 
-// Measuring under a load. Each resets the scheduler's counters, so nothing else may use it, and each throws
+// Measuring under a load. Each resets the runner's counters, so nothing else may use it, and each throws
 // the first request's error.
 namespace sluice {
 
-// The queue that a scheduler needs for any load here.
+// The queue that a batcher needs for any load here.
 inline constexpr std::size_t kLoadQueueLimit = std::size_t{1} << 20U;
 
 struct Load {
@@ -19,14 +19,14 @@ struct Load {
   TensorList batch_inputs() const { return batch == 1 ? inputs : join_rows(std::vector(batch, &inputs)); }
 };
 
-// Warms up, then keeps so many runs in flight. 0 means the scheduler's full load.
-Profile profile_closed_loop(Scheduler& scheduler, const Load& load, std::size_t concurrency = 0);
+// Warms up, then keeps so many runs in flight. 0 means the runner's full load.
+Profile profile_closed_loop(Batcher& batcher, const Load& load, std::size_t concurrency = 0);
 
 // Requests arrive at random, `rate` a second, however far behind the pipeline is. A latency counts from the
-// moment at which its request was due. Those that have not begun within twice the duration are given up.
-Profile profile_open_loop(Scheduler& scheduler, const Load& load, double rate);
+// moment at which its request was due. Those that are not answered within twice the duration are given up.
+Profile profile_open_loop(Batcher& batcher, const Load& load, double rate);
 
-// So that the history holds a long measurement, in bounded memory.
-void remember_more_runs(Scheduler& scheduler, std::size_t extra_runs = 0);
+// Enlarges the history to hold a long measurement, in bounded memory.
+void remember_more_runs(Batcher& batcher);
 
 }  // namespace sluice

@@ -3,7 +3,8 @@
 #include <array>
 #include <random>
 
-#include "core/text.h"
+#include "base/text.h"
+#include "engines/registry.h"
 
 namespace sluice {
 namespace {
@@ -43,7 +44,7 @@ Tensor generate(DataType type, const Shape& shape, bool all_ones, std::mt19937& 
 Tensor example_from_stage(const Pipeline& pipeline, std::size_t input) {
   for (const Stage& stage : pipeline.stages) {
     for (const Binding& binding : stage.bindings) {
-      if (binding.source == Port{.index = input}) return stage.model->example_input(binding.input);
+      if (binding.source == Port{.index = input}) return example_input(*stage.model, binding.input);
     }
   }
   return {};
@@ -110,7 +111,7 @@ class SampleMaker {
 
 }  // namespace
 
-Sample find_sample(const Pipeline& pipeline, const SampleHints& hints, Scheduler& running) {
+Sample find_sample(const Pipeline& pipeline, const SampleHints& hints, Batcher& running) {
   const SampleMaker maker(pipeline, hints);
   std::string first_failure;
   for (const Guess& guess : kGuesses) {
@@ -123,7 +124,7 @@ Sample find_sample(const Pipeline& pipeline, const SampleHints& hints, Scheduler
       if (first_failure.empty()) first_failure = fmt::format("{}: {}", describe_shapes(inputs), error.what());
     }
   }
-  if (const auto outage = running.outage()) fail(ErrorCode::kUnavailable, "{}", *outage);
+  if (const auto outage = running.runner().outage()) fail(ErrorCode::kUnavailable, "{}", *outage);
   throw NoSample(
       "the model does not run on a sample; give a typical shape with --shape NAME=1x3x224x224, or real data "
       "with --input NAME=FILE.npy. With " +

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "pipeline/pipeline.h"
-#include "scheduler/scheduler.h"
+#include "scheduler/batcher.h"
 
 namespace sluice {
 
@@ -13,13 +13,14 @@ struct SampleHints {
   std::vector<NamedTensor> tensors;
 };
 
-// A request that the pipeline runs, and its answer.
-// Says nothing against the devices or the model: it may well run on real requests.
+// No made-up request runs. That says nothing against the devices or the model, which may well run on real
+// requests.
 class NoSample : public Error {
  public:
   explicit NoSample(const std::string& message) : Error(ErrorCode::kInvalid, message) {}
 };
 
+// A request that the pipeline runs, and its answer.
 struct Sample {
   std::vector<NamedTensor> inputs;
   std::vector<Tensor> outputs;
@@ -27,7 +28,7 @@ struct Sample {
 
 // Completes the hints with seeded values, trying a few common sizes for dynamic dimensions until `running`,
 // which runs `pipeline`, accepts the request.
-Sample find_sample(const Pipeline& pipeline, const SampleHints& hints, Scheduler& running);
+Sample find_sample(const Pipeline& pipeline, const SampleHints& hints, Batcher& running);
 
 std::string describe_shapes(const std::vector<NamedTensor>& tensors);  // "ids [1, 128], mask [1, 128]"
 

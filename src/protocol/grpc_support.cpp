@@ -5,7 +5,7 @@
 #include <absl/log/log_sink_registry.h>
 #include <grpcpp/support/byte_buffer.h>
 
-#include "core/log.h"
+#include "base/log.h"
 #include "protocol/messages.h"
 
 namespace sluice {

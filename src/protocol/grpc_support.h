@@ -27,7 +27,7 @@ inline void hand_to_grpc(void* /*object*/) {}
 inline void take_from_grpc(void* /*object*/) {}
 #endif
 
-// It keeps the tensors alive for as long as gRPC needs them.
+// The buffer keeps the tensors alive for as long as gRPC needs them.
 grpc::ByteBuffer buffer_of(const std::vector<Piece>& pieces);
 
 // Makes details of what gRPC and protobuf log, since any peer could fill the journal with it. Only for a

@@ -2,7 +2,7 @@
 
 #include <google/protobuf/io/coded_stream.h>
 
-#include "core/text.h"
+#include "base/text.h"
 
 namespace sluice {
 namespace {

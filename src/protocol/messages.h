@@ -1,7 +1,7 @@
 #pragma once
 
 #include "protocol/inference.pb.h"
-#include "protocol/raw_tensor.h"
+#include "tensor/raw_tensor.h"
 
 // Tensors in the gRPC messages, for servers and clients alike.
 namespace sluice {

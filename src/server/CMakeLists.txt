@@ -1,8 +1,8 @@
 sluice_library(server
   SOURCES access.cpp byte_budget.cpp classification.cpp infer_request.cpp inference.cpp listener.cpp live_view.cpp
-          metadata.cpp metrics.cpp model_set.cpp served_model.cpp service.cpp shared_memory.cpp statistics.cpp status.cpp
-  PUBLIC sluice_raw_tensor sluice_scheduler
-  PRIVATE sluice_report sluice_transport OpenSSL::Crypto prometheus-cpp::core rt)
+          metadata.cpp metrics.cpp model_set.cpp servable.cpp service.cpp shared_memory.cpp statistics.cpp status.cpp
+  PUBLIC sluice_deployment
+  PRIVATE sluice_report OpenSSL::Crypto prometheus-cpp::core rt)
 
 # What reads and writes a transport's messages has no socket, so the fuzzers link it alone.
 sluice_library(http_codec
@@ -11,12 +11,11 @@ sluice_library(http_codec
   PRIVATE simdjson::simdjson ZLIB::ZLIB)
 
 sluice_library(http
-  SOURCES http/body.cpp http/channel.cpp http/client.cpp http/connection.cpp http/http_server.cpp http/loop.cpp
-          http/tls.cpp
+  SOURCES http/body.cpp http/channel.cpp http/connection.cpp http/http_server.cpp http/loop.cpp http/tls.cpp
   PUBLIC sluice_http_codec
   PRIVATE OpenSSL::SSL)
 # Enough for a request's nested coroutines, whose frames Asio then reuses.
-target_compile_definitions(sluice_http PRIVATE BOOST_ASIO_RECYCLING_ALLOCATOR_CACHE_SIZE=8)
+target_compile_definitions(sluice_http PUBLIC BOOST_ASIO_RECYCLING_ALLOCATOR_CACHE_SIZE=8)
 
 sluice_library(grpc_codec SOURCES grpc/codec.cpp grpc/methods.cpp PUBLIC sluice_messages sluice_server)
 

@@ -5,9 +5,9 @@
 
 #include <algorithm>
 
-#include "core/error.h"
-#include "core/files.h"
-#include "core/text.h"
+#include "base/error.h"
+#include "base/files.h"
+#include "base/text.h"
 
 namespace sluice {
 namespace {
@@ -40,9 +40,8 @@ std::vector<std::string> read_tokens(const std::filesystem::path& file) {
     ++number;
     line = trim(line);
     if (line.empty() || line.starts_with('#')) continue;
-    if (!std::ranges::all_of(line, [](char letter) { return letter > ' ' && letter <= '~'; })) {
+    if (!std::ranges::all_of(line, [](char letter) { return letter > ' ' && letter <= '~'; }))
       fail("{}:{}: a token must be printable ASCII without spaces", file.string(), number);
-    }
     tokens.emplace_back(line);
   }
   if (tokens.empty()) fail("{} has no token; write one on each line", file.string());
@@ -57,9 +56,8 @@ Access::Access(const std::vector<std::string>& tokens, std::set<Privilege> remot
 void Access::authenticate(const Caller& caller) const {
   if (!needs_token() || caller.origin == Caller::Origin::kOperator) return;
   constexpr std::string_view kScheme = "bearer ";
-  if (lower_case(caller.authorization.substr(0, kScheme.size())) != kScheme) {
+  if (lower_case(caller.authorization.substr(0, kScheme.size())) != kScheme)
     fail(ErrorCode::kUnauthenticated, "this server needs the header `Authorization: Bearer TOKEN`");
-  }
   const auto given = digest_of(trim(caller.authorization.substr(kScheme.size())));
   bool known = false;
   for (const auto& digest : token_digests_)

@@ -28,7 +28,7 @@ enum class Privilege : std::uint8_t { kLoad, kUnload, kReload, kSharedMemory };
 
 Privilege parse_privilege(std::string_view name);
 
-// Each line that is not blank or a # comment. Throws if there is none, or one could not be sent in a header.
+// Reads a token from each line but blanks and # comments. Throws if there is none, or one is malformed.
 std::vector<std::string> read_tokens(const std::filesystem::path& file);
 
 // Who may do what. Immutable.

@@ -1,7 +1,7 @@
 #include "server/byte_budget.h"
 
-#include "core/error.h"
-#include "core/text.h"
+#include "base/error.h"
+#include "base/text.h"
 
 namespace sluice {
 

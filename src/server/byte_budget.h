@@ -23,7 +23,7 @@ class ByteBudget {
     // Throws kOverloaded if the budget lacks the room now, and kTooLarge if it always will.
     void resize(std::size_t bytes);
 
-    // For memory that is held already. While the budget is overdrawn, it admits nothing.
+    // Resizes without a check, for memory that is held already. An overdrawn budget admits nothing.
     void force(std::size_t bytes);
     void add(std::size_t bytes) { force(bytes_ + bytes); }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/tensor.h"
+#include "tensor/tensor.h"
 
 namespace sluice {
 

@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
-#include "core/clock.h"
-#include "core/signature.h"
-#include "core/text.h"
-#include "protocol/raw_tensor.h"
+#include "base/clock.h"
+#include "base/text.h"
+#include "tensor/raw_tensor.h"
+#include "tensor/signature.h"
 
 // An inference request, and the rules for it that do not depend on how it travels.
 namespace sluice {
@@ -34,7 +34,7 @@ struct RequestedOutput {
   SharedRange shared;
 };
 
-// It has been checked against its model.
+// A request that has been checked against its model.
 struct InferRequest {
   std::string id;
   std::uint64_t timeout_microseconds = 0;  // 0 for none
@@ -51,7 +51,7 @@ struct ReplyOutput {
   Tensor tensor;
 };
 
-// For a request from another Sluice's pipeline.
+// What a reply tells another Sluice whose pipeline sent the request.
 struct StageReport {
   Clock::duration latency{};
   Clock::duration computed{};

@@ -1,16 +1,12 @@
 #include "server/inference.h"
 
-#include "core/buffer_pool.h"
-#include "core/text.h"
+#include "base/text.h"
 #include "server/classification.h"
 
 namespace sluice {
 namespace {
 
 constexpr std::uint64_t kLongestTimeoutMicroseconds = std::uint64_t{1} << 50U;  // decades, yet no overflow
-
-// Waking a worker, and then the transport's thread again.
-constexpr std::chrono::microseconds kCostOfAHandOff{30};
 
 std::size_t memory_of(const TensorList& tensors) {
   std::size_t bytes = 0;
@@ -35,7 +31,7 @@ Inference::~Inference() {
 }
 
 void Inference::require_room() const {
-  if (const auto refusal = model().entrance->refusal()) throw Error(*refusal);
+  if (const auto refusal = model().batcher->refusal()) throw Error(*refusal);
 }
 
 SharedMemory::Region Inference::region_for(const SharedRange& range, Caller::Origin origin) const {
@@ -55,7 +51,7 @@ void Inference::prepare(InferRequest request, Caller::Origin origin, Clock::time
     const auto region =
         with_context("input " + quote(spec.name), [&] { return region_for(shared.second, origin); });
     lease_.resize(memory_of(inputs) + input.size);
-    std::shared_ptr<void> buffer = BufferPool::global().acquire(input.size);
+    std::shared_ptr<void> buffer = input_pool().acquire(input.size);
     region->read(shared.second.offset, {static_cast<std::byte*>(buffer.get()), input.size});
     inputs[input.index] = adopt_binary_input(input, spec, std::move(buffer));
   }
@@ -66,6 +62,8 @@ void Inference::prepare(InferRequest request, Caller::Origin origin, Clock::time
   }
   lease_.resize(memory_of(inputs) + request_.id.size());
 
+  model().limits.check(signature, inputs);
+  keeps_inputs = true;  // to explain a failure
   deadline = limit;
   if (const auto& timeout = model().timeout) deadline = std::min(deadline, began_ + *timeout);
   if (const std::uint64_t asked = std::min(request_.timeout_microseconds, kLongestTimeoutMicroseconds)) {
@@ -74,17 +72,17 @@ void Inference::prepare(InferRequest request, Caller::Origin origin, Clock::time
 }
 
 bool Inference::start() {
-  model().entrance->submit(shared_from_this(), kCostOfAHandOff);
-  return one_has_come_.load();
+  model().batcher->submit(shared_from_this());
+  return one_is_set_.load();
 }
 
 void Inference::when_answered(std::function<void()> answered) {
   answered_ = std::move(answered);
-  meet();
+  notify_if_both_are_set();
 }
 
-void Inference::meet() {
-  if (one_has_come_.exchange(true)) std::exchange(answered_, nullptr)();
+void Inference::notify_if_both_are_set() {
+  if (one_is_set_.exchange(true)) std::exchange(answered_, nullptr)();
 }
 
 void Inference::answer(Answer answer, BatchRows batch) {
@@ -95,7 +93,7 @@ void Inference::answer(Answer answer, BatchRows batch) {
              .batch_rows = batch};
   if (!answer_.error) inputs.clear();
   lease_.force(memory_of(inputs) + memory_of(answer_.outputs) + request_.id.size());
-  meet();
+  notify_if_both_are_set();
 }
 
 std::vector<ReplyOutput> Inference::outputs() {

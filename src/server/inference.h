@@ -8,7 +8,7 @@ namespace sluice {
 // One inference request, from when it names its model until its reply is sent, over either transport. It must
 // be owned by a shared_ptr. One thread at a time calls it, but any may cancel. Whatever happens, it is
 // counted once.
-class Inference final : public Ticket, public std::enable_shared_from_this<Inference> {
+class Inference final : public Request, public std::enable_shared_from_this<Inference> {
  public:
   // Throws if there is no such model, or it is unloaded.
   Inference(Service& service, std::string_view model, std::string_view version);
@@ -16,8 +16,9 @@ class Inference final : public Ticket, public std::enable_shared_from_this<Infer
   Inference(const Inference&) = delete;
   Inference& operator=(const Inference&) = delete;
 
-  const ServedModel& model() const { return *entry_.model; }
+  const Deployment& model() const { return *entry_.model; }
   const InferRequest& request() const { return request_; }
+  BufferPool& input_pool() const { return model().runner().input_pool(); }
   ByteBudget::Lease& lease() { return lease_; }
 
   // Throws if the model would refuse it, so that the transport need not read the rest.
@@ -26,14 +27,14 @@ class Inference final : public Ticket, public std::enable_shared_from_this<Infer
   // Takes the request, and reads its shared memory. `limit` is the transport's own deadline.
   void prepare(InferRequest request, Caller::Origin origin, Clock::time_point limit = kNever);
 
-  // Returns whether it is answered already, as a refused or a very short one is.
+  // Returns whether it is answered already, as a refused or an inline one is.
   bool start();
 
   // After start: calls `answered` once, on any thread, perhaps before this returns. It must not throw or
   // block.
   void when_answered(std::function<void()> answered);
 
-  void cancel() { model().entrance->cancel(*this); }
+  void cancel() { model().batcher->cancel(*this); }
 
   // Once it is answered: the outputs that were asked for, with those in shared memory written. Or it throws.
   std::vector<ReplyOutput> outputs();
@@ -44,7 +45,7 @@ class Inference final : public Ticket, public std::enable_shared_from_this<Infer
 
  private:
   void answer(Answer answer, BatchRows batch) override;
-  void meet();
+  void notify_if_both_are_set();
   SharedMemory::Region region_for(const SharedRange& range, Caller::Origin origin) const;
 
   Service& service_;
@@ -55,7 +56,7 @@ class Inference final : public Ticket, public std::enable_shared_from_this<Infer
   std::map<std::size_t, SharedMemory::Region> output_regions_;  // by output
   std::function<void()> answered_;
   Answer answer_;
-  std::atomic<bool> one_has_come_ = false;  // of the two above; the second calls answered_
+  std::atomic<bool> one_is_set_ = false;                           // of answered_ and answer_
   std::optional<ModelStatistics::Request> record_{std::in_place};  // until it is counted
 };
 

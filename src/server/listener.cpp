@@ -12,10 +12,10 @@
 #include <array>
 #include <memory>
 
-#include "core/error.h"
-#include "core/log.h"
-#include "core/text.h"
-#include "core/thread.h"
+#include "base/error.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "base/thread.h"
 
 namespace sluice {
 namespace {
@@ -30,9 +30,8 @@ struct SocketAddress {
   sockaddr* generic() { return reinterpret_cast<sockaddr*>(&storage); }
 
   bool is_loopback() const {
-    if (storage.ss_family == AF_INET) {
+    if (storage.ss_family == AF_INET)
       return ntohl(reinterpret_cast<const sockaddr_in&>(storage).sin_addr.s_addr) >> 24U == IN_LOOPBACKNET;
-    }
     const in6_addr& host = reinterpret_cast<const sockaddr_in6&>(storage).sin6_addr;
     return storage.ss_family == AF_UNIX || IN6_IS_ADDR_LOOPBACK(&host) ||
            (IN6_IS_ADDR_V4MAPPED(&host) && host.s6_addr[12] == IN_LOOPBACKNET);
@@ -44,7 +43,7 @@ void turn_on(const Descriptor& socket, int level, int option) {
   setsockopt(socket.get(), level, option, &on, sizeof on);
 }
 
-// Each socket has its own.
+// Tells a socket from a later one that reuses its descriptor. Returns 0 for anything but a socket.
 ino_t inode_of(int descriptor) {
   struct stat status{};
   return fstat(descriptor, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
@@ -95,9 +94,8 @@ Listener::Listener(const std::filesystem::path& control_socket)
   const bool left_by_a_crash = connect(probe.get(), generic, sizeof address) != 0 && errno == ECONNREFUSED &&
                                std::filesystem::is_socket(control_socket);
   if (left_by_a_crash) unlink(path.c_str());
-  if (fchmod(socket_.get(), 0600) != 0 || bind(socket_.get(), generic, sizeof address) != 0) {
+  if (fchmod(socket_.get(), 0600) != 0 || bind(socket_.get(), generic, sizeof address) != 0)
     fail_to_listen(path, system_error_text());
-  }
   control_socket_ = control_socket;
   describe();
 }
@@ -164,9 +162,9 @@ void Listener::run() {
   if (!inherited_) accept_waiting_clients();
 }
 
-// Returns the error that stopped it, or EAGAIN.
+// Returns the error that stopped the accepting, or EAGAIN.
 int Listener::accept_waiting_clients() {
-  for (int taken = 0; taken < SOMAXCONN; ++taken) {  // or a flood could keep it from stopping
+  for (int taken = 0; taken < SOMAXCONN; ++taken) {  // or a flood could keep the listener from stopping
     SocketAddress peer;
     Descriptor client(accept4(socket_.get(), peer.generic(), &peer.length, kSocketFlags));
     if (!client && errno == ECONNABORTED) continue;

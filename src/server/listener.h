@@ -8,8 +8,8 @@
 #include <thread>
 #include <unordered_map>
 
-#include "core/clock.h"
-#include "core/descriptor.h"
+#include "base/clock.h"
+#include "base/descriptor.h"
 #include "server/access.h"
 
 namespace sluice {
@@ -29,14 +29,14 @@ class Listener {
  public:
   struct Handlers {
     std::function<void(Descriptor socket, Caller::Origin origin)> accept;  // the socket does not block
-    std::function<void(const Descriptor& socket)> refuse;                  // it is over the limit
+    std::function<void(const Descriptor& socket)> refuse;  // for a client over max_connections
   };
 
-  // These bind at once, so that a bad address shows before the models load. Clients are refused until start.
+  // Binds at once, so that a bad address shows before the models load. Clients are refused until start.
   explicit Listener(const ListenAddress& address);
   explicit Listener(const std::filesystem::path& control_socket);  // for this user and root alone
 
-  // One that listens already and outlives this process, as systemd's do.
+  // Takes a socket that listens already and outlives this process, as systemd's do.
   explicit Listener(Descriptor inherited);
 
   ~Listener();

@@ -1,7 +1,6 @@
 #include "server/live_view.h"
 
 #include "profiler/report/documents.h"
-#include "profiler/report/page.h"
 #include "profiler/report/trace.h"
 
 namespace sluice {
@@ -11,15 +10,11 @@ constexpr std::size_t kMostTracedRuns = 8192;
 
 }  // namespace
 
-std::string live_page() {
-  return format_page(nullptr);
-}
-
 std::string live_report(const std::vector<ModelSet::Entry>& entries) {
   Json models = Json::array();
   for (const ModelSet::Entry& entry : entries) {
     if (!entry.model) continue;
-    const Profile profile = recent_profile(entry.model->entrance->scheduler().history());
+    const Profile profile = recent_profile(entry.model->runner().history());
     Json json{{"name", entry.name}, {"plan", entry.model->plan}, {"batched", entry.model->max_batch() > 0}};
     json.update(profile_json(profile));
     json.erase("batch");
@@ -32,7 +27,7 @@ std::string live_report(const std::vector<ModelSet::Entry>& entries) {
 std::string live_trace(const std::vector<ModelSet::Entry>& entries) {
   std::vector<NamedHistory> histories;
   for (const ModelSet::Entry& entry : entries) {
-    if (entry.model) histories.push_back({entry.name, entry.model->entrance->scheduler().history()});
+    if (entry.model) histories.push_back({entry.name, entry.model->runner().history()});
   }
   return format_trace(histories, kMostTracedRuns);
 }

@@ -1,7 +1,8 @@
 #include "server/metadata.h"
 
-#include "core/json.h"
-#include "protocol/raw_tensor.h"
+#include "base/json.h"
+#include "tensor/raw_tensor.h"
+#include "tensor/signature_json.h"
 
 namespace sluice {
 namespace {
@@ -79,7 +80,7 @@ std::string server_metadata() {
                  "model_repository", "system_shared_memory"}}});
 }
 
-std::string model_metadata(const ServedModel& model) {
+std::string model_metadata(const Deployment& model) {
   Json json{{"name", model.name},
             {"versions", Json::array({kModelVersion})},
             {"platform", kPlatform},
@@ -89,7 +90,7 @@ std::string model_metadata(const ServedModel& model) {
   return dump(json);
 }
 
-std::string model_config(const ServedModel& model) {
+std::string model_config(const Deployment& model) {
   const auto describe = [&](const TensorSpec& spec) { return as_config(spec, model.max_batch() > 0); };
   Json config{{"name", model.name},
               {"platform", kPlatform},
@@ -99,7 +100,7 @@ std::string model_config(const ServedModel& model) {
               {"output", list(model.signature.outputs, false, describe)}};
   if (model.max_batch() > 0) {
     config["dynamic_batching"]["max_queue_delay_microseconds"] =
-        model.entrance->options().max_batch_delay / std::chrono::microseconds(1);
+        model.batching.max_batch_delay / std::chrono::microseconds(1);
   }
   return dump(config);
 }
@@ -113,12 +114,12 @@ std::string model_statistics(const std::vector<ModelSet::Entry>& entries) {
 std::string repository_index(const std::vector<ModelSet::Entry>& entries, bool only_ready) {
   Json index = Json::array();
   for (const ModelSet::Entry& entry : entries) {
-    const std::optional<std::string> trouble = entry.trouble();
-    if (trouble && only_ready) continue;
+    const std::optional<std::string> outage = entry.outage();
+    if (outage && only_ready) continue;
     index.push_back({{"name", entry.name},
                      {"version", kModelVersion},
-                     {"state", trouble ? "UNAVAILABLE" : "READY"},
-                     {"reason", trouble.value_or("")}});
+                     {"state", outage ? "UNAVAILABLE" : "READY"},
+                     {"reason", outage.value_or("")}});
   }
   return dump(index);
 }

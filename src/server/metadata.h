@@ -9,8 +9,8 @@
 namespace sluice {
 
 std::string server_metadata();
-std::string model_metadata(const ServedModel& model);
-std::string model_config(const ServedModel& model);
+std::string model_metadata(const Deployment& model);
+std::string model_config(const Deployment& model);
 std::string model_statistics(const std::vector<ModelSet::Entry>& entries);
 std::string repository_index(const std::vector<ModelSet::Entry>& entries, bool only_ready);
 std::string region_status(const std::vector<SharedMemory::Region>& regions);

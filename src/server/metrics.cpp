@@ -1,12 +1,10 @@
-#include "server/metrics.h"
-
 #include <prometheus/metric_family.h>
 #include <prometheus/text_serializer.h>
 
 #include <limits>
 
-#include "core/machine.h"
-#include "core/text.h"
+#include "base/text.h"
+#include "server/status.h"
 
 namespace sluice {
 namespace {
@@ -68,17 +66,22 @@ void add_stage_metrics(Families& out, const Labels& labels, const StageCounters&
               seconds_of(stage.blocked));
 }
 
-void add_model_metrics(Families& out, const Snapshot::Model& model) {
+void add_model_metrics(Families& out, const ServerStatus::Model& model) {
   const Labels labels{{"model", model.entry.name}};
   const ModelCounters& counters = model.counters;
-  out.gauge("sluice_model_ready", "Whether the model is loaded and has no stuck or lost stage.", labels,
-            !model.trouble);
+  out.gauge("sluice_model_ready", "Whether the model is loaded and has its worker and hosts.", labels,
+            !model.outage);
   out.counter("sluice_model_loads_total", "Times that the model was loaded.", labels, model.entry.loads);
+  out.counter("sluice_worker_restarts_total",
+              "Times that the model's worker ended since the model was loaded.", labels,
+              model.worker.restarts);
+  out.gauge("sluice_worker_resident_memory_bytes", "Resident memory of the model's worker.", labels,
+            model.worker_memory_bytes);
   for (std::size_t i = 0; i < kOutcomeNames.size(); ++i) {
     out.counter("sluice_requests_total", "Inference requests, by how they ended.",
                 with_label(labels, "outcome", kOutcomeNames[i]), counters.requests[i].count);
   }
-  out.gauge("sluice_queue_depth", "Requests that wait at the entrance.", labels, model.waiting);
+  out.gauge("sluice_queue_depth", "Requests that wait for the stages.", labels, model.waiting);
   out.histogram("sluice_request_duration_seconds", "From a request's header to its answer.", labels,
                 counters.latency_seconds);
   out.histogram("sluice_request_queue_seconds", "The part of that time in no stage.", labels,
@@ -89,7 +92,7 @@ void add_model_metrics(Families& out, const Snapshot::Model& model) {
 }
 
 // The series that dashboards and autoscalers made for Triton use.
-void add_triton_metrics(Families& out, const Snapshot::Model& model) {
+void add_triton_metrics(Families& out, const ServerStatus::Model& model) {
   const Labels labels{{"model", model.entry.name}, {"version", std::string(kModelVersion)}};
   const ModelCounters& counters = model.counters;
   const auto count = [&](Outcome outcome) { return counters.with(outcome).count; };
@@ -111,23 +114,24 @@ void add_triton_metrics(Families& out, const Snapshot::Model& model) {
               microseconds(counters.queued));
   out.counter("nv_inference_compute_infer_duration_us", "Time of requests in stages.", labels,
               microseconds(counters.computed));
-  out.gauge("nv_inference_pending_request_count", "Requests that wait at the entrance.", labels,
+  out.gauge("nv_inference_pending_request_count", "Requests that wait for the stages.", labels,
             model.waiting);
 }
 
 }  // namespace
 
-std::string format_metrics(const Snapshot& snapshot) {
+std::string format_metrics(const ServerStatus& status) {
   Families out;
-  const Snapshot::Server& server = snapshot.server;
-  out.gauge("sluice_ready", "Whether the daemon is ready.", {{"version", SLUICE_VERSION}}, !server.trouble);
+  const ServerStatus::Server& server = status.server;
+  out.gauge("sluice_ready", "Whether the daemon is ready.", {{"version", SLUICE_VERSION}}, !server.outage);
   out.gauge("sluice_bytes_in_flight", "Bytes that requests and replies hold.", {}, server.bytes_in_flight);
   out.counter("sluice_refused_connections_total", "Connections over the limit.", {},
               server.refused_connections);
   out.counter("sluice_denied_requests_total", "Requests without a token or a privilege.", {},
               server.denied_requests);
-  out.gauge("process_resident_memory_bytes", "Resident memory.", {}, resident_memory_bytes());
-  for (const Snapshot::Model& model : snapshot.models) {
+  out.gauge("process_resident_memory_bytes", "Resident memory of the daemon and its workers.", {},
+            server.memory_bytes);
+  for (const ServerStatus::Model& model : status.models) {
     add_model_metrics(out, model);
     add_triton_metrics(out, model);
   }

@@ -1,9 +1,8 @@
 #pragma once
 
 #include <filesystem>
-#include <optional>
 
-#include "core/clock.h"
+#include "base/clock.h"
 
 namespace sluice {
 

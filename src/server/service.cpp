@@ -1,10 +1,10 @@
 #include "server/service.h"
 
-#include "core/json.h"
-#include "core/json_value.h"
+#include "base/json.h"
+#include "base/json_value.h"
+#include "profiler/report/page.h"
 #include "server/live_view.h"
 #include "server/metadata.h"
-#include "server/metrics.h"
 #include "server/status.h"
 
 namespace sluice {
@@ -43,20 +43,20 @@ void refuse_overrides(const JsonValue& arguments) {
 
 bool wants_only_ready(const JsonValue& arguments) {
   const auto ready = arguments.find("ready");
-  return ready && ready->truth();
+  return ready && ready->as_bool();
 }
 
 SharedRegion read_region(const JsonValue& arguments) {
   const auto offset = arguments.find("offset");
   return {.key = arguments.at("key").text(),
-          .offset = offset ? offset->number() : 0,
-          .size = arguments.at("byte_size").number()};
+          .offset = offset ? offset->as_size() : 0,
+          .size = arguments.at("byte_size").as_size()};
 }
 
-Reply readiness(Json json, const std::optional<std::string>& trouble) {
-  json["ready"] = !trouble;
-  if (trouble) json["error"] = *trouble;
-  return {.body = dump(json), .denies = trouble.has_value()};
+Reply readiness(Json json, const std::optional<std::string>& outage) {
+  json["ready"] = !outage;
+  if (outage) json["error"] = *outage;
+  return {.body = dump(json), .denies = outage.has_value()};
 }
 
 }  // namespace
@@ -65,12 +65,12 @@ Service::Service(const ServerLimits& limits, Repository& repository)
     : limits_(limits), repository_(repository), budget_(limits.max_bytes_in_flight) {}
 
 std::shared_ptr<const Access> Service::access() const {
-  const std::scoped_lock lock(access_mutex_);
+  const Lock lock(access_mutex_);
   return access_;
 }
 
 void Service::set_access(Access access) {
-  const std::scoped_lock lock(access_mutex_);
+  const Lock lock(access_mutex_);
   access_ = std::make_shared<const Access>(std::move(access));
 }
 
@@ -86,20 +86,12 @@ void Service::authorize(Kind kind, const Caller& caller) {
   }
 }
 
-std::optional<std::string> Service::breakdown() const {
-  std::optional<std::string> found;
-  models_.for_each_alive([&](const ServedModel& model) {
-    if (const auto broken = model.breakdown()) found = fmt::format("model {}: {}", model.name, *broken);
-  });
-  return found;
-}
-
-std::optional<std::string> Service::trouble() const {
+std::optional<std::string> Service::outage() const {
   for (const ModelSet::Entry& entry : models_.entries()) {
-    if (const auto outage = entry.model ? entry.model->entrance->scheduler().outage() : std::nullopt)
+    if (const auto outage = entry.model ? entry.model->runner().outage() : std::nullopt)
       return fmt::format("model {}: {}", entry.name, *outage);
   }
-  return breakdown();
+  return std::nullopt;
 }
 
 void Service::perform(const Operation& operation, const ReplyHandler& done) {
@@ -126,18 +118,17 @@ std::vector<ModelSet::Entry> Service::entries_for(const Operation& operation) co
 
 Reply Service::answer(const Operation& operation) {
   const auto entry = [&] { return models_.find(operation.name, operation.version); };
-  const auto unless_stopping = [&](const std::optional<std::string>& trouble) {
-    return stopping() ? "the daemon is stopping" : trouble;
+  const auto unless_stopping = [&](const std::optional<std::string>& outage) {
+    return stopping() ? "the daemon is stopping" : outage;
   };
-  const auto snapshot = [&] {
-    return take_snapshot(models_.entries(),
-                         {unless_stopping(trouble()), Clock::now() - began_, budget_.used(),
-                          refused_connections.load(), denied_requests.load()});
+  const auto status = [&] {
+    return read_status(models_.entries(), {unless_stopping(outage()), Clock::now() - began_, budget_.used(),
+                                           refused_connections.load(), denied_requests.load()});
   };
   switch (operation.kind) {
     case Kind::kLive: return {R"({"live":true})"};
-    case Kind::kReady: return readiness(Json::object(), unless_stopping(trouble()));
-    case Kind::kModelReady: return readiness({{"name", operation.name}}, unless_stopping(entry().trouble()));
+    case Kind::kReady: return readiness(Json::object(), unless_stopping(outage()));
+    case Kind::kModelReady: return readiness({{"name", operation.name}}, unless_stopping(entry().outage()));
     case Kind::kServerMetadata: return {server_metadata()};
     case Kind::kModelMetadata: return {model_metadata(entry().loaded())};
     case Kind::kModelConfig: return {model_config(entry().loaded())};
@@ -152,9 +143,9 @@ Reply Service::answer(const Operation& operation) {
       return {"{}"};
     }
     case Kind::kUnregisterRegion: shared_memory_.remove(operation.name); return {"{}"};
-    case Kind::kMetrics: return {format_metrics(snapshot())};
-    case Kind::kStatus: return {format_status(snapshot())};
-    case Kind::kPage: return {live_page()};
+    case Kind::kMetrics: return {format_metrics(status())};
+    case Kind::kStatus: return {format_status(status())};
+    case Kind::kPage: return {format_page(nullptr)};  // holds no data; it asks for the report
     case Kind::kReport: return {live_report(models_.entries())};
     case Kind::kTrace: return {live_trace(entries_for(operation))};
     default: fail(ErrorCode::kInternal, "this operation has no immediate answer");

@@ -76,12 +76,11 @@ class Service {
   // Throws unless the caller may ask for this. Anyone may probe the server's health, and have the page.
   void authorize(Operation::Kind kind, const Caller& caller);
 
-  // Anything but kInfer, once it is authorized. Calls `done` once, now or later on another thread.
+  // Performs anything but kInfer, once it is authorized. Calls `done` once, now or later on another thread.
   void perform(const Operation& operation, const ReplyHandler& done);
 
-  // As in ServedModel. A breakdown counts even in a model that was since replaced.
-  std::optional<std::string> breakdown() const;
-  std::optional<std::string> trouble() const;
+  // Names a loaded model that answers no requests, and says why.
+  std::optional<std::string> outage() const;
 
   void begin_stopping() { stopping_.store(true); }
   bool stopping() const { return stopping_.load(); }
@@ -98,8 +97,8 @@ class Service {
   Repository& repository_;
   const Clock::time_point began_ = Clock::now();
   std::atomic<bool> stopping_ = false;
-  mutable std::mutex access_mutex_;
-  std::shared_ptr<const Access> access_ = std::make_shared<const Access>();
+  mutable Mutex access_mutex_;
+  std::shared_ptr<const Access> access_ SLUICE_GUARDED_BY(access_mutex_) = std::make_shared<const Access>();
   ByteBudget budget_;
   SharedMemory shared_memory_;
   ModelSet models_;  // last, so that its requests end while the rest is alive

@@ -6,8 +6,8 @@
 
 #include <climits>
 
-#include "core/error.h"
-#include "core/text.h"
+#include "base/error.h"
+#include "base/text.h"
 
 namespace sluice {
 namespace {
@@ -36,9 +36,8 @@ void transfer_all(const SharedRegion& region, std::uint64_t position, std::span<
   region.require_range(position, bytes.size());
   for (auto at = static_cast<off_t>(region.offset + position); !bytes.empty();) {
     const ssize_t count = transfer(region.object.get(), bytes.data(), bytes.size(), at);
-    if (count <= 0) {
+    if (count <= 0)
       fail("cannot use region {}: {}", quote(region.name), count < 0 ? system_error_text() : "it has shrunk");
-    }
     bytes = bytes.subspan(count);
     at += count;
   }
@@ -47,9 +46,8 @@ void transfer_all(const SharedRegion& region, std::uint64_t position, std::span<
 }  // namespace
 
 void SharedRegion::require_range(std::uint64_t position, std::uint64_t length) const {
-  if (!lies_within(position, length, size)) {
+  if (!lies_within(position, length, size))
     fail("{} bytes at offset {} do not fit region {}, which has {}", length, position, quote(name), size);
-  }
   struct stat status{};
   if (fstat(object.get(), &status) != 0 || !S_ISREG(status.st_mode) ||
       !lies_within(offset, size, status.st_size)) {
@@ -71,7 +69,7 @@ void SharedMemory::add(SharedRegion region) {
     fail("a region's name needs 1 to {} bytes", NAME_MAX);
   region.object = open_object(region.key);
   region.require_range(0, region.size);
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   if (regions_.contains(region.name)) {
     fail(ErrorCode::kAlreadyExists, "region {} is registered already; unregister it first",
          quote(region.name));
@@ -85,20 +83,20 @@ void SharedMemory::add(SharedRegion region) {
 }
 
 void SharedMemory::remove(const std::string& name) {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   std::erase_if(regions_, [&](const auto& entry) { return name.empty() || entry.first == name; });
 }
 
 std::vector<SharedMemory::Region> SharedMemory::list(const std::string& name) const {
   if (!name.empty()) return {find(name)};
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   std::vector<Region> all;
   for (const auto& [key, region] : regions_) all.push_back(region);
   return all;
 }
 
 SharedMemory::Region SharedMemory::find(const std::string& name) const {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   const auto found = regions_.find(name);
   if (found == regions_.end()) fail("no shared memory region is named {}; register it first", quote(name));
   return found->second;

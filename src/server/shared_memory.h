@@ -2,12 +2,12 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "core/descriptor.h"
+#include "base/descriptor.h"
+#include "base/mutex.h"
 
 namespace sluice {
 
@@ -20,7 +20,7 @@ struct SharedRegion {
   std::uint64_t size = 0;
   Descriptor object;
 
-  // Positions are within the window. Both throw unless the bytes lie in the window and in the object.
+  // Positions are within the window. Throws unless the bytes lie in the window and in the object.
   void read(std::uint64_t position, std::span<std::byte> bytes) const;
   void write(std::uint64_t position, std::span<const std::byte> bytes) const;
 
@@ -32,17 +32,16 @@ class SharedMemory {
  public:
   using Region = std::shared_ptr<const SharedRegion>;
 
-  void add(SharedRegion region);  // opens its object
+  void add(SharedRegion region);  // opens the region's shared memory object
 
-  // For these two, an empty name means all.
-  void remove(const std::string& name);
-  std::vector<Region> list(const std::string& name) const;
+  void remove(const std::string& name);                     // an empty name removes all
+  std::vector<Region> list(const std::string& name) const;  // an empty name lists all
 
   Region find(const std::string& name) const;
 
  private:
-  mutable std::mutex mutex_;
-  std::map<std::string, Region> regions_;
+  mutable Mutex mutex_;
+  std::map<std::string, Region> regions_ SLUICE_GUARDED_BY(mutex_);
 };
 
 }  // namespace sluice

@@ -17,7 +17,7 @@ Outcome outcome_of(ErrorCode code) {
 
 void ModelStatistics::record(const Request& request) {
   constexpr std::size_t kLargestExactBatch = 1024;  // clients choose the rows, so the map must be bounded
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   counters_.requests.at(static_cast<std::size_t>(request.outcome)).add(request.latency);
   if (const std::size_t rows = request.batch_rows.value_or(0); rows > 0) {
     counters_.batches[rows <= kLargestExactBatch ? rows : std::bit_ceil(rows)].add(request.computed);
@@ -34,7 +34,7 @@ void ModelStatistics::record(const Request& request) {
 }
 
 ModelCounters ModelStatistics::read() const {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   return counters_;
 }
 

@@ -1,12 +1,12 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 #include <optional>
 
-#include "core/clock.h"
-#include "core/error.h"
-#include "core/histogram.h"
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/histogram.h"
+#include "base/mutex.h"
 
 namespace sluice {
 
@@ -27,13 +27,13 @@ struct Tally {
   }
 };
 
-// Since the model's name was first served. Reloading does not reset them, as clients subtract readings.
+// Counts since the model's name was first served. A reload keeps them, as clients subtract readings.
 struct ModelCounters {
   std::array<Tally, kOutcomeNames.size()> requests;  // by outcome
 
-  // Of the requests that succeeded.
+  // From `rows` to `last_success`, only the requests that succeeded count.
   std::uint64_t rows = 0;
-  Clock::duration queued{};  // all of their time that no stage ran them
+  Clock::duration queued{};  // the requests' time during which no stage ran them
   Clock::duration computed{};
   Histogram<kSecondsBuckets> latency_seconds;
   Histogram<kSecondsBuckets> queue_seconds;
@@ -45,7 +45,7 @@ struct ModelCounters {
   const Tally& with(Outcome outcome) const { return requests.at(static_cast<std::size_t>(outcome)); }
 };
 
-// Thread-safe. A reading is of one moment.
+// One model's counters. Thread-safe; `read` returns a consistent snapshot.
 class ModelStatistics {
  public:
   struct Request {
@@ -60,8 +60,8 @@ class ModelStatistics {
   ModelCounters read() const;
 
  private:
-  mutable std::mutex mutex_;
-  ModelCounters counters_;
+  mutable Mutex mutex_;
+  ModelCounters counters_ SLUICE_GUARDED_BY(mutex_);
 };
 
 }  // namespace sluice

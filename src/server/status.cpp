@@ -1,15 +1,16 @@
 #include "server/status.h"
 
-#include "core/json.h"
-#include "core/machine.h"
+#include "base/json.h"
+#include "platform/machine.h"
 
 namespace sluice {
 namespace {
 
-Json stage_status(const StageCounters& stage) {
+Json stage_status(const StageCounters& stage, const std::string& site) {
   return {{"name", stage.name},
-          {"devices", devices_json(stage.devices)},
-          {"lost_devices", devices_json(stage.lost_devices)},
+          {"site", site},
+          {"devices", device_names(stage.devices)},
+          {"lost_devices", device_names(stage.lost_devices)},
           {"queue_depth", stage.queue_depth},
           {"runs", stage.runs},
           {"busy_seconds", seconds_of(stage.busy)},
@@ -17,14 +18,17 @@ Json stage_status(const StageCounters& stage) {
           {"blocked_seconds", seconds_of(stage.blocked)}};
 }
 
-Json model_status(const Snapshot::Model& model) {
+Json model_status(const ServerStatus::Model& model) {
   const ModelCounters& counters = model.counters;
   Json json{{"name", model.entry.name},
-            {"ready", !model.trouble},
-            {"reason", model.trouble.value_or("")},
+            {"ready", !model.outage},
+            {"reason", model.outage.value_or("")},
             {"plan", model.entry.model ? model.entry.model->plan : ""},
             {"max_batch", model.entry.model ? model.entry.model->max_batch() : 0},
             {"loads", model.entry.loads},
+            {"worker_pid", model.worker.pid != 0 ? Json(model.worker.pid) : Json()},
+            {"worker_restarts", model.worker.restarts},
+            {"worker_memory_bytes", model.worker_memory_bytes},
             {"queue_depth", model.waiting},
             {"latency_seconds", counters.latency_seconds.sum},
             {"batches", counters.batch_rows.count()},
@@ -32,32 +36,38 @@ Json model_status(const Snapshot::Model& model) {
             {"stages", Json::array()}};
   for (std::size_t i = 0; i < kOutcomeNames.size(); ++i)
     json["requests"][kOutcomeNames[i]] = counters.requests[i].count;
-  for (const StageCounters& stage : model.stages) json["stages"].push_back(stage_status(stage));
+  for (const StageCounters& stage : model.stages)
+    json["stages"].push_back(stage_status(stage, model.entry.loaded().sites.at(json["stages"].size())));
   return json;
 }
 
 }  // namespace
 
-Snapshot take_snapshot(const std::vector<ModelSet::Entry>& entries, Snapshot::Server server) {
-  Snapshot snapshot{std::move(server)};
+ServerStatus read_status(const std::vector<ModelSet::Entry>& entries, ServerStatus::Server server) {
+  ServerStatus status{std::move(server)};
+  status.server.memory_bytes = resident_memory_bytes();
   for (const ModelSet::Entry& entry : entries) {
-    Snapshot::Model& model = snapshot.models.emplace_back(entry, entry.trouble(), entry.statistics->read());
+    ServerStatus::Model& model = status.models.emplace_back(entry, entry.outage(), entry.statistics->read());
     if (!entry.model) continue;
-    model.waiting = entry.model->entrance->waiting();
-    model.stages = entry.model->entrance->scheduler().counters();
+    model.waiting = entry.model->batcher->waiting();
+    model.stages = entry.model->runner().counters();
+    model.worker = entry.model->runner().worker();
+    if (model.worker.pid != 0)
+      model.worker_memory_bytes = resident_memory_bytes(std::to_string(model.worker.pid));
+    status.server.memory_bytes += model.worker_memory_bytes;
   }
-  return snapshot;
+  return status;
 }
 
-std::string format_status(const Snapshot& snapshot) {
+std::string format_status(const ServerStatus& status) {
   Json json{{"version", SLUICE_VERSION},
-            {"ready", !snapshot.server.trouble},
-            {"reason", snapshot.server.trouble.value_or("")},
-            {"uptime_seconds", seconds_of(snapshot.server.uptime)},
-            {"memory_bytes", resident_memory_bytes()},
-            {"bytes_in_flight", snapshot.server.bytes_in_flight},
+            {"ready", !status.server.outage},
+            {"reason", status.server.outage.value_or("")},
+            {"uptime_seconds", seconds_of(status.server.uptime)},
+            {"memory_bytes", status.server.memory_bytes},
+            {"bytes_in_flight", status.server.bytes_in_flight},
             {"models", Json::array()}};
-  for (const Snapshot::Model& model : snapshot.models) json["models"].push_back(model_status(model));
+  for (const ServerStatus::Model& model : status.models) json["models"].push_back(model_status(model));
   return dump(json);
 }
 

@@ -192,7 +192,7 @@ def test_the_example_daemon_file():
         ("64", "-1", ":6: model 'example': 'queue' must be a whole number"),
         ("queue: 64", "stages: 2", ":4: model 'example': "),
         ("queue: 64", "devices: [cpu:8000]", ":6: model 'example': device cpu:8000 is not available"),
-        ("queue: 64", "devices: [cuda:99]", ":6: model 'example': device cuda:99 is not available"),
+        ("queue: 64", "devices: [cuda:99]", ":4: model 'example': device cuda:99 is not available"),
         ("queue: 64", "devices: [cuda]", ":6: model 'example': 'cuda' is not a device; name one GPU"),
         ("queue: 64", "link: nvlink", ":6: model 'example': 'nvlink' is not a kind of link"),
         ("pipeline.yaml", "absent.onnx", ":4: model 'example': cannot read"),

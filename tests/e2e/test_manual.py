@@ -124,23 +124,33 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
 
 
-def test_each_folder_includes_only_those_above_it_in_the_architecture():
-    layers = re.findall(
-        r"^\| `((?:src|tools)/[\w/]+|scheduler|partitioner[\w/]*)` \|",
+def test_each_folder_uses_just_what_the_architecture_says():
+    rows = re.findall(
+        r"^\| `((?:src/|scheduler|partitioner)[\w/]*)` \|.*\|(.*)\|$",
         (ROOT / "docs/architecture.md").read_text(),
         re.M,
     )
+    folders = [folder for folder, _ in rows]
+    common = folders[:3]
 
-    def rank(file):
-        return layers.index(max((layer for layer in layers if file.is_relative_to(ROOT / layer)), key=len))
+    def folder_of(file):
+        return max((folder for folder in folders if file.is_relative_to(ROOT / folder)), key=len)
 
-    files = [
+    files = {
         file
-        for top in ("src", "scheduler", "partitioner", "tools/cli")
+        for top in ("src", "scheduler", "partitioner")
         for file in (ROOT / top).rglob("*")
         if file.suffix in (".h", ".cpp")
-    ]
+    }
+    used = {folder: set() for folder in folders}
     for file in files:
         for header in re.findall(r'#include "(.*)"', file.read_text()):
-            for found in {ROOT / header, ROOT / "src" / header} & set(files):
-                assert rank(found) <= rank(file), f"{file} includes {header}"
+            for found in {ROOT / header, ROOT / "src" / header} & files:
+                assert folders.index(folder_of(found)) <= folders.index(folder_of(file)), (
+                    f"{file} includes {header}"
+                )
+                used[folder_of(file)].add(folder_of(found))
+    for folder, uses in rows:
+        others = {each.removeprefix("src/") for each in used[folder] - {folder, *common}}
+        assert others == set(uses.replace(",", " ").split()), folder
+        assert not any(each.startswith("engines/") for each in others), folder

@@ -3,12 +3,11 @@
 import numpy as np
 import pytest
 
-from service_support import FOREVER, SPINNING, send_spin
 from sluice_tools.client import Reference, assert_same, infer_all
 from sluice_tools.program import Daemon
-from support import call, floats, json_request, save
+from support import call, floats, json_request, parse, save
 
-pytestmark = pytest.mark.threads
+pytestmark = [pytest.mark.parsers, pytest.mark.threads]
 
 MODELS = {
     "views": "g (float[4] x) => (float[4] same, float[2,2] square) <int64[2] s = {2,2}> { same = Identity(x) square = Reshape(x, s) }",
@@ -16,6 +15,9 @@ MODELS = {
     "a folded output": "g (float[4] x) => (float[4] y, float c) <float one = {1}> { y = Neg(x) c = Add(one, one) }",
     "a size that the values decide": "g (float[4] x) => (int64[1,?] y) { r = Relu(x) y = NonZero(r) }",
     "a size that is declared wrongly": "g (float[4] x) => (int64[1,2] y) { r = Relu(x) y = NonZero(r) }",
+    "a stale declaration": "g (float[4] x) => (float[3] y) <float[3] h> { h = Neg(x) y = Tanh(h) }",
+    "a shape that inference gets wrong": """g (float[4] x) => (float[A,B,C,D] y) <int64[4] s = {1,1,2,2}, int64[4] t = {1,2,5,5}, int64[4] r = {1,2,3,3}, int64[4] z = {0,0,0,0}> {
+        a = Reshape(x, s) b = Tile(a, r) c = Slice(b, z, t) y = MaxPool<kernel_shape=[2,2], strides=[2,2], pads=[1,1,1,1], ceil_mode=1>(c) }""",
     "a scalar and a dead node": "g (float[4] x) => (float y) { y = ReduceMax<keepdims=0>(x) z = Neg(x) }",
 }
 
@@ -27,7 +29,7 @@ def test_each_request_gets_its_own_answer(name, tmp_path):
         [{"x": x} for seed in range(100) if (x := floats(4, seed=seed)).max() > 0],
         Reference(model),
     )
-    with Daemon(model, "--stages=1") as daemon:
+    with Daemon(model) as daemon:
         for request, answer in zip(requests, infer_all(daemon.address, "m", requests), strict=True):
             assert_same(answer, reference(request))
 
@@ -41,10 +43,13 @@ def test_a_failed_run_leaves_nothing_behind(tmp_path):
             assert not wanted or reply["outputs"][0]["data"] == wanted
 
 
-def test_a_loop_that_is_usually_short_never_runs_on_a_network_thread(tmp_path):
-    with Daemon(save(SPINNING, tmp_path / "spin.onnx"), "--stages=1") as daemon:
-        infer_all(daemon.address, "spin", [{"n": np.array(0)}] * 50)
-        with send_spin(daemon, FOREVER):
-            for _ in range(32):  # connections are dealt to the threads in turn
-                assert call(daemon, "/v2")[0] == 200
-        daemon.kill()
+def test_a_stale_declaration_does_not_keep_a_model_from_being_cut(tmp_path):
+    text = """g (float[1,16] x) => (float[1,10] y) <int64[2] s = {4,8}, float[1,6] a, float[1,6] b, float[1,6] g> {
+        h = MatMul(x, w)  a, b = Split<axis=1>(h, s)  g = Sigmoid(b)  y = Concat<axis=1>(a, g) }"""
+    model, request = (
+        save(parse(text, weights={"w": floats(16, 12)}), tmp_path / "m.onnx"),
+        {"x": floats(1, 16)},
+    )
+    with Daemon(model, "--cut=b") as daemon:
+        for answer in infer_all(daemon.address, "m", [request] * 8):
+            assert_same(answer, Reference(model)(request))

@@ -8,7 +8,7 @@ function(add_fuzzer name)
 endfunction()
 
 foreach(name blob graph library params)
-  add_fuzzer(${name} sluice_tvm_format)
+  add_fuzzer(${name} sluice_tvm_readers)
 endforeach()
 add_fuzzer(http sluice_http_codec)
 add_fuzzer(grpc sluice_grpc_codec absl::log_globals)

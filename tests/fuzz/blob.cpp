@@ -1,4 +1,4 @@
-#include "engines/tvm/format/blob.h"
+#include "formats/tvm/blob.h"
 
 #include "tests/fuzz/fuzz.h"
 

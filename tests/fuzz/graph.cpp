@@ -1,4 +1,4 @@
-#include "engines/tvm/format/graph.h"
+#include "formats/tvm/graph.h"
 
 #include "tests/fuzz/fuzz.h"
 

@@ -6,10 +6,14 @@
 
 void sluice::fuzz::try_input(std::string_view bytes) {
   absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal);  // protobuf logs each string that is not UTF-8
-  google::protobuf::io::ArrayInputStream stream(bytes.data(), static_cast<int>(bytes.size()));
-  memory_to_parse(stream);
-  wire::InferRequest message;
-  if (!message.ParseFromString(bytes)) return;
-  const auto request = unless_refused([&] { return decode_message(message, request_signature()); });
+  const auto stream = [&] {
+    return std::make_unique<google::protobuf::io::ArrayInputStream>(bytes.data(),
+                                                                    static_cast<int>(bytes.size()));
+  };
+  memory_to_parse(*stream());
+  const auto request = unless_refused([&] {
+    return decode_message(parse_without_raw_contents(*stream()), *stream(), request_signature(),
+                          BufferPool::global());
+  });
   if (request) check_request(*request);
 }

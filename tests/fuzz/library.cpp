@@ -1,4 +1,4 @@
-#include "engines/tvm/format/elf_library.h"
+#include "formats/tvm/elf_library.h"
 #include "tests/fuzz/fuzz.h"
 
 // All that happens to a library's file before the dynamic loader gets it.

@@ -1,4 +1,4 @@
-#include "engines/tvm/format/params.h"
+#include "formats/tvm/params.h"
 
 #include <algorithm>
 

@@ -373,7 +373,7 @@ def test_cuda_libraries_come_from_nvidias_wheels_and_a_missing_one_is_named(null
 
     (capi / provider).write_bytes(renamed(CUDA_ONNXRUNTIME.with_name(provider)))
     assert "CUDA provider  missing libcurand.so.99\n" in sluice("devices").stdout
-    for devices in ([], ["--device=cuda:0"]):  # a GPU is never passed over quietly
+    for devices in (["--site=worker"], ["--device=cuda:0"]):  # a GPU is never passed over quietly
         assert "cannot load libcurand.so.99" in refusal(
             "serve", FIRST, *devices, "--http=127.0.0.1:0", "--grpc=off"
         )
@@ -387,5 +387,5 @@ def test_cuda_libraries_come_from_nvidias_wheels_and_a_missing_one_is_named(null
 
 def test_one_gpu_needs_no_nccl_and_gets_all_hardware_queues(null_gpu):
     with Daemon(FIRST, *ON_GPU) as daemon:
-        assert "libnccl" not in daemon.threads()[0].joinpath("maps").read_text()
+        assert not any("libnccl" in (process / "maps").read_text() for process in daemon.processes())
     assert null_gpu.counts()["hardware queues"] == 32

@@ -1,6 +1,5 @@
 """ONNX stages on CUDA, against plain ONNX Runtime on the CPU."""
 
-import contextlib
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +9,7 @@ import pytest
 import yaml
 
 from gpu_support import FIRST, REAL_GPUS, require, rows_of_changing_sizes, save_skipping_model
-from service_support import eventually, save_adder, status_of, write_config
+from service_support import restarts_of, save_adder, status_of, write_config
 from sluice_tools.client import Reference, assert_same, infer_all
 from sluice_tools.program import Daemon, sluice_json
 from support import (
@@ -215,7 +214,7 @@ def test_a_passing_fault_costs_one_request(provider, model, orders):
         ("nccl", "lose-sends", "timed out after 2000 ms"),
     ],
 )
-def test_a_lasting_fault_fails_the_requests_and_ends_the_daemon(
+def test_a_lasting_fault_costs_the_worker_and_no_request(
     provider, model, link, orders, cause, tmp_path, monkeypatch
 ):
     provider.only_double()
@@ -233,23 +232,21 @@ def test_a_lasting_fault_fails_the_requests_and_ends_the_daemon(
     reference = Reference(model)
 
     def ask(request):
-        with contextlib.suppress(OSError):
-            status, reply = call(daemon, "/v2/models/m/infer", json_request(request))
-            if status == 200:
-                assert_same(result_of(reply), reference(request))
-                return None
-            assert status == 503
-            with contextlib.suppress(OSError):
-                assert call(daemon, "/v2/health/ready")[0] != 200
-            return reply["error"]
+        assert_same(
+            result_of(call(daemon, "/v2/models/m/infer", json_request(request))[1]), reference(request)
+        )
 
-    with (tmp_path / "log").open("w") as log, Daemon("--config", config, log=log, exit_code=1) as daemon:
+    with (tmp_path / "log").open("w") as log, Daemon("--config", config, log=log) as daemon:
         provider.order_now(orders)
         with ThreadPoolExecutor(8) as pool:
-            errors = [error for error in pool.map(ask, rows_of_changing_sizes(16)) if error]
-        assert any("the GPU is lost" in error and cause in error for error in errors)
-        eventually(lambda: daemon.process.poll() is not None)
-    assert "exiting, as only a new process can use the GPU again" in (tmp_path / "log").read_text()
+            list(pool.map(ask, rows_of_changing_sizes(16)))
+        assert (restarts_of(daemon, "m"), restarts_of(daemon, "add")) == (1, 0)
+    (line,) = (
+        line
+        for line in (tmp_path / "log").read_text().splitlines()
+        if "model m: its worker lost its GPU" in line
+    )
+    assert cause in line
 
 
 @pytest.mark.parametrize(

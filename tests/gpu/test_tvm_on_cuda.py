@@ -8,6 +8,7 @@ import pytest
 from gpu_support import assert_equals_cpu_build, gpu_build, require
 from sluice_tools.client import assert_same
 from support import floats, refusal, run, sluice
+from tvm_support import write_pipeline
 
 pytestmark = pytest.mark.threads
 
@@ -65,6 +66,18 @@ def test_its_stages_share_the_links(cuda, link, tmp_path):
 def test_a_failed_start_names_its_cause_and_leaks_nothing(cuda, orders, cause):
     cuda.only_double(orders)
     assert cause in refusal("check", gpu_build("cuda"))
+
+
+def test_a_stage_that_finds_every_gpu_taken_gets_an_error(cuda, tmp_path):
+    cuda.only_double("devices 1")
+    stage = {"model": str(gpu_build("cuda_launches"))}
+    stages = {
+        "a": stage | {"device": "cuda:0", "inputs": {"x": "input.x"}},
+        "b": stage | {"inputs": {"x": "a.0"}},
+    }
+    assert "none is free for them" in refusal(
+        "profile", write_pipeline(tmp_path, stages, y="b.0"), "--no-replicas"
+    )
 
 
 def test_it_does_not_run_on_opencl(cuda, opencl):

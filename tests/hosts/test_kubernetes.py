@@ -160,9 +160,7 @@ def test_the_pods_serve_when_started_as_the_files_say(new_host, export, tmp_path
         names += f"{host.address} {service['metadata']['name']}\n"
 
     with contextlib.ExitStack() as stack:
-        for number, (host, pod) in enumerate(
-            pods
-        ):  # the entrance first, so that it has to wait for its stages
+        for number, (host, pod) in enumerate(pods):  # the front first, so that it has to wait for its stages
             root, (container,) = tmp_path / f"root{number}", pod["spec"]["containers"]
             assemble_image(export, container["image"], root)
             (root / "etc/hosts").write_text(names)

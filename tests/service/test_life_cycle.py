@@ -203,7 +203,7 @@ def test_thirty_loads_and_unloads_level_off(tmp_path):
 
     def settled():
         names = [(thread / "comm").read_text().strip() for thread in daemon.threads()]
-        return "entrance" not in names and "stage0" not in names
+        return "batcher" not in names and len(daemon.processes()) == 1
 
     readings = []
     with (

@@ -53,10 +53,10 @@ def outcomes(daemon):
     return {outcome: count for outcome, count in status_of(daemon, "spin")["requests"].items() if count}
 
 
-def test_requests_behind_a_stuck_stage(tmp_path):
+def test_requests_behind_an_endless_run(tmp_path):
     """Nothing moves, so each request's fate is its own."""
-    config = config_of(tmp_path, {"drain_timeout": "0"}, queue=2, stuck_after="50ms")
-    with Daemon("--config", config, exit_code=1) as daemon:
+    config = config_of(tmp_path, {"drain_timeout": "0"}, queue=2)
+    with Daemon("--config", config) as daemon:
         inside = [send_spin(daemon, FOREVER) for _ in range(CREDITS)]
         eventually(lambda: status_of(daemon, "spin")["stages"][0]["queue_depth"] == CREDITS - 1)
         assert "504" in status_line_of(send_spin(daemon, 1, timeout=20_000))
@@ -75,23 +75,14 @@ def test_requests_behind_a_stuck_stage(tmp_path):
             calls[0].cancel()
             eventually(lambda: outcomes(daemon) == {"expired": 2, "cancelled": 2, "refused": 2})
 
-            eventually(lambda: not client.is_server_ready())
-            assert "model spin: stage 'stage0' is stuck" in call(daemon, "/v2/health/ready")[1]["error"]
-            assert [client.is_server_live(), client.is_model_ready("spin"), client.is_model_ready("add")] == [
-                True,
-                False,
-                True,
-            ]
-            eventually(lambda: channel.unary_unary("/grpc.health.v1.Health/Check")(b"") == b"\x08\x02")
             assert amount_added(client) == 1
-
-            client.load_model("spin")  # which leaves the old stage stuck
-            assert not client.is_server_ready()
+            client.load_model("spin")  # which leaves the old one to its requests
+            assert "200" in status_line_of(send_spin(daemon, 1))
 
             daemon.process.terminate()
             assert calls[1].code() == grpc.StatusCode.UNAVAILABLE
             daemon.process.wait(60)
-    assert [status_line_of(connection) for connection in inside] == [""] * CREDITS
+    assert [status_line_of(connection).split()[1] for connection in inside] == ["503"] * CREDITS
 
 
 def test_a_model_gives_requests_its_own_deadline(tmp_path):

@@ -46,7 +46,7 @@ def address_of(daemon):
 
 @contextlib.contextmanager
 def every_stage_elsewhere(bundle):
-    """Each host has its own stage's files alone, and the entrance only their signatures."""
+    """Each host has its own stage's files alone, and the front only their signatures."""
     with contextlib.ExitStack() as stack:
         devices = {}
         for stage in manifest(bundle)["stages"]:

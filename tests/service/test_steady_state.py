@@ -44,4 +44,7 @@ def test_steady_requests_allocate_no_tensor(case, tmp_path):
             return dots.stat().st_size - before
 
         assert allocations_for(10) > 0  # the first ones fill the pools, which shows that they are counted
+        allocations_for(20)
+        shared = daemon.summed_bytes("status", "RssShmem:")
         assert allocations_for(200) == 0
+        assert daemon.summed_bytes("status", "RssShmem:") < 2 * shared

@@ -40,7 +40,7 @@ def test_notifications_and_the_watchdog(tmp_path, monkeypatch):
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
         manager.settimeout(60)
         manager.bind(f"\0sluice-test-{os.getpid()}")
-        with Daemon("--config", config, exit_code=1) as daemon:
+        with Daemon("--config", config) as daemon:
             assert until("READY=1") == ["STATUS=loading 1 model", "READY=1\nSTATUS=serving 1 model"]
             until("WATCHDOG=1")
 
@@ -54,12 +54,12 @@ def test_notifications_and_the_watchdog(tmp_path, monkeypatch):
                 .startswith("STATUS=serving 1 model; the last reload failed")
             )
 
-            with send_spin(daemon, FOREVER):
-                until("is stuck")
-                time.sleep(0.5)  # ten pings' worth
-                daemon.process.terminate()
-                assert len(until("STOPPING=1")) == 1
-                daemon.process.wait(60)
+            assert " 500 " in status_line_of(send_spin(daemon, FOREVER))
+            daemon.process.terminate()
+            assert set(until("STOPPING=1")[:-1]) == {
+                "WATCHDOG=1"
+            }  # a stuck stage is not the service's failure
+            daemon.process.wait(60)
 
 
 def test_sockets_from_systemd_outlive_the_daemon(tmp_path):

@@ -40,7 +40,7 @@ def test_it_serves_its_example_with_its_own_libraries(prefix, monkeypatch):
         assert_same(
             infer_all(daemon.address, "example", [example_request()])[0], example_answer(example_request())
         )
-        assert str(program.ROOT) not in (daemon.threads()[0] / "maps").read_text()
+        assert not any(str(program.ROOT) in (each / "maps").read_text() for each in daemon.processes())
 
 
 def test_the_manual_page_and_completion(prefix):

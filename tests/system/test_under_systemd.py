@@ -115,7 +115,13 @@ def test_the_life_of_the_service(guest):
     assert "is not an ONNX model" in guest("journalctl -u sluice -p err")
 
     save_adder(2, srv / "add.onnx")
-    guest(post("spin", "n", "INT64", [], [10**15]), check=False)  # it ends when the watchdog acts
+    assert "was stuck" in guest(post("spin", "n", "INT64", [], [10**15]))
+    assert '"data":[3]' in guest(post("spin", "n", "INT64", [], [3]))  # from a new worker, in the sandbox
+    assert "model spin: its worker was stuck" in guest("journalctl -u sluice -p err")
+    assert shown("NRestarts") == "0"
+
+    guest(f"kill -STOP {shown('MainPID')}")
+    eventually(lambda: shown("NRestarts") == "1")
     assert added() == 2
     assert shown("NRestarts") == "1"
     assert "Watchdog timeout" in guest("journalctl -u sluice")

@@ -27,13 +27,13 @@ Pace run_stage(MixStage& stage, std::size_t depth, int runs) {
   const Words input(kWords, 1);
   const std::size_t bytes = input.size() * sizeof kWords;
   Pace pace;
-  std::deque<Trip> open;
+  std::deque<GpuRun> open;
   const Timer::time_point began = Timer::now();
   for (int run = 0; run < runs || !open.empty(); ++run) {
     if (run < runs) {
-      Trip& trip = open.emplace_back(stage.conveyor());
-      const BufferPtr buffer = trip.upload(input.data(), bytes);
-      trip.download(stage.compute(trip, buffer, buffer, kWords), bytes);
+      GpuRun& gpu_run = open.emplace_back(stage.streams());
+      const BufferPtr buffer = gpu_run.upload(input.data(), bytes);
+      gpu_run.download(stage.compute(gpu_run, buffer, buffer, kWords), bytes);
       if (open.size() < depth) continue;
     }
     open.front().wait();
@@ -45,7 +45,7 @@ Pace run_stage(MixStage& stage, std::size_t depth, int runs) {
   return pace;
 }
 
-// With a kernel that takes about as long as the copies, against the same stage with one run at a time.
+// Compares overlapped runs with one run at a time, for a kernel that takes about as long as the copies.
 void print_overlap(const std::shared_ptr<Gpu>& gpu) {
   std::uint32_t rounds = 1;
   for (; rounds < (1U << 16U); rounds *= 2) {

@@ -4,7 +4,7 @@
 #include <deque>
 #include <random>
 
-#include "devices/transport/links.h"
+#include "gpu/links.h"
 #include "tests/transport/kernels.h"
 
 namespace sluice::gpu::test {
@@ -17,10 +17,10 @@ class Chain {
   struct Request {
     Words input;
     std::shared_ptr<void> answer;
-    std::deque<Trip> trips;
+    std::deque<GpuRun> gpu_runs;
   };
 
-  // The middle stage is on `far`. Without a kind of link, that must be `near`.
+  // The middle stage is on `far`. Without a kind of link, `far` must be `near`.
   Chain(const std::shared_ptr<Gpu>& near, const std::shared_ptr<Gpu>& far, std::optional<LinkKind> kind,
         std::chrono::milliseconds timeout = std::chrono::seconds(60))
       : first_(near, 3), middle_(far, 5), last_(near, 7) {
@@ -32,30 +32,30 @@ class Chain {
   void start(Request& request, std::uint32_t count) {
     std::generate_n(std::back_inserter(request.input), count, std::ref(random_));
     const std::size_t bytes = count * sizeof count;
-    const auto pass = [&](Trip& trip, const std::unique_ptr<Link>& link, const BufferPtr& buffer) {
-      return link ? trip.fetch(*link, buffer, bytes) : buffer;
+    const auto pass = [&](GpuRun& gpu_run, const std::unique_ptr<Link>& link, const BufferPtr& buffer) {
+      return link ? gpu_run.fetch(*link, buffer, bytes) : buffer;
     };
-    Trip& one = request.trips.emplace_back(first_.conveyor());
+    GpuRun& one = request.gpu_runs.emplace_back(first_.streams());
     BufferPtr value = one.upload(request.input.data(), bytes);
     const BufferPtr skip = first_.compute(one, value, value, count);
-    Trip& two = request.trips.emplace_back(middle_.conveyor());
+    GpuRun& two = request.gpu_runs.emplace_back(middle_.streams());
     value = pass(two, there_, skip);
     value = middle_.compute(two, value, value, count);
-    Trip& three = request.trips.emplace_back(last_.conveyor());
+    GpuRun& three = request.gpu_runs.emplace_back(last_.streams());
     value = last_.compute(three, pass(three, back_, value), skip, count);
     request.answer = three.download(value, bytes);
   }
 
-  // Whether the answer is right.
+  // Waits for the request, and returns whether its answer is right.
   bool collect(Request& request) const {
-    for (Trip& trip : request.trips) trip.wait();
+    for (GpuRun& gpu_run : request.gpu_runs) gpu_run.wait();
     const Words skip = first_.expected(request.input, request.input);
     const Words expected = last_.expected(middle_.expected(skip, skip), skip);
     return std::equal(expected.begin(), expected.end(),
                       static_cast<const std::uint32_t*>(request.answer.get()));
   }
 
-  // Of changing sizes, some empty, with several under way. Returns how many were right.
+  // Sends requests of changing sizes, some empty, with several under way. Returns how many were right.
   int stream(int requests) {
     int right = 0;
     std::deque<Request> open;

@@ -68,11 +68,11 @@ TEST_F(Faults, TheDoubleCatchesARemovedWait) {
     return [=] {
       MixStage stage(cuda(0), 3);
       const auto link = open_link(cuda(0), cuda(1), LinkKind::kPeer, std::chrono::seconds(60)).link;
-      Conveyor far(cuda(1));
+      StreamSet far(cuda(1));
       order("delay 100000; skip cuStreamWaitEvent " + std::to_string(number));
       const Words words(100, 1);
-      Trip one(stage.conveyor());
-      Trip two(far);
+      GpuRun one(stage.streams());
+      GpuRun two(far);
       const BufferPtr a = one.upload(words.data(), 400);
       const BufferPtr b = one.upload(words.data(), 400);
       two.download(two.fetch(*link, stage.compute(one, a, b, 100), 400), 400);
@@ -133,7 +133,7 @@ TEST_F(Faults, AStickyErrorIsFatalWhereverItShows) {
   }
 }
 
-TEST_F(Faults, SoIsAnNcclFailureOrTimeOut) {
+TEST_F(Faults, AnNcclFailureOrTimeOutIsFatal) {
   EXPECT_EXIT(report([] { return stream_after("lose-sends", LinkKind::kNccl, std::chrono::seconds(2)); }),
               ExitedWithCode(0), "NCCL link from cuda:0 to cuda:1 timed out after 2000 ms .fatal");
   for (const char* orders : {"fail ncclRecv 3 7", "fail ncclGroupEnd 2 7", "fail ncclCommGetAsyncError 6 50"})

@@ -65,16 +65,16 @@ extern "C" [[gnu::visibility("default")]] void mix_words_twin(const TwinCall& ca
 }
 
 MixStage::MixStage(std::shared_ptr<Gpu> gpu, std::uint32_t factor, std::uint32_t rounds)
-    : conveyor_(std::move(gpu)),
+    : streams_(std::move(gpu)),
       factor_(factor),
       rounds_(rounds),
-      program_(conveyor_.gpu->context().load(conveyor_.gpu->api() == Api::kCuda ? kPtx : kOpenCl)),
+      program_(streams_.gpu->context().load(streams_.gpu->api() == Api::kCuda ? kPtx : kOpenCl)),
       kernel_(program_->kernel("mix_words")) {}
 
-BufferPtr MixStage::compute(Trip& trip, const BufferPtr& a, const BufferPtr& b, std::uint32_t count) {
+BufferPtr MixStage::compute(GpuRun& gpu_run, const BufferPtr& a, const BufferPtr& b, std::uint32_t count) {
   BufferPtr sum;
-  trip.compute(std::array{a, b}, [&](Stream& stream) {
-    sum = trip.output(count * sizeof count);
+  gpu_run.compute(std::array{a, b}, [&](Stream& stream) {
+    sum = gpu_run.output(count * sizeof count);
     std::array memory{sum->data(), a->data(), b->data()};
     const auto address_of = [&](std::size_t i) { return static_cast<void*>(&memory.at(i)); };
     std::array<void*, 6> arguments{address_of(0), address_of(1), address_of(2), &count, &factor_, &rounds_};

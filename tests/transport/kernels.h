@@ -1,6 +1,6 @@
 #pragma once
 
-#include "devices/transport/conveyor.h"
+#include "gpu/stream_set.h"
 
 namespace sluice::gpu::test {
 
@@ -11,12 +11,12 @@ class MixStage {
  public:
   MixStage(std::shared_ptr<Gpu> gpu, std::uint32_t factor, std::uint32_t rounds = 1);
 
-  Conveyor& conveyor() { return conveyor_; }
-  BufferPtr compute(Trip& trip, const BufferPtr& a, const BufferPtr& b, std::uint32_t count);
+  StreamSet& streams() { return streams_; }
+  BufferPtr compute(GpuRun& gpu_run, const BufferPtr& a, const BufferPtr& b, std::uint32_t count);
   Words expected(Words a, const Words& b) const;
 
  private:
-  Conveyor conveyor_;
+  StreamSet streams_;
   std::uint32_t factor_;
   std::uint32_t rounds_;
   std::shared_ptr<Program> program_;

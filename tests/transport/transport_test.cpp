@@ -71,7 +71,7 @@ TEST_P(Transport, AllocatesNothingOnceItIsSteady) {
     Chain::Request request;
     chain.start(request, 1024);
     ASSERT_TRUE(chain.collect(request));
-    EXPECT_GE(request.trips.back().computing().seconds(), 0);
+    EXPECT_GE(request.gpu_runs.back().computing().seconds(), 0);
   }
   EXPECT_LE(held() - before, 7 * 4096U) << "one request has seven buffers";
 }

@@ -1,6 +1,7 @@
 """Bad TVM files get an error at load that names the cause."""
 
 import io
+import json
 import os
 import shutil
 import subprocess
@@ -48,10 +49,6 @@ def test_instructions_that_this_cpu_lacks():
     ("source", "message"),
     [
         ("int __tvm_ffi_main() { return 0; }", "post-Relay TVM"),
-        (
-            "int TVMBackendMystery(); int f() { return TVMBackendMystery(); }",
-            "undefined symbol: TVMBackendMystery",
-        ),
         ("int f() { return 0; }", "has no function 'tvmgen_default_fused_"),
     ],
 )
@@ -59,6 +56,21 @@ def test_other_libraries(source, message, model):
     command = [os.environ["CXX"], "-xc", "-shared", "-fPIC", "-", "-o", model / "lib.so"]
     subprocess.run(command, input=source, text=True, check=True)
     assert message in refusal("check", model)
+
+
+def test_a_library_that_needs_an_unknown_symbol(model):
+    nodes = json.loads((model / "graph.json").read_text())["nodes"]
+    kernels = {node["attrs"]["func_name"] for node in nodes if node["op"] == "tvm_op"}
+    source = "int TVMBackendMystery();" + "".join(
+        f"int {name}() {{ return TVMBackendMystery(); }}" for name in kernels
+    )
+    subprocess.run(
+        [os.environ["CXX"], "-xc", "-shared", "-fPIC", "-", "-o", model / "lib.so"],
+        input=source,
+        text=True,
+        check=True,
+    )
+    assert "undefined symbol: TVMBackendMystery" in refusal("check", model)
 
 
 def test_a_kernel_that_crashes(tmp_path):

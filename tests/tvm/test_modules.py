@@ -12,7 +12,7 @@ import pytest
 from sluice_tools.client import assert_same, infer_all
 from sluice_tools.program import Daemon, sluice_json
 from sluice_tools.real_tvm import FIXTURES, read_folder, run_in_tvm
-from support import CPUS, call, connect, json_request, needs_two_cpus, raw_request, refusal, sluice
+from support import CPUS, needs_two_cpus, refusal, sluice
 from tvm_support import FORMS, answers_of, assert_equals_tvm, assert_identical, copy_of, editing, tvm_answers
 
 parsers, threads = pytest.mark.parsers, pytest.mark.threads
@@ -180,18 +180,6 @@ def test_a_daemon_outlives_its_files_and_a_failed_request(tmp_path):
         with pytest.raises(Exception, match="division by zero"):
             infer_all(daemon.address, "m", [requests[0] | {"y": np.full((64, 64), -1, np.int32)}])
         assert_identical(infer_all(daemon.address, "m", requests * 20), tvm_answers("division") * 20)
-
-
-def test_a_kernel_that_is_usually_short_never_runs_on_a_network_thread():
-    requests = read_folder(FIXTURES / "regions/requests")
-    endless = json.dumps(json_request(requests[0] | {"corners": np.array([[0, 0, 1e8, 1e8]], np.float32)}))
-    with Daemon(FIXTURES / "regions/model", "--stages=1", "--name=m") as daemon:
-        assert_identical(infer_all(daemon.address, "m", requests * 25), tvm_answers("regions") * 25)
-        with connect(daemon) as connection:
-            connection.sendall(raw_request("m", endless.encode()))
-            for _ in range(32):  # connections are dealt to the threads in turn
-                assert call(daemon, "/v2")[0] == 200
-        daemon.kill()
 
 
 @needs_two_cpus

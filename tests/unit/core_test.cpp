@@ -1,10 +1,11 @@
 #include <thread>
 
-#include "core/buffer_pool.h"
-#include "core/cgroup.h"
-#include "core/files.h"
-#include "core/scratch_dir.h"
-#include "core/text.h"
+#include "base/files.h"
+#include "base/scratch_dir.h"
+#include "base/snapshot.h"
+#include "base/text.h"
+#include "platform/cgroup.h"
+#include "tensor/buffer_pool.h"
 #include "tests/unit/support.h"
 
 namespace sluice::test {
@@ -35,7 +36,7 @@ TEST(Shape, CountsDoNotOverflow) {
 
 TEST(BufferPool, ReusesAlignedBuffersOfOneClass) {
   for (std::size_t size = 1; size < 100'000; size = (size * 9 / 8) + 1) {
-    BufferPool pool(1U << 20U);
+    BufferPool pool;
     std::shared_ptr<void> buffer = pool.acquire(size);
     const void* address = buffer.get();
     std::fill_n(static_cast<char*>(buffer.get()), size, 'x');
@@ -74,6 +75,30 @@ TEST(Cgroup, Version2TakesTheTightestAncestor) {
                                          {"sys/fs/cgroup/a/b/memory.high", "4096\n"}});
   EXPECT_EQ(limits.cpus, 1.5);
   EXPECT_EQ(limits.memory_bytes, 4096);
+}
+
+TEST(Cgroup, TheFileCacheCountsAsFree) {
+  const CgroupLimits limits =
+      limits_of({{"proc/self/cgroup", "0::/a\n"},
+                 {"sys/fs/cgroup/a/memory.max", "1000\n"},
+                 {"sys/fs/cgroup/a/memory.current", "900\n"},
+                 {"sys/fs/cgroup/a/memory.stat", "shmem 50\ninactive_file 200\nactive_file 100\n"}});
+  EXPECT_EQ(limits.free_memory_bytes, 400);
+}
+
+TEST(Snapshot, KeepsWhatItTookAndKnowsWhenThatIsStale) {
+  const std::filesystem::path file = testing::TempDir() + fmt::format("snapshot-{}", getpid());
+  write_file(file, "old");
+  Snapshot snapshot(Snapshot::Mode::kCopy);
+  snapshot.take(file);
+  EXPECT_FALSE(snapshot.is_stale());
+  write_file(file, "newer");
+  EXPECT_TRUE(snapshot.is_stale());
+  EXPECT_EQ(MappedFile(snapshot.take(file).path).text(), "old");
+  EXPECT_FALSE(unchanged(snapshot.checksums()));
+  write_file(file, "old");
+  EXPECT_TRUE(unchanged(snapshot.checksums()));
+  std::filesystem::remove(file);
 }
 
 TEST(Cgroup, Version1KnowsItsWordsForUnlimited) {

@@ -1,8 +1,9 @@
-#include "core/division_guard.h"
+#include "platform/division_guard.h"
 
 #include <gtest/gtest.h>
 
 #include <array>
+#include <csignal>
 #include <cstdint>
 
 #ifdef __x86_64__
@@ -26,6 +27,7 @@ namespace {
   } while (false)
 
 TEST(DivisionGuard, StepsOverEveryFormOfOperand) {
+  survive_division_faults();
   EXPECT_STEPPED_OVER("idivq %%r9");
   EXPECT_STEPPED_OVER("divb %%r9b");
   EXPECT_STEPPED_OVER("idivw (%%rsi)");
@@ -38,12 +40,33 @@ TEST(DivisionGuard, StepsOverEveryFormOfOperand) {
   EXPECT_STEPPED_OVER(".pushsection .rodata; 1: .quad 0; .popsection; divq 1b(%%rip)");
 }
 
-TEST(DivisionGuardDeathTest, AFaultElsewhereStillEndsTheProcess) {
-  std::atomic<bool> trapped = false;
-  {
-    const DivisionGuard ended(trapped);
-  }
-  EXPECT_DEATH(asm volatile("xor %%ecx, %%ecx; divl %%ecx" :: : "rax", "rcx", "rdx", "cc"), "");
+void divide_by_zero() {
+  asm volatile("xor %%ecx, %%ecx; divl %%ecx" ::: "rax", "rcx", "rdx", "cc");
+}
+
+// In a new process, where nothing has installed the guard's handler yet.
+class DivisionGuardDeathTest : public testing::Test {
+ public:
+  DivisionGuardDeathTest() { GTEST_FLAG_SET(death_test_style, "threadsafe"); }
+};
+
+TEST_F(DivisionGuardDeathTest, AFaultElsewhereStillEndsTheProcess) {
+  EXPECT_DEATH((survive_division_faults(), divide_by_zero()), "");
+}
+
+TEST_F(DivisionGuardDeathTest, TheHostsHandlerGetsEachOfItsSignalsAndTheGuardStays) {
+  const auto host = [] {
+    static volatile std::sig_atomic_t heard = 0;
+    std::signal(SIGFPE, [](int /*number*/) { heard = heard + 1; });
+    survive_division_faults();
+    std::raise(SIGFPE);
+    std::raise(SIGFPE);
+    std::atomic<bool> trapped = false;
+    const DivisionGuard guard(trapped);
+    divide_by_zero();
+    std::_Exit(heard == 2 && trapped ? 0 : 1);
+  };
+  EXPECT_EXIT(host(), testing::ExitedWithCode(0), "");
 }
 
 }  // namespace

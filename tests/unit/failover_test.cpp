@@ -1,7 +1,7 @@
 #include <future>
 #include <random>
 
-#include "core/work_queue.h"
+#include "base/work_queue.h"
 #include "scheduler/scheduler.h"
 #include "tests/unit/support.h"
 
@@ -63,7 +63,7 @@ class Failover : public testing::Test {
     }
     add_stage(flow, {0, 1}, {2}, {core(0)},
               [](auto in, auto out) { out[0] = number(value_of(in[0]) + value_of(in[1])); });
-    scheduler = std::make_unique<Scheduler>(std::move(flow), 1000);
+    batcher = std::make_unique<Batcher>(std::make_unique<Scheduler>(std::move(flow)), Batcher::Options{1000});
   }
 
   void wait_until_started(int count) const {
@@ -73,14 +73,30 @@ class Failover : public testing::Test {
 
   std::promise<void> gate;
   std::array<FlakyExecutor*, 3> replicas{};
-  std::unique_ptr<Scheduler> scheduler;
+  std::unique_ptr<Batcher> batcher;
 };
 
 TEST_F(Failover, RequestsGoToTheReplicaWithTheFewest) {
-  for (std::uint64_t i = 0; i < 6; ++i) scheduler->submit({number(i)}, [](const Answer& /*any*/) {});
+  for (std::uint64_t i = 0; i < 6; ++i) batcher->submit({number(i)}, [](const Answer& /*any*/) {});
   wait_until_started(6);
   for (const FlakyExecutor* replica : replicas) EXPECT_EQ(replica->started, 2);
   gate.set_value();
+}
+
+TEST_F(Failover, EachOpenRunOfABusyReplicaKeepsItsOwnAge) {
+  ManualClock clock;
+  const Clock::time_point first = Clock::now();
+  for (int i = 0; i < 6; ++i) {
+    batcher->submit({number(1)}, [](const Answer& /*any*/) {});
+    wait_until_started(i + 1);
+    clock.advance(std::chrono::minutes(1));
+  }
+  std::vector<long> minutes;
+  for (const auto& run : dynamic_cast<Scheduler&>(batcher->runner()).open_runs())
+    minutes.push_back((run.began - first) / std::chrono::minutes(1));
+  EXPECT_THAT(minutes, testing::UnorderedElementsAre(0, 1, 2, 3, 4, 5));
+  gate.set_value();
+  batcher.reset();
 }
 
 TEST_F(Failover, WithAReplicaLeftNoRequestFails) {
@@ -90,7 +106,7 @@ TEST_F(Failover, WithAReplicaLeftNoRequestFails) {
     std::vector<std::future<Answer>> answers;
     const std::size_t survivor = random() % 3;
     for (std::uint64_t i = 0; i < 30; ++i) {
-      answers.push_back(scheduler->submit({number(i)}));
+      answers.push_back(batcher->submit({number(i)}));
       if (random() % 10 == 0) replicas.at((survivor + 1 + (random() % 2)) % 3)->set_up(false);
     }
     for (std::uint64_t i = 0; i < answers.size(); ++i) {
@@ -107,25 +123,25 @@ TEST_F(Failover, ARefusedRequestFindsTheReplicaThatHasRoom) {
   for (const FlakyExecutor* roomy : replicas) {
     for (FlakyExecutor* replica : replicas) replica->full = replica != roomy;
     std::vector<std::future<Answer>> answers;
-    for (std::uint64_t i = 0; i < 500; ++i) answers.push_back(scheduler->submit({number(i)}));
+    for (std::uint64_t i = 0; i < 500; ++i) answers.push_back(batcher->submit({number(i)}));
     for (auto& answer : answers) ASSERT_FALSE(answer.get().error);
   }
   for (FlakyExecutor* replica : replicas) replica->full = true;
-  EXPECT_EQ(scheduler->submit({number(1)}).get().error.value_or(shutting_down()).code(),
+  EXPECT_EQ(batcher->submit({number(1)}).get().error.value_or(shutting_down()).code(),
             ErrorCode::kOverloaded);
 }
 
 TEST_F(Failover, WithNoneLeftEachFailsAndServiceResumes) {
   std::vector<std::future<Answer>> answers;
-  for (std::uint64_t i = 0; i < 30; ++i) answers.push_back(scheduler->submit({number(i)}));
+  for (std::uint64_t i = 0; i < 30; ++i) answers.push_back(batcher->submit({number(i)}));
   wait_until_started(9);
   for (FlakyExecutor* replica : replicas) replica->set_up(false);
   gate.set_value();
   for (auto& answer : answers) EXPECT_TRUE(answer.get().error);
-  EXPECT_EQ(scheduler->outage(), "stage 'far' has no host: unplugged");
+  EXPECT_EQ(batcher->runner().outage(), "stage 'far' has no host: unplugged");
   replicas[2]->set_up(true);
-  EXPECT_EQ(scheduler->outage(), std::nullopt);
-  EXPECT_EQ(value_of(scheduler->run({number(4)})[0]), 9);
+  EXPECT_EQ(batcher->runner().outage(), std::nullopt);
+  EXPECT_EQ(value_of(batcher->run({number(4)})[0]), 9);
 }
 
 }  // namespace

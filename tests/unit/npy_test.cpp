@@ -1,6 +1,6 @@
 // The end-to-end tests check the format against NumPy itself. These check damaged files.
 
-#include "numpy/npy.h"
+#include "tensor/npy.h"
 
 #include "tests/unit/mutate.h"
 #include "tests/unit/support.h"

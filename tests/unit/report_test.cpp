@@ -1,7 +1,7 @@
 #include <thread>
 
 #include "profiler/load.h"
-#include "profiler/report/advice.h"
+#include "profiler/report/profile.h"
 #include "tests/unit/support.h"
 
 namespace sluice::test {
@@ -72,10 +72,10 @@ Flow echo_flow(const std::function<void()>& work) {
 }
 
 TEST(History, KeepsTheLatestRunsInOrder) {
-  Scheduler scheduler(echo_flow([] {}), 0);
-  scheduler.reset_counters(3);
-  for (int i = 0; i < 8; ++i) scheduler.run({number(1)});
-  const History::Replica replica = scheduler.history().stages[0].replicas[0];
+  Batcher batcher = run_flow(echo_flow([] {}), 0);
+  batcher.runner().reset_counters(3);
+  for (int i = 0; i < 8; ++i) batcher.run({number(1)});
+  const History::Replica replica = batcher.runner().history().stages[0].replicas[0];
   EXPECT_THAT(replica.runs, testing::ElementsAre(testing::Field(&sluice::Run::request, 5),
                                                  testing::Field(&sluice::Run::request, 6),
                                                  testing::Field(&sluice::Run::request, 7)));
@@ -85,9 +85,9 @@ TEST(History, KeepsTheLatestRunsInOrder) {
 
 // A sender that waited for answers would send a few dozen at most, each with a latency of about one run.
 TEST(OpenLoop, KeepsSendingAndCountsTheWait) {
-  Scheduler scheduler(echo_flow([] { std::this_thread::sleep_for(std::chrono::milliseconds(5)); }),
-                      kLoadQueueLimit);
-  const Profile profile = profile_open_loop(scheduler, {{number(1)}, std::chrono::milliseconds(100)}, 5000);
+  Batcher batcher =
+      run_flow(echo_flow([] { std::this_thread::sleep_for(std::chrono::milliseconds(5)); }), kLoadQueueLimit);
+  const Profile profile = profile_open_loop(batcher, {{number(1)}, std::chrono::milliseconds(100)}, 5000);
   EXPECT_NEAR(static_cast<double>(profile.requests + profile.unfinished), 500, 70);
   EXPECT_GT(profile.unfinished, profile.requests);
   EXPECT_THAT(advise(profile), HasSubstr("Offer less"));

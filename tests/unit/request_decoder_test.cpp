@@ -1,7 +1,7 @@
 #include "server/http/request_decoder.h"
 
-#include "core/json.h"
-#include "core/text.h"
+#include "base/json.h"
+#include "base/text.h"
 #include "server/http/plain_decimal.h"
 #include "server/http/response_encoder.h"
 #include "tests/unit/mutate.h"

@@ -1,4 +1,4 @@
-#include "scheduler/rows.h"
+#include "tensor/rows.h"
 
 #include "tests/unit/support.h"
 

@@ -28,16 +28,17 @@ struct RandomDag {
     std::vector<Device> devices;
   };
 
-  explicit RandomDag(std::mt19937& random) : input_count(1 + (random() % 3)), value_count(input_count) {
-    const bool lends = random() % 2 == 0;  // which only narrow devices do
+  explicit RandomDag(std::mt19937& random)
+      : input_count(1 + (random() % 3)), value_count(input_count), is_inline(random() % 3 == 0) {
+    const std::size_t inline_replicas = 1 + (random() % 3);
     stages.resize(1 + (random() % 8));
     for (Stage& stage : stages) {
       for (std::size_t n = random() % 4; n > 0; --n) stage.inputs.push_back(random() % value_count);
       for (std::size_t n = 1 + (random() % 3); n > 0; --n) stage.outputs.push_back(value_count++);
-      for (std::size_t n = 1 + (random() % 3); n > 0; --n) {  // a wide device gets a worker of its own
-        stage.devices.push_back(lends || random() % 2 == 0
-                                    ? core(random())
-                                    : Device({core(random()).cpus()[0], allowed_cpus().back()}));
+      for (std::size_t n = is_inline ? inline_replicas : 1 + (random() % 3); n > 0;
+           --n) {  // a wide device gets a thread of its own
+        stage.devices.push_back(
+            random() % 2 == 0 ? core(random()) : Device({core(random()).cpus()[0], allowed_cpus().back()}));
       }
     }
     for (std::size_t n = 1 + (random() % 3); n > 0; --n) outputs.push_back(random() % value_count);
@@ -49,6 +50,7 @@ struct RandomDag {
 
   std::size_t input_count;
   std::size_t value_count;
+  bool is_inline;
   std::vector<Stage> stages;
   std::vector<std::size_t> outputs;
 };
@@ -72,33 +74,28 @@ Expected evaluate(const RandomDag& dag, std::uint64_t request) {
   return expected;
 }
 
-class Experiment final : Scheduler::Interest {
+class Experiment {
  public:
   explicit Experiment(int seed) : random_(seed), dag_(random_), answers_(kRequests) {}
 
   void run() {
-    Scheduler scheduler(make_flow(), random_() % 2 == 0 ? kRequests : 4);
     const std::size_t stop_after = random_() % (2 * kRequests);
-    const bool aborts = random_() % 2 == 0;
-    // Submitters run stages only once one request has been timed.
-    if (evaluate(dag_, 0).errors.empty()) scheduler.run(inputs_of(0));
-    std::vector<std::jthread> clients;
-    for (std::size_t client = 0; client < kClients; ++client) {
-      clients.emplace_back([&, client] {
-        for (std::size_t request = client; request < kRequests; request += kClients) {
-          if (request == stop_after) {
-            interested_.store(!aborts);
-            scheduler.drain();
+    {
+      Batcher batcher = run_flow(make_flow(), random_() % 2 == 0 ? kRequests : 4);
+      std::vector<std::jthread> clients;
+      for (std::size_t client = 0; client < kClients; ++client) {
+        clients.emplace_back([&, client] {
+          for (std::size_t request = client; request < kRequests; request += kClients) {
+            if (request == stop_after) batcher.abort();
+            submit(batcher, request);
           }
-          submit(scheduler, request);
-        }
-      });
+        });
+      }
+      credits_ = batcher.runner().traits().credits;
     }
-    clients.clear();
-    scheduler.drain();
-    EXPECT_LE(most_alive_, scheduler.credits() * dag_.value_count);
+    EXPECT_LE(most_alive_, (credits_ + (dag_.is_inline ? kClients : 0)) * dag_.value_count);
     for (std::size_t request = 0; request < kRequests; ++request) {
-      check(request, stop_after < kRequests && aborts);
+      check(request, stop_after < kRequests);
     }
     EXPECT_EQ(alive_, 0);
   }
@@ -115,8 +112,6 @@ class Experiment final : Scheduler::Interest {
     std::vector<std::uint64_t> outputs;
     std::optional<Error> error;
   };
-
-  bool lasts(Clock::time_point /*now*/) const override { return interested_.load(); }
 
   Tensor tracked(std::uint64_t value) {
     const std::size_t alive = ++alive_;
@@ -139,7 +134,7 @@ class Experiment final : Scheduler::Interest {
   }
 
   Flow make_flow() {
-    Flow flow{.input_count = dag_.input_count, .outputs = dag_.outputs};
+    Flow flow{.input_count = dag_.input_count, .outputs = dag_.outputs, .is_inline = dag_.is_inline};
     for (const auto& [inputs, outputs, devices] : dag_.stages) {
       add_stage(flow, inputs, outputs, {}, {});
       for (const Device& device : devices) {
@@ -149,7 +144,7 @@ class Experiment final : Scheduler::Interest {
           const boost::scope::scope_exit done([&] { in_use->store(false); });
           run_stage(stage, in, out);
         };
-        flow.stages.back().replicas.push_back({std::make_unique<FunctionExecutor>(body, true), device});
+        flow.stages.back().replicas.push_back({std::make_unique<FunctionExecutor>(body), device});
       }
     }
     return flow;
@@ -161,21 +156,17 @@ class Experiment final : Scheduler::Interest {
     return inputs;
   }
 
-  void submit(Scheduler& scheduler, std::size_t request) {
+  void submit(Batcher& batcher, std::size_t request) {
     static thread_local std::size_t submitting = kRequests;
     submitting = request;
-    scheduler.submit(
-        inputs_of(request),
-        [this, request](const Answer& answer) {
-          Outcome& outcome = answers_[request];
-          ++outcome.count;
-          outcome.answered_at_once = submitting == request;
-          outcome.error = answer.error;
-          for (const Tensor& output : answer.outputs) outcome.outputs.push_back(value_of(output));
-        },
-        this, request % 3 == 0 || request % 4 == 0 ? kEndlessPatience : Clock::duration());
+    batcher.submit(inputs_of(request), [this, request](const Answer& answer) {
+      Outcome& outcome = answers_[request];
+      ++outcome.count;
+      outcome.answered_at_once = submitting == request;
+      outcome.error = answer.error;
+      for (const Tensor& output : answer.outputs) outcome.outputs.push_back(value_of(output));
+    });
     submitting = kRequests;
-    if (request % 5 == 0) scheduler.help(kEndlessPatience);
     if (request % 4 == 0) std::this_thread::sleep_for(std::chrono::microseconds(100));
   }
 
@@ -188,10 +179,9 @@ class Experiment final : Scheduler::Interest {
       run_by_submitters += outcome.answered_at_once ? 1 : 0;
       EXPECT_THAT(expected.errors, testing::IsEmpty());
       EXPECT_EQ(outcome.outputs, expected.outputs);
-    } else if (outcome.error->code() == ErrorCode::kCancelled) {
+    } else if (outcome.error->code() == ErrorCode::kUnavailable) {
       EXPECT_TRUE(aborted) << "a request that was still wanted was dropped";
-    } else if (outcome.error->code() == ErrorCode::kUnavailable ||
-               outcome.error->code() == ErrorCode::kOverloaded) {
+    } else if (outcome.error->code() == ErrorCode::kOverloaded) {
       ++refusals;
       EXPECT_TRUE(outcome.answered_at_once) << "an accepted request was dropped";
     } else {
@@ -204,7 +194,7 @@ class Experiment final : Scheduler::Interest {
   std::mt19937 random_;
   RandomDag dag_;
   std::vector<Outcome> answers_;
-  std::atomic<bool> interested_ = true;
+  std::size_t credits_ = 0;
   std::atomic<std::size_t> alive_ = 0;
   std::atomic<std::size_t> most_alive_ = 0;
 };

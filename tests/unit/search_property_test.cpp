@@ -10,7 +10,7 @@ namespace sluice::test {
 namespace {
 
 // Devices of one pool that run one timing.
-struct Crew {
+struct ReplicaSet {
   std::size_t pool = 0;
   std::size_t timing = 0;
   std::size_t replicas = 1;
@@ -24,65 +24,65 @@ class BruteForce {
   double best_time() && {
     for (const std::size_t batch : {1, 2}) {
       batch_ = batch;
-      seat_nodes(0);
+      place_nodes(0);
     }
     return best_;
   }
 
  private:
-  void seat_nodes(std::size_t seats) {
-    if (seat_of_.size() < table_.graph.nodes.size()) {
-      for (std::size_t seat = 0; seat <= seats; ++seat) {
-        seat_of_.push_back(seat);
-        seat_nodes(std::max(seats, seat + 1));
-        seat_of_.pop_back();
+  void place_nodes(std::size_t groups) {
+    if (group_of_.size() < table_.graph.nodes.size()) {
+      for (std::size_t group = 0; group <= groups; ++group) {
+        group_of_.push_back(group);
+        place_nodes(std::max(groups, group + 1));
+        group_of_.pop_back();
       }
       return;
     }
-    const bool chain = is_chain(seats);
-    if (splits_a_group() || ((limits_.contiguous || limits_.stages) && !chain) ||
-        limits_.stages.value_or(seats) != seats)
+    const bool chain = is_chain(groups);
+    if (separates_tied_nodes() || ((limits_.contiguous || limits_.stages) && !chain) ||
+        limits_.stages.value_or(groups) != groups)
       return;
-    staff(seats);
-    if (seats == 1 && limits_.replicas) mix_pools(0, 0);
+    assign_replicas(groups);
+    if (groups == 1 && limits_.replicas) mix_pools(0, 0);
   }
 
-  bool splits_a_group() const {
-    std::map<std::int64_t, std::size_t> seat_of_group;
-    for (std::size_t node = 0; node < seat_of_.size(); ++node) {
-      const auto group = table_.graph.nodes[node].group;
-      if (group && seat_of_group.emplace(*group, seat_of_[node]).first->second != seat_of_[node]) return true;
+  bool separates_tied_nodes() const {
+    std::map<std::int64_t, std::size_t> group_of_tie;
+    for (std::size_t node = 0; node < group_of_.size(); ++node) {
+      const auto tie = table_.graph.nodes[node].group;
+      if (tie && group_of_tie.emplace(*tie, group_of_[node]).first->second != group_of_[node]) return true;
     }
     return false;
   }
 
-  // In a chain, no walk along the edges changes seats as often as there are seats.
-  bool is_chain(std::size_t seats) const {
-    std::vector<std::size_t> depth(seats);
-    for (std::size_t round = 0; round < seats; ++round) {
+  // In a chain, no walk along the edges changes groups as often as there are groups.
+  bool is_chain(std::size_t groups) const {
+    std::vector<std::size_t> depth(groups);
+    for (std::size_t round = 0; round < groups; ++round) {
       for (const CostGraph::Value& value : table_.graph.values) {
         for (const std::size_t consumer : value.consumers) {
-          const std::size_t from = seat_of_[value.producer];
-          if (seat_of_[consumer] != from)
-            depth[seat_of_[consumer]] = std::max(depth[seat_of_[consumer]], depth[from] + 1);
+          const std::size_t from = group_of_[value.producer];
+          if (group_of_[consumer] != from)
+            depth[group_of_[consumer]] = std::max(depth[group_of_[consumer]], depth[from] + 1);
         }
       }
     }
-    return std::ranges::max(depth) < seats;
+    return std::ranges::max(depth) < groups;
   }
 
-  double run_time(std::size_t seat, const Crew& crew) const {
-    const CostTable::Pool& pool = table_.pools[crew.pool];
+  double run_time(std::size_t group, const ReplicaSet& replica_set) const {
+    const CostTable::Pool& pool = table_.pools[replica_set.pool];
     double time = 0;
     double bytes = 0;
-    for (std::size_t node = 0; node < seat_of_.size(); ++node) {
-      if (seat_of_[node] != seat) continue;
-      time += pool.timings[crew.timing].times[node];
+    for (std::size_t node = 0; node < group_of_.size(); ++node) {
+      if (group_of_[node] != group) continue;
+      time += pool.timings[replica_set.timing].times[node];
       bytes += table_.graph.nodes[node].weight_bytes;
     }
     for (const CostGraph::Value& value : table_.graph.values) {
       const auto crosses = [&](std::size_t consumer) {
-        return (seat_of_[consumer] == seat) != (seat_of_[value.producer] == seat);
+        return (group_of_[consumer] == group) != (group_of_[value.producer] == group);
       };
       if (std::ranges::any_of(value.consumers, crosses)) {
         time += (value.bytes * pool.time_per_byte) + (pool.time_per_transfer / static_cast<double>(batch_));
@@ -91,31 +91,33 @@ class BruteForce {
     return bytes <= pool.memory ? time : kUnlimited;
   }
 
-  std::vector<Crew> possible_crews(std::size_t pool) const {
+  std::vector<ReplicaSet> possible_replica_sets(std::size_t pool) const {
     std::size_t spare = table_.pools[pool].ids.size();
-    for (const Crew& crew : crews_)
-      spare -= crew.pool == pool ? crew.replicas * table_.pools[pool].timings[crew.timing].width : 0;
-    std::vector<Crew> crews;
+    for (const ReplicaSet& replica_set : replica_sets_)
+      spare -= replica_set.pool == pool
+                   ? replica_set.replicas * table_.pools[pool].timings[replica_set.timing].width
+                   : 0;
+    std::vector<ReplicaSet> replica_sets;
     for (std::size_t timing = 0; timing < table_.pools[pool].timings.size(); ++timing) {
       const auto& [width, batch, times] = table_.pools[pool].timings[timing];
       for (std::size_t replicas = 1;
            batch == batch_ && replicas * width <= spare && (limits_.replicas || replicas == 1); ++replicas) {
-        crews.push_back({pool, timing, replicas});
+        replica_sets.push_back({pool, timing, replicas});
       }
     }
-    return crews;
+    return replica_sets;
   }
 
-  void staff(std::size_t seats, double slowest = 0, double latency = 0) {
+  void assign_replicas(std::size_t groups, double slowest = 0, double latency = 0) {
     if (latency > limits_.max_latency || slowest >= best_) return;
-    if (crews_.size() == seats) best_ = slowest;
-    for (std::size_t pool = 0; pool < table_.pools.size() && crews_.size() < seats; ++pool) {
-      for (const Crew& crew : possible_crews(pool)) {
-        const double time = run_time(crews_.size(), crew);
-        crews_.push_back(crew);
-        staff(seats, std::max(slowest, time / static_cast<double>(crew.replicas)),
-              latency + (static_cast<double>(batch_) * time));
-        crews_.pop_back();
+    if (replica_sets_.size() == groups) best_ = slowest;
+    for (std::size_t pool = 0; pool < table_.pools.size() && replica_sets_.size() < groups; ++pool) {
+      for (const ReplicaSet& replica_set : possible_replica_sets(pool)) {
+        const double time = run_time(replica_sets_.size(), replica_set);
+        replica_sets_.push_back(replica_set);
+        assign_replicas(groups, std::max(slowest, time / static_cast<double>(replica_set.replicas)),
+                        latency + (static_cast<double>(batch_) * time));
+        replica_sets_.pop_back();
       }
     }
   }
@@ -126,18 +128,18 @@ class BruteForce {
       return;
     }
     mix_pools(pool + 1, rate);
-    for (const Crew& crew : possible_crews(pool)) {
-      const double time = run_time(0, crew);
+    for (const ReplicaSet& replica_set : possible_replica_sets(pool)) {
+      const double time = run_time(0, replica_set);
       if (static_cast<double>(batch_) * time > limits_.max_latency) continue;
-      mix_pools(pool + 1, time > 0 ? rate + (static_cast<double>(crew.replicas) / time) : kUnlimited);
+      mix_pools(pool + 1, time > 0 ? rate + (static_cast<double>(replica_set.replicas) / time) : kUnlimited);
     }
   }
 
   const CostTable& table_;
   const SearchLimits& limits_;
   std::size_t batch_ = 1;
-  std::vector<std::size_t> seat_of_;
-  std::vector<Crew> crews_;
+  std::vector<std::size_t> group_of_;
+  std::vector<ReplicaSet> replica_sets_;
   double best_ = kUnlimited;
 };
 
@@ -211,19 +213,19 @@ class TableMaker {
 void expect_within_limits(const CostTable& table, const SearchLimits& limits, const Placement& placement) {
   const Estimate expected = estimate(table, placement);
   EXPECT_LE(expected.latency, limits.max_latency);
-  EXPECT_NO_THROW(deal_ids(table, placement));
-  for (std::size_t seat = 0; seat < placement.seats.size(); ++seat) {
-    EXPECT_TRUE(limits.replicas || placement.seats[seat].size() == 1);
-    for (const Placement::Replica& replica : placement.seats[seat])
-      EXPECT_LE(expected.seats[seat].weight_bytes, table.pools[replica.pool].memory);
+  EXPECT_NO_THROW(assign_ids(table, placement));
+  for (std::size_t group = 0; group < placement.groups.size(); ++group) {
+    EXPECT_TRUE(limits.replicas || placement.groups[group].size() == 1);
+    for (const Placement::Replica& replica : placement.groups[group])
+      EXPECT_LE(expected.groups[group].weight_bytes, table.pools[replica.pool].memory);
   }
   for (const CostGraph::Value& value : table.graph.values) {
     for (const std::size_t consumer : value.consumers)
       EXPECT_LE(placement.stage_of[value.producer], placement.stage_of[consumer]);
   }
   const std::size_t stages = std::set(placement.stage_of.begin(), placement.stage_of.end()).size();
-  EXPECT_EQ(stages, placement.seat_of_stage.size());
-  EXPECT_EQ(stages, limits.stages.value_or(limits.contiguous ? placement.seats.size() : stages));
+  EXPECT_EQ(stages, placement.group_of_stage.size());
+  EXPECT_EQ(stages, limits.stages.value_or(limits.contiguous ? placement.groups.size() : stages));
 }
 
 TEST(SearchProperty, EqualsBruteForceAndItsBoundIsNeverAbove) {
@@ -247,8 +249,8 @@ TEST(SearchProperty, EqualsBruteForceAndItsBoundIsNeverAbove) {
     ASSERT_NEAR(estimate(table, placement).time_per_sample, optimum, 1e-7);
     ASSERT_LE(lower_bound, optimum + 1e-9);
     expect_within_limits(table, limits, placement);
-    seen["shared seats"] += placement.seats.size() < placement.seat_of_stage.size() ? 1 : 0;
-    seen["replicated stages"] += placement.seats.size() > 1 && placement.seats.front().size() > 1 ? 1 : 0;
+    seen["shared groups"] += placement.groups.size() < placement.group_of_stage.size() ? 1 : 0;
+    seen["replicated stages"] += placement.groups.size() > 1 && placement.groups.front().size() > 1 ? 1 : 0;
     seen["batches"] += placement.batch(table) > 1 ? 1 : 0;
   }
   EXPECT_THAT(seen,

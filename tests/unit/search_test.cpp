@@ -36,13 +36,13 @@ TEST(Search, CutsThroughAFusionOnlyWhenItMust) {
 TEST(Search, MoreStagesThanDevicesKeepTheDevicesEven) {
   const CostTable table = chain({5, 1, 1, 1, 1, 1}, 2);
   const Placement placement = search(table, {.stages = 4}).placement;
-  EXPECT_THAT(placement.seat_of_stage, ElementsAre(0, 1, 1, 1));
+  EXPECT_THAT(placement.group_of_stage, ElementsAre(0, 1, 1, 1));
   EXPECT_EQ(estimate(table, placement).time_per_sample, 5);
 }
 
 TEST(Search, PrefersReplicasOfTheWholeToAnEqualPipeline) {
   const auto [placement, lower_bound] = search(chain({1, 1}, 2), {});
-  EXPECT_THAT(placement.seats, ElementsAre(testing::SizeIs(2)));
+  EXPECT_THAT(placement.groups, ElementsAre(testing::SizeIs(2)));
   EXPECT_EQ(lower_bound, 1);
 }
 
@@ -51,7 +51,7 @@ TEST(Search, ReplicatesAStageBetweenTwoThatShareADevice) {
   table.pools.push_back(
       {.kind = "cuda", .ids = {0, 1, 2, 3}, .timings = {{.times = {kUnlimited, 20, kUnlimited}}}});
   const Placement placement = search(table, {}).placement;
-  EXPECT_THAT(placement.seat_of_stage, ElementsAre(0, 1, 0));
+  EXPECT_THAT(placement.group_of_stage, ElementsAre(0, 1, 0));
   EXPECT_EQ(estimate(table, placement).time_per_sample, 5);
 }
 
@@ -84,11 +84,11 @@ TEST(Search, SaysWhatIsMissing) {
   EXPECT_THAT([] { require_memory(3 << 20, 1 << 20); }, fails_with("2.0 MiB of memory is missing"));
 }
 
-TEST(Search, DealsWideReplicasFirstSoThatTheyStayAligned) {
+TEST(Search, AssignsWideReplicasFirstSoThatTheyStayAligned) {
   CostTable table = chain({1, 1}, 4);
   table.pools[0].timings.push_back({2, 1, {1, 1}});
   const Placement placement{{{{0, 0}}, {{0, 1}}}, {0, 1}, {0, 1}};
-  EXPECT_THAT(deal_ids(table, placement), ElementsAre(SeatIds{{2}}, SeatIds{{0, 1}}));
+  EXPECT_THAT(assign_ids(table, placement), ElementsAre(ReplicaIds{{2}}, ReplicaIds{{0, 1}}));
 }
 
 TEST(CostFile, ReadsWhatItWroteAndSurvivesDamage) {

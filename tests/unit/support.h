@@ -5,9 +5,30 @@
 #include <algorithm>
 #include <functional>
 
-#include "core/executor.h"
-#include "core/machine.h"
+#include "base/thread.h"
+#include "platform/machine.h"
+#include "scheduler/batcher.h"
+#include "scheduler/executor.h"
 #include "scheduler/flow.h"
+#include "scheduler/scheduler.h"
+
+namespace sluice {
+
+// While one lives, Clock stands still between calls to `advance`.
+class ManualClock {
+ public:
+  ManualClock() { advance({}); }
+  ~ManualClock() { Clock::manual_time().store(Clock::time_point::max()); }
+  ManualClock(const ManualClock&) = delete;
+  ManualClock& operator=(const ManualClock&) = delete;
+
+  void advance(Clock::duration step) { Clock::manual_time().store(now_ += step); }
+
+ private:
+  Clock::time_point now_ = Clock::now();
+};
+
+}  // namespace sluice
 
 namespace sluice::test {
 
@@ -30,19 +51,19 @@ inline auto fails_with(const std::string& text) {
   return testing::ThrowsMessage<Error>(testing::HasSubstr(text));
 }
 
-inline constexpr std::chrono::hours kEndlessPatience{1};
-
 using Body = std::function<void(std::span<const Tensor>, std::span<Tensor>)>;
 
 class FunctionExecutor final : public Executor {
  public:
-  FunctionExecutor(Body body, bool fixed_cost) : body_(std::move(body)), fixed_cost_(fixed_cost) {}
-  bool has_fixed_cost() const override { return fixed_cost_; }
-  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs) override { body_(inputs, outputs); }
+  explicit FunctionExecutor(Body body) : body_(std::move(body)) {}
+
+  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
+           const RunContext& /*context*/) override {
+    body_(inputs, outputs);
+  }
 
  private:
   Body body_;
-  bool fixed_cost_;
 };
 
 // The allowed CPUs, in a ring.
@@ -51,14 +72,18 @@ inline Device core(std::size_t number) {
 }
 
 inline void add_stage(Flow& flow, std::vector<std::size_t> inputs, std::vector<std::size_t> outputs,
-                      const std::vector<Device>& devices, const Body& body, bool fixed_cost = false) {
+                      const std::vector<Device>& devices, const Body& body) {
   Flow::Stage stage{.name = fmt::format("s{}", flow.stages.size()),
                     .inputs = std::move(inputs),
                     .outputs = std::move(outputs)};
   for (const Device& device : devices) {
-    stage.replicas.push_back({std::make_unique<FunctionExecutor>(body, fixed_cost), device});
+    stage.replicas.push_back({std::make_unique<FunctionExecutor>(body), device});
   }
   flow.stages.push_back(std::move(stage));
+}
+
+inline Batcher run_flow(Flow flow, std::size_t queue = 0) {
+  return {std::make_unique<Scheduler>(std::move(flow)), {queue}};
 }
 
 }  // namespace sluice::test

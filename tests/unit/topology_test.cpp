@@ -47,7 +47,7 @@ TEST(DevicePools, KeepSocketsTogetherAndSiblingsAside) {
 
 TEST(DevicePools, UseSiblingsWhenCoresAreTooFew) {
   const DevicePools cores = pool_single_cores(server(), {0, 12, 2}, 3);
-  EXPECT_EQ(cores.most_seats(), 3);
+  EXPECT_EQ(cores.most_replicas(), 3);
   EXPECT_TRUE(cores.siblings.empty());
 }
 
@@ -60,7 +60,7 @@ TEST(DevicePools, KeepUnlikeCoresApart) {
 
   const DevicePools named = pool_whole_devices(laptop(), {Device({6, 7}), Device({0}), Device({4, 5})});
   EXPECT_THAT(named.pools[0].ids, ElementsAre(6, 7, 4, 5));
-  EXPECT_EQ(named.most_seats(), 3);
+  EXPECT_EQ(named.most_replicas(), 3);
 }
 
 TEST(BestCpus, SpendAQuotaOnWholeCoresOfOneCache) {

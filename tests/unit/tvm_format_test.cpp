@@ -1,7 +1,7 @@
 #include <set>
 
-#include "engines/tvm/format/blob.h"
-#include "engines/tvm/format/storage_plan.h"
+#include "formats/tvm/blob.h"
+#include "formats/tvm/storage_plan.h"
 #include "tests/unit/mutate.h"
 #include "tests/unit/support.h"
 

@@ -3,12 +3,12 @@
 #include <cstring>
 #include <random>
 
-#include "engines/tvm/format/element_type.h"
 #include "engines/tvm/host/last_error.h"
 #include "engines/tvm/host/services.h"
 #include "engines/tvm/host/sorting.h"
 #include "engines/tvm/host/thread_team.h"
 #include "engines/tvm/host/workspace.h"
+#include "formats/tvm/element_type.h"
 #include "tests/unit/support.h"
 
 namespace sluice::tvm {

@@ -4,9 +4,9 @@
 #include <ctime>
 #include <thread>
 
-#include "core/tensor.h"
 #include "scheduler/meter.h"
 #include "server/statistics.h"
+#include "tensor/tensor.h"
 
 int main() try {
   using namespace sluice;

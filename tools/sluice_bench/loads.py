@@ -23,7 +23,7 @@ from sluice_tools.three_stage import example_answer
 
 JSON_LENGTH = "Inference-Header-Content-Length"
 
-Carrier = Literal["json", "binary", "grpc"]
+Encoding = Literal["json", "binary", "grpc"]
 
 
 @dataclass
@@ -33,16 +33,16 @@ class Call:
     answer: Tensors
 
 
-def check_at_once(server: Server, calls: list[Call], carrier: Carrier, in_flight: int) -> None:
+def check_at_once(server: Server, calls: list[Call], encoding: Encoding, in_flight: int) -> None:
     """A timed load repeats one request, so it would not show an answer that went to the wrong client."""
-    protocol = tritonclient.grpc if carrier == "grpc" else tritonclient.http
-    address = server.grpc_address if carrier == "grpc" else server.address
+    protocol = tritonclient.grpc if encoding == "grpc" else tritonclient.http
+    address = server.grpc_address if encoding == "grpc" else server.address
 
     def check_share(first: int) -> None:
         with protocol.InferenceServerClient(address) as client:
             for call in calls[first::in_flight]:
-                inputs = triton_inputs(call.request, binary=carrier != "json", protocol=protocol)
-                as_text = [protocol.InferRequestedOutput(n, False) for n in call.answer if carrier == "json"]
+                inputs = triton_inputs(call.request, binary=encoding != "json", protocol=protocol)
+                as_text = [protocol.InferRequestedOutput(n, False) for n in call.answer if encoding == "json"]
                 result = client.infer(call.model, inputs, outputs=as_text or None)
                 assert_same({name: result.as_numpy(name) for name in call.answer}, call.answer)
 

@@ -29,7 +29,9 @@ class Model:
         if self.inputs == ["image"]:
             return {"image": random.random(self.shape, np.float32)}
         return {
-            name: random.integers(0, 30000 if name == "input_ids" else 2, self.shape) for name in self.inputs
+            "input_ids": random.integers(0, 30000, self.shape),
+            "attention_mask": np.ones(self.shape, np.int64),  # masked tokens would time the CPU's underflow
+            "token_type_ids": random.integers(0, 2, self.shape),
         }
 
 

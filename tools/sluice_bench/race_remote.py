@@ -38,5 +38,5 @@ class RemoteRace(Race):
                 assert_same(answer, reference(request))
         self.print_table({"x one process": ONE_PROCESS})
         links = [result["stages"][1]["transfer_ms"]["median"] for result in self.results[TWO_PROCESSES]]
-        print(f"  The link took {spread(links)} ms of each request. The memory is the entrance's alone.")
+        print(f"  The link took {spread(links)} ms of each request. The memory is the front's alone.")
         self.judge(TWO_PROCESSES, ONE_PROCESS, TARGET)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sluice_bench.loads import Call, Carrier, GrpcLoad, HttpLoad, check_at_once, example_call
+from sluice_bench.loads import Call, Encoding, GrpcLoad, HttpLoad, check_at_once, example_call
 from sluice_bench.models import COMPARED, bundle_of
 from sluice_bench.race import FOLDER, PEERS, Race, Result, profile_command, run_timed, spread, verdict
 from sluice_bench.triton_models import Settings, write_repository
@@ -24,7 +24,7 @@ FOR_A_MODEL = [Settings(2, 1), Settings(1, 2)]
 @dataclass
 class Event:
     model: str
-    carrier: Carrier
+    encoding: Encoding
     in_flight: int
     rate_target: float | None = None  # all are multiples of Triton's figure
     latency_target: float | None = None
@@ -43,9 +43,9 @@ class Event:
 
     def load(self, call: Call) -> GrpcLoad | HttpLoad:
         heavy = self.model in COMPARED
-        if self.carrier == "grpc":
+        if self.encoding == "grpc":
             return GrpcLoad(call, self.in_flight, heavy)
-        return HttpLoad(call, self.in_flight, binary=self.carrier == "binary", heavy=heavy)
+        return HttpLoad(call, self.in_flight, binary=self.encoding == "binary", heavy=heavy)
 
 
 EVENTS = {
@@ -67,7 +67,7 @@ class ServedRace(Race):
         model = self.event.model
         heavy = model in COMPARED
         self.tritons = {str(settings): settings for settings in (FOR_A_MODEL if heavy else FOR_THE_EXAMPLE)}
-        unserved = [NO_NETWORK] if self.event.carrier == "binary" else []
+        unserved = [NO_NETWORK] if self.event.encoding == "binary" else []
         super().__init__(name, cpus, [*self.tritons, SERVED, *unserved])
 
         self.file = COMPARED[model].locate() if heavy else EXAMPLE
@@ -106,7 +106,7 @@ class ServedRace(Race):
 
     def report(self) -> None:
         for server in self.servers.values():
-            check_at_once(server, self.calls, self.event.carrier, self.event.in_flight)
+            check_at_once(server, self.calls, self.event.encoding, self.event.in_flight)
         triton = self.fastest(self.tritons)
         self.print_table({"x the best Triton": triton})
         if self.event.rate_target:

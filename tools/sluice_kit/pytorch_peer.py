@@ -70,7 +70,7 @@ class Slot:
         self.last_step = torch.get_device_module(device).Event()
 
 
-class Conveyor:
+class StreamSet:
     """Copies run on streams of their own, as in the other contenders."""
 
     def __init__(self, forward: Forward, device: str) -> None:
@@ -131,10 +131,10 @@ def main() -> None:
     weights = {weight.name: torch.tensor(numpy_helper.to_array(weight)) for weight in initializers}
     build = bert if options.network == "bert" else resnet
     forward = build(weights, options, torch.float16 if options.precision == "fp16" else torch.float32)
-    conveyor = Conveyor(forward, options.device)
+    streams = StreamSet(forward, options.device)
     with torch.inference_mode():
         for line in sys.stdin:
-            print(json.dumps({"throughput": conveyor.measure(json.loads(line))}), flush=True)
+            print(json.dumps({"throughput": streams.measure(json.loads(line))}), flush=True)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,14 @@ def sluice_json(*arguments: object) -> Any:
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
 
 
+def read_while_alive(file: Path) -> str:
+    """A file in /proc, or nothing if its thread or process has just ended."""
+    try:
+        return file.read_text()
+    except (FileNotFoundError, ProcessLookupError):
+        return ""
+
+
 class Server:
     """A process that serves the protocol on loopback."""
 
@@ -25,29 +33,35 @@ class Server:
     address: str
     grpc_address: str
 
+    def processes(self) -> list[Path]:
+        """Its own folder in /proc, and then those of its workers."""
+        own = Path(f"/proc/{self.process.pid}")
+        children = [read_while_alive(thread / "children") for thread in (own / "task").iterdir()]
+        return [own, *(own.with_name(pid) for pid in " ".join(children).split())]
+
     def threads(self) -> list[Path]:
-        return list(Path(f"/proc/{self.process.pid}/task").iterdir())
+        return [thread for process in self.processes() for thread in process.glob("task/*")]
 
     def cpu_seconds(self) -> float:
         return sum(int((thread / "schedstat").read_text().split()[0]) for thread in self.threads()) / 1e9
 
     def descriptors(self) -> list[Path]:
-        return list(Path(f"/proc/{self.process.pid}/fd").iterdir())
+        return [descriptor for process in self.processes() for descriptor in process.glob("fd/*")]
 
-    def memory_bytes(self, key: str = "VmRSS:") -> int:
-        words = Path(f"/proc/{self.process.pid}/status").read_text().split()
-        return int(words[words.index(key) + 1]) * 1024
+    def summed_bytes(self, file: str, key: str) -> int:
+        texts = [read_while_alive(process / file).split() for process in self.processes()]
+        return sum(int(words[words.index(key) + 1]) * 1024 for words in texts if key in words)
+
+    def memory_bytes(self) -> int:
+        return self.summed_bytes("status", "VmRSS:")
 
     def peak_memory_bytes(self) -> int:
-        return self.memory_bytes("VmHWM:")
+        """A page that processes share counts in each."""
+        return self.summed_bytes("status", "VmHWM:")
 
     def proportional_bytes(self) -> int:
-        """The PSS of the process and its children, in which a shared page counts once."""
-        children = [pid for thread in self.threads() for pid in (thread / "children").read_text().split()]
-        rollups = [
-            Path(f"/proc/{pid}/smaps_rollup").read_text().split() for pid in [self.process.pid, *children]
-        ]
-        return sum(int(words[words.index("Pss:") + 1]) * 1024 for words in rollups)
+        """The summed PSS, in which a shared page counts once."""
+        return self.summed_bytes("smaps_rollup", "Pss:")
 
 
 class Daemon(Server):

@@ -84,9 +84,9 @@ def time_per_sample(workload: Document, plan: Document) -> float:
     }
     assert len(homes) == len(dict(homes))
 
-    seats: dict[tuple[str, ...], set[int]] = defaultdict(set)
+    groups: dict[tuple[str, ...], set[int]] = defaultdict(set)
     for stage in stages:
-        seats[tuple(stage["devices"])].update(stage["nodes"])
-    assert sum(map(len, seats)) == len({device for seat in seats for device in seat})
-    times = [[device_time(workload, device, own) for device in seat] for seat, own in seats.items()]
+        groups[tuple(stage["devices"])].update(stage["nodes"])
+    assert sum(map(len, groups)) == len({device for group in groups for device in group})
+    times = [[device_time(workload, device, own) for device in group] for group, own in groups.items()]
     return max(1 / sum(1 / time for time in replicas) if all(replicas) else 0 for replicas in times)

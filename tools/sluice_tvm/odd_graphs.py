@@ -62,6 +62,22 @@ def regions() -> Model:
     return model
 
 
+def boxes() -> Model:
+    """A box far past the image makes it crash."""
+    rois = relay.concatenate([relay.zeros((1, 1), "float32"), relay.var("box", shape=(1, 4))], axis=1)
+    return seeded(relay.vision.roi_align(relay.var("image", shape=(1, 4, 16, 16)), rois, (7, 7), 1.0), "box")
+
+
+def gather() -> Model:
+    indices = relay.var("i", shape=(4, 2), dtype="int64")
+    return seeded(relay.gather(relay.var("table", shape=(4, 100)), 1, indices), "i")
+
+
+def take() -> Model:
+    indices = relay.var("i", shape=(4, 2), dtype="int64")
+    return seeded(relay.take(relay.var("table", shape=(100, 8)), indices, 0, mode="fast"), "i")
+
+
 def narrowing() -> Model:
     """Its kernel imports a helper that rounds doubles to halves."""
     return seeded(relay.cast(relay.var("x", shape=(1000,), dtype="float64"), "float16"), "x")
@@ -78,6 +94,9 @@ ODD_GRAPHS: dict[str, Callable[[], Model]] = {
     "odd_outputs": odd_outputs,
     "sorting": sorting,
     "regions": regions,
+    "boxes": boxes,
+    "gather": gather,
+    "take": take,
     "division": division,
     "narrowing": narrowing,
     "partial": partial,

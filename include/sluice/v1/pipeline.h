@@ -72,7 +72,8 @@ class Pipeline {
   // ones stay.
   void set_params(const std::string& stage, const Tensors& params);
 
-  // Likewise with all of its weights, from whatever read_tensors reads. Names that it lacks are ignored.
+  // Replaces all of a stage's weights as set_params does, from whatever read_tensors reads. Names that the
+  // stage lacks are ignored.
   void load_params(const std::string& stage, const std::filesystem::path& file);
 
   // With the weights that it has now. The folder appears whole or not at all.

@@ -1,10 +1,9 @@
-#include "engines/tvm/call_times.h"
-
 #include <algorithm>
 
-#include "core/clock.h"
-#include "core/thread.h"
+#include "base/clock.h"
+#include "base/thread.h"
 #include "engines/tvm/gpu_graph.h"
+#include "engines/tvm/parts.h"
 
 namespace sluice::tvm {
 namespace {
@@ -33,7 +32,7 @@ CallSamples sample_on_cpus(const TvmStage& stage, const std::vector<Tensor>& inp
   const auto time_call = [&](std::size_t node, const std::function<void()>& call) {
     samples[node].push_back(seconds_on_host(call));
   };
-  // The thread takes its workspace along.
+  // The pinned thread's workspace is freed when that thread ends.
   call_pinned(device.cpus().front(), [&] { repeat_run([&] { executor.observe(inputs, time_call); }); });
   return samples;
 }
@@ -41,7 +40,7 @@ CallSamples sample_on_cpus(const TvmStage& stage, const std::vector<Tensor>& inp
 CallSamples sample_on_gpu(const TvmStage& stage, const std::vector<Tensor>& inputs, const Device& device) {
   const Graph& graph = stage.graph();
   GpuGraph executor(stage, stage.all_inputs(), device);
-  gpu::Stream& stream = *executor.conveyor()->compute;
+  gpu::Stream& stream = *executor.streams()->compute;
   CallSamples samples(graph.nodes.size());
   repeat_run([&] {
     std::map<std::size_t, gpu::Interval> intervals;
@@ -61,7 +60,7 @@ CallSamples sample_on_gpu(const TvmStage& stage, const std::vector<Tensor>& inpu
 
 }  // namespace
 
-// Within whole runs, so that each kernel finds the caches as it will. Noise only adds, hence a low quantile.
+// Times kernels in whole runs, so they find the caches as they will. Noise only adds, hence a low quantile.
 std::vector<double> time_calls(const TvmStage& stage, const std::vector<Tensor>& inputs,
                                const Device& device) {
   CallSamples samples =

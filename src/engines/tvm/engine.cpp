@@ -1,92 +1,124 @@
-#include "engines/tvm/engine.h"
+#include "engines/engine.h"
 
 #include <algorithm>
+#include <set>
 
-#include "engines/tvm/format/blob.h"
-#include "engines/tvm/format/elf_library.h"
-#include "engines/tvm/module_files.h"
-#include "engines/tvm/trial.h"
+#include "base/text.h"
+#include "engines/tvm/gpu_graph.h"
+#include "engines/tvm/parts.h"
 
-namespace sluice::tvm {
+namespace sluice {
+namespace tvm {
 namespace {
 
-// A library's code, and whatever was exported along with it.
-struct OpenedLibrary {
-  std::shared_ptr<const Library> library;
-  Blob blob;
+// Relay names a kernel after the operators that it fused, as in "tvmgen_default_fused_add_nn_relu_1". A name
+// that was too long for that ends in a hash, and so does not pass.
+bool is_elementwise(std::string_view function) {
+  static const std::set<std::string_view> words = {
+      "abs",      "add",      "bias", "clip", "divide",  "exp",  "log",      "maximum", "minimum",
+      "multiply", "negative", "nn",   "relu", "sigmoid", "sqrt", "subtract", "tanh"};
+  constexpr std::string_view kFused = "fused_";
+  const std::size_t start = function.find(kFused);
+  return start != std::string_view::npos &&
+         std::ranges::all_of(split(function.substr(start + kFused.size()), '_'), [](std::string_view word) {
+           return words.contains(word) || parse_number<std::uint8_t>(word).has_value();
+         });
+}
+
+class GraphEngine final : public Engine {
+ public:
+  std::string_view name() const override { return "tvm"; }
+  const Format& format() const override { return module_format(); }
+
+  // The weights that TVM v0.8 linked into a library can be had only by running its code.
+  ModelPtr complete(ModelPtr model) const override {
+    const auto& stage = model->as<TvmStage>();
+    const auto library = Library::of(stage);
+    if (!stage.library()->has_function(kLinkedParamLookup)) return model;
+    const auto linked = [&](std::size_t storage_id) { return library->linked_param(storage_id); };
+    return std::make_shared<TvmStage>(stage.library(), stage.graph(),
+                                      copy_weights(match_params(stage.graph(), stage.params(), linked)));
+  }
+
+  void verify(const Model& model) const override { try_cpu_kernels(model.as<TvmStage>()); }
+
+  bool trusts_input(const Model& model, std::size_t input) const override {
+    return crashes_on_far_indices(model.as<TvmStage>(), input);
+  }
+
+  std::optional<std::string> why_unsupported(const Model& model, Device::Kind kind) const override {
+    const auto& stage = model.as<TvmStage>();
+    const DLDeviceType type = stage.library()->device_type();
+    const std::string_view target = type == kDLCPU ? "llvm" : (type == kDLCUDA ? "cuda" : "opencl");
+    if (kind == Device::Kind::kCpu ? !stage.has_gpu_kernels() : name_of(kind) == target) return std::nullopt;
+    return fmt::format("it was compiled for {}; place it on {}, or compile it for {}", target,
+                       stage.has_gpu_kernels() ? fmt::format("{}:N", target) : "a CPU",
+                       kind == Device::Kind::kCpu ? "llvm" : name_of(kind));
+  }
+
+  std::vector<std::unique_ptr<Executor>> make_executors(const Model& model,
+                                                        const ExecutorRequest& request) const override {
+    const auto& stage = model.as<TvmStage>();
+    std::vector<std::unique_ptr<Executor>> executors;
+    for (const Device& device : request.devices) {
+      if (device.is_gpu()) {
+        executors.push_back(make_gpu_executor(stage, request.inputs, device));
+      } else {
+        executors.push_back(std::make_unique<GraphExecutor>(
+            stage, request.inputs,
+            ThreadTeam::Options{.cpus = device.cpus(), .spin = !request.cores_shared}));
+      }
+    }
+    return executors;
+  }
+
+  // A graph has no branch, loop or open shape, and arithmetic on floats cannot trap.
+  std::optional<Clock::duration> worst_case_time(const Model& model) const override {
+    const auto& stage = model.as<TvmStage>();
+    const Graph& graph = stage.graph();
+    const auto is_float = [](const Entry& entry) { return entry.type.code == kDLFloat; };
+    if (stage.has_gpu_kernels() || !std::ranges::all_of(graph.entries, is_float)) return std::nullopt;
+    double seconds = 0;
+    for (const Node& node : graph.nodes) {
+      if (!node.is_kernel()) continue;
+      if (!is_elementwise(node.function)) return std::nullopt;
+      const double operations = static_cast<double>(std::ranges::count(node.function, '_'));
+      seconds += 0.2e-6 + (1e-9 * operations *
+                           static_cast<double>(element_count(graph.entries[node.outputs[0]].shape)));
+    }
+    return seconds < 1 ? std::optional(duration_of(seconds)) : std::nullopt;
+  }
+
+  std::map<std::string, std::size_t> count_kernels(const Model& model) const override {
+    std::map<std::string, std::size_t> counts;
+    for (const Node& node : model.as<TvmStage>().graph().nodes) {
+      if (node.is_kernel() || node.is_copy()) ++counts[node.function];
+    }
+    return counts;
+  }
+
+  std::vector<KernelTime> time_kernels(const Model& model, const std::vector<Tensor>& inputs,
+                                       const Device& device) const override {
+    const Graph& graph = model.as<TvmStage>().graph();
+    const std::vector<double> seconds = time_calls(model.as<TvmStage>(), inputs, device);
+    std::vector<KernelTime> times;
+    for (const std::size_t node : calls_needed_for(graph, graph.heads))
+      times.push_back({graph.nodes[node].name, graph.nodes[node].function, seconds[node]});
+    return times;
+  }
+
+  std::unique_ptr<Cutter> make_cutter(const Model& model, const std::vector<NamedTensor>& sample,
+                                      bool /*for_gpus*/) const override {
+    return make_tvm_cutter(model.as<TvmStage>(), sample);
+  }
 };
 
-OpenedLibrary open_library(std::string_view file) {
-  const ElfLibrary elf(file);
-  const ElfLibrary::Symbol* blob_symbol = nullptr;
-  for (const ElfLibrary::Symbol& symbol : elf.symbols()) {
-    if (symbol.name.starts_with("__tvm_ffi_") || symbol.name.starts_with("TVMFFI")) {
-      fail(
-          "it comes from post-Relay TVM, which has no graphs; build it with relay.build in TVM v0.19 or "
-          "older");
-    }
-    if (symbol.name.ends_with("__tvm_dev_mblob") && !symbol.imported()) blob_symbol = &symbol;
-  }
-  Blob blob = blob_symbol != nullptr ? parse_blob(elf.contents(*blob_symbol)) : Blob();
-
-  // Without this, a factory's weights would be in memory twice, and in every stage of a bundle.
-  std::string code =
-      blob.params.empty() ? std::string(file) : elf.with_shorter(*blob_symbol, blob.without_params);
-  auto library = Library::load(std::move(code), std::move(blob.device_code));
-  return {std::move(library), std::move(blob)};
-}
-
-// A file with the library's name and another extension.
-std::optional<ModuleFile> sibling_of(std::filesystem::path library, const char* extension) {
-  if (!std::filesystem::is_regular_file(library.replace_extension(extension))) return std::nullopt;
-  return ModuleFile{library, library};
-}
-
-Graph read_graph(const ModuleFiles& files, const OpenedLibrary& opened) {
-  const Blob& blob = opened.blob;
-  const auto parse = [&](std::string_view json) {
-    return parse_graph(json, opened.library->device_kernels()->device_type());
-  };
-  if (files.graph) {
-    const MappedFile json(files.graph->path);
-    return with_context(files.graph->label, [&] { return parse(json.text()); });
-  }
-  return with_context(files.library.label, [&] {
-    if (blob.graph_json) return parse(*blob.graph_json);
-    fail(
-        "it holds no graph; name the folder that has its .json and params too, or name all three in a "
-        "pipeline file");
-  });
-}
-
 }  // namespace
+}  // namespace tvm
 
-Signature signature_of_graph(std::string_view json, const std::vector<std::string>& inputs) {
-  return signature_of(parse_graph(json),
-                      [&](const Node& node) { return std::ranges::count(inputs, node.name) > 0; });
+const Engine& tvm_engine() {
+  static const tvm::GraphEngine engine;
+  return engine;
 }
 
-std::shared_ptr<const StageModel> load_tvm_stage(const StageFiles& given) {
-  ModuleFiles files = find_module_files(given);
-  const MappedFile library_file(files.library.path);
-  const OpenedLibrary opened =
-      with_context(files.library.label, [&] { return open_library(library_file.text()); });
-  if (!files.graph && !opened.blob.graph_json)
-    files.graph = files.only_json ? files.only_json : sibling_of(given.lib, ".json");
-  if (!files.params && opened.blob.params.empty()) files.params = sibling_of(given.lib, ".params");
-
-  Graph graph = read_graph(files, opened);
-  const auto params_file = files.params ? std::make_unique<MappedFile>(files.params->path) : nullptr;
-  Weights weights = with_context(files.params.value_or(files.library).label, [&] {
-    const std::vector<Param> offered = params_file ? parse_params(params_file->text()) : opened.blob.params;
-    return copy_weights(match_params(graph, offered, *opened.library),
-                        params_file ? params_file.get() : &library_file);
-  });
-  return with_context(files.library.label, [&] {
-    auto stage = std::make_shared<const TvmStage>(opened.library, std::move(graph), std::move(weights));
-    run_trial(*stage);
-    return stage;
-  });
-}
-
-}  // namespace sluice::tvm
+}  // namespace sluice

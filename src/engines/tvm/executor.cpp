@@ -3,14 +3,14 @@
 #include <boost/scope/scope_exit.hpp>
 #include <cstring>
 
-#include "core/buffer_pool.h"
-#include "core/division_guard.h"
-#include "core/pages.h"
-#include "core/text.h"
-#include "engines/tvm/format/device_copies.h"
-#include "engines/tvm/host/fresh_page.h"
+#include "base/text.h"
 #include "engines/tvm/host/last_error.h"
 #include "engines/tvm/host/workspace.h"
+#include "formats/tvm/device_copies.h"
+#include "platform/division_guard.h"
+#include "platform/fresh_page.h"
+#include "platform/pages.h"
+#include "tensor/buffer_pool.h"
 
 namespace sluice::tvm {
 namespace {
@@ -31,13 +31,6 @@ std::shared_ptr<void> aligned_data(const Tensor& tensor) {
   return copy.data();
 }
 
-// A graph has no branch, loop or open shape. But detection and sparse kernels loop as far as the numbers in
-// their inputs say, and so may one that Relay did not make. Only their names tell.
-bool has_fixed_work(const Node& node) {
-  const auto named = [&](std::string_view part) { return node.function.find(part) != std::string::npos; };
-  return !node.is_kernel() || (named("fused_") && !named("vision_") && !named("sparse_"));
-}
-
 }  // namespace
 
 void GraphExecutor::Buffer::hold(std::shared_ptr<void> held) {
@@ -52,9 +45,8 @@ void GraphExecutor::Buffer::hold_on_gpu(gpu::BufferPtr held) {
 
 GraphExecutor::GraphExecutor(const TvmStage& stage, const std::vector<std::size_t>& inputs,
                              ThreadTeam::Options threads, GpuHost* gpu)
-    : code_(stage.library()->code()), gpu_(gpu), team_(for_library(std::move(threads), *stage.library())) {
+    : library_(Library::of(stage)), gpu_(gpu), team_(for_library(std::move(threads), *library_)) {
   const Graph graph = without_edge_copies(stage.graph());
-  fixed_cost_ = gpu_ == nullptr && std::ranges::all_of(graph.nodes, has_fixed_work);
   const StoragePlan plan = plan_storage(graph);
   buffers_.resize(plan.buffers.size());
   for (std::size_t entry = 0; entry < graph.entries.size(); ++entry) {
@@ -63,8 +55,7 @@ GraphExecutor::GraphExecutor(const TvmStage& stage, const std::vector<std::size_
       fail("its graph has a tensor on a GPU and its kernel on the CPU; give the graph that TVM wrote");
     buffers_[plan.buffer_of[entry]].on_gpu = true;
   }
-  for (std::size_t node = 0; node < graph.nodes.size(); ++node)
-    add_step(*stage.library(), graph, node, plan.buffer_of);
+  for (std::size_t node = 0; node < graph.nodes.size(); ++node) add_step(graph, node, plan.buffer_of);
   allocate_scratch(plan);
   for (const Node& node : graph.nodes) {
     const Tensor* weight = stage.weight_of(node);
@@ -113,7 +104,7 @@ void GraphExecutor::allocate_scratch(const StoragePlan& plan) {
   for (const auto& [buffer, offset] : offsets) buffer->hold({arena, arena.get() + offset});
 }
 
-void GraphExecutor::add_step(const Library& library, const Graph& graph, std::size_t node,
+void GraphExecutor::add_step(const Graph& graph, std::size_t node,
                              const std::vector<std::size_t>& buffer_of) {
   const Node& called = graph.nodes[node];
   if (called.is_argument() || called.is_view()) return;
@@ -121,13 +112,14 @@ void GraphExecutor::add_step(const Library& library, const Graph& graph, std::si
   entries.insert(entries.end(), called.outputs.begin(), called.outputs.end());
 
   // These lists point into each other, so they get their full size first.
-  Step& step = steps_.emplace_back(Step{.node = node,
-                                        .name = called.name,
-                                        .kernel = called.is_copy() ? nullptr : library.find(called.function),
-                                        .copied_bytes = graph.entries[entries.back()].bytes(),
-                                        .shapes = std::vector<Shape>(entries.size()),
-                                        .tensors = std::vector<DLTensor>(entries.size()),
-                                        .codes = std::vector(entries.size(), kTensorCode)});
+  Step& step =
+      steps_.emplace_back(Step{.node = node,
+                               .name = called.name,
+                               .kernel = called.is_copy() ? nullptr : library_->find(called.function),
+                               .copied_bytes = graph.entries[entries.back()].bytes(),
+                               .shapes = std::vector<Shape>(entries.size()),
+                               .tensors = std::vector<DLTensor>(entries.size()),
+                               .codes = std::vector(entries.size(), kTensorCode)});
   for (std::size_t i = 0; i < entries.size(); ++i) {
     const Entry& entry = graph.entries[entries[i]];
     Shape& shape = step.shapes[i];
@@ -158,7 +150,7 @@ void GraphExecutor::bind(std::span<const Tensor> inputs) {
   for (const std::size_t index : output_buffers_) {
     Buffer& buffer = buffers_[index];
     if (buffer.on_gpu) {
-      buffer.hold_on_gpu(gpu_->trip().output(buffer.bytes));
+      buffer.hold_on_gpu(gpu_->gpu_run().output(buffer.bytes));
     } else {
       buffer.hold(BufferPool::global().acquire(buffer.bytes));
     }
@@ -204,13 +196,15 @@ void GraphExecutor::call(Step& step) const {
   fail("node {}: {}", quote(step.name), cause.empty() ? "its kernel failed" : printable(trim(cause)));
 }
 
-void GraphExecutor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
+void GraphExecutor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
+                        const RunContext& context) {
   const boost::scope::scope_exit released([&] { release(); });
   bind(inputs);
 
   const ThreadTeam::Scope scope(team_);
   const DivisionGuard guard(team_.trapped());
   for (Step& step : steps_) {
+    if (context.stop.stop_requested()) fail(ErrorCode::kCancelled, "nobody waits for the answer");
     call(step);
     if (team_.trapped().load(std::memory_order_relaxed)) {
       fail("node {}: an integer division by zero, or one that overflows", quote(step.name));
@@ -224,12 +218,16 @@ void GraphExecutor::run(std::span<const Tensor> inputs, std::span<Tensor> output
   }
 }
 
-void GraphExecutor::observe(std::span<const Tensor> inputs, const Observer& observer) {
+void GraphExecutor::observe(std::span<const Tensor> inputs, const Observer& observer,
+                            const std::function<void(const std::function<void()>&)>& around) {
   const boost::scope::scope_exit released([&] { release(); });
   bind(inputs);
   const ThreadTeam::Scope scope(team_);
   const DivisionGuard guard(team_.trapped());
-  for (Step& step : steps_) observer(step.node, [&] { call(step); });
+  const auto make_calls = [&] {
+    for (Step& step : steps_) observer(step.node, [&] { call(step); });
+  };
+  around ? around(make_calls) : make_calls();
 }
 
 }  // namespace sluice::tvm

@@ -2,17 +2,18 @@
 
 #include <functional>
 
-#include "core/executor.h"
-#include "engines/tvm/format/storage_plan.h"
 #include "engines/tvm/host/thread_team.h"
-#include "engines/tvm/stage.h"
+#include "engines/tvm/library.h"
+#include "formats/tvm/stage.h"
+#include "formats/tvm/storage_plan.h"
+#include "scheduler/executor.h"
 
 namespace sluice::tvm {
 
 // Runs a graph's kernels in order. They read inputs and weights where those lie, write outputs into fresh
 // tensors, and keep all else in one arena.
 //
-// With a GpuHost it runs only in that one's scope, takes and gives tensors where their kernels are, and may
+// With a GpuHost it runs only in that host's scope, takes and gives tensors where their kernels are, and may
 // return before the GPU's work is done.
 class GraphExecutor final : public Executor {
  public:
@@ -20,18 +21,19 @@ class GraphExecutor final : public Executor {
   GraphExecutor(const TvmStage& stage, const std::vector<std::size_t>& inputs, ThreadTeam::Options threads,
                 GpuHost* gpu = nullptr);
 
-  // With the inputs in the signature's order, and by default on the caller's thread alone.
+  // Takes all inputs in the signature's order, and by default runs on the caller's thread alone.
   explicit GraphExecutor(const TvmStage& stage, ThreadTeam::Options threads = {});
 
-  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs) override;
-  bool has_fixed_cost() const override { return fixed_cost_; }
+  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunContext& context) override;
   std::uint64_t working_bytes() const override { return working_bytes_; }
 
   bool reads_on_host(std::size_t input) const { return !buffers_[inputs_[input].buffer].on_gpu; }
 
-  // A run for its own sake, in which the observer makes each node's call.
+  // A run without outputs, in which the observer makes each node's call. With `around`, that function starts
+  // the calls, once the run's memory has been allocated.
   using Observer = std::function<void(std::size_t node, const std::function<void()>& call)>;
-  void observe(std::span<const Tensor> inputs, const Observer& observer);
+  void observe(std::span<const Tensor> inputs, const Observer& observer,
+               const std::function<void(const std::function<void()>& make_calls)>& around = {});
 
  private:
   struct Step {
@@ -53,7 +55,7 @@ class GraphExecutor final : public Executor {
     std::size_t bytes = 0;
     bool on_gpu = false;
     std::shared_ptr<void> memory;
-    gpu::BufferPtr gpu_buffer;  // that has the memory, unless it is scratch
+    gpu::BufferPtr gpu_buffer;  // owns GPU memory, unless that is scratch
     std::vector<DLTensor*> views;
 
     void hold(std::shared_ptr<void> held);
@@ -67,14 +69,13 @@ class GraphExecutor final : public Executor {
     std::size_t buffer = 0;
   };
 
-  void add_step(const Library& library, const Graph& graph, std::size_t node,
-                const std::vector<std::size_t>& buffer_of);
+  void add_step(const Graph& graph, std::size_t node, const std::vector<std::size_t>& buffer_of);
   void allocate_scratch(const StoragePlan& plan);
   void bind(std::span<const Tensor> inputs);
   void release();
   void call(Step& step) const;
 
-  std::shared_ptr<void> code_;
+  std::shared_ptr<const Library> library_;
   GpuHost* gpu_;
   std::vector<Step> steps_;
   std::vector<Buffer> buffers_;
@@ -82,7 +83,6 @@ class GraphExecutor final : public Executor {
   std::vector<Port> outputs_;
   std::vector<std::size_t> output_buffers_;  // those that each run writes afresh
   std::uint64_t working_bytes_ = 0;
-  bool fixed_cost_ = false;
   ThreadTeam team_;
 };
 

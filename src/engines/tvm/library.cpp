@@ -5,19 +5,16 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <mutex>
 
-#include "core/descriptor.h"
-#include "core/files.h"
-#include "core/text.h"
-#include "engines/tvm/format/byte_reader.h"
-#include "engines/tvm/format/elf_library.h"
+#include "base/descriptor.h"
+#include "base/files.h"
+#include "base/text.h"
 #include "engines/tvm/host/services.h"
+#include "formats/tvm/byte_reader.h"
+#include "formats/tvm/elf_library.h"
 
 namespace sluice::tvm {
 namespace {
-
-constexpr std::string_view kLinkedParamLookup = "_lookup_linked_param";
 
 // System libraries and C output import TVM's runtime by name. Exporting those names would clash with a real
 // TVM in the same program, so this copy's imports become absolute addresses instead.
@@ -67,24 +64,11 @@ class MemoryImage {
 
 }  // namespace
 
-std::shared_ptr<const Library> Library::load(std::string file, std::vector<DeviceCode> device_code) {
-  static std::mutex mutex;
-  static std::vector<std::weak_ptr<const Library>> loaded;
-  const std::scoped_lock lock(mutex);
-  std::erase_if(loaded, [](const auto& known) { return known.expired(); });
-  for (const auto& known : loaded) {
-    if (auto library = known.lock(); library && library->file_ == file) return library;
-  }
-  auto library = std::make_shared<const Library>(std::move(file), std::move(device_code));
-  loaded.push_back(library);
-  return library;
-}
-
-Library::Library(std::string file, std::vector<DeviceCode> device_code)
-    : file_(std::move(file)), device_kernels_(std::make_shared<DeviceKernels>(std::move(device_code))) {
-  const ElfLibrary elf(file_);
+Library::Library(const LibraryFile& file)
+    : device_kernels_(std::make_shared<DeviceKernels>(file.device_code())) {
+  const ElfLibrary elf(file.bytes());
   const auto image = std::make_shared<MemoryImage>();
-  void* const handle = image->open(with_services_bound(file_, elf));
+  void* const handle = image->open(with_services_bound(file.bytes(), elf));
   code_ = image;
   for (const ElfLibrary::Symbol& symbol : elf.symbols()) {
     uses_barriers_ |= symbol.name.ends_with("TVMBackendParallelBarrier");
@@ -112,17 +96,6 @@ const void* Library::linked_param(std::size_t storage_id) const {
   int result_code = kNullCode;
   if (look_up == nullptr || look_up(&id, &code, 1, &result, &result_code, nullptr) != 0) return nullptr;
   return result_code == kPointerCode ? result.pointer : nullptr;
-}
-
-void Library::save(const std::filesystem::path& path) const {
-  std::string file = file_;
-  const ElfLibrary elf(file_);
-  if (const auto index = index_of(elf.symbols(), kLinkedParamLookup)) {
-    ElfLibrary::Symbol symbol = elf.symbols()[*index];
-    symbol.record.st_name = 0;  // or it would answer the new ids with other ids' weights
-    file.replace(symbol.position, sizeof symbol.record, bytes_of(symbol.record));
-  }
-  write_file(path, file);
 }
 
 }  // namespace sluice::tvm

@@ -1,58 +1,26 @@
-#include "engines/tvm/trial.h"
-
+#include <sys/mman.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
 #include <boost/scope/scope_exit.hpp>
-#include <csetjmp>
-#include <csignal>
-#include <future>
-#include <mutex>
 
-#include "core/text.h"
-#include "engines/tvm/format/storage_plan.h"
+#include "base/descriptor.h"
+#include "base/text.h"
+#include "engines/tvm/executor.h"
+#include "engines/tvm/parts.h"
+#include "platform/process.h"
 
 namespace sluice::tvm {
 namespace {
 
-constexpr std::array kFaults{SIGILL, SIGSEGV, SIGBUS};
-
-thread_local sigjmp_buf* way_out = nullptr;
-std::array<struct sigaction, NSIG> previous_actions;
-
-void on_fault(int number, siginfo_t* info, void* context) {
-  if (way_out != nullptr) siglongjmp(*way_out, number);
-  const struct sigaction& previous = previous_actions.at(number);
-  if ((previous.sa_flags & SA_SIGINFO) != 0) {
-    previous.sa_sigaction(number, info, context);
-  } else {
-    sigaction(number, &previous, nullptr);  // the instruction runs again, and faults as it would have
-  }
-}
-
-// Returns the signal that the call raised, or 0. Kernels are plain C on this thread alone, so the jump out of
-// one skips no destructor.
-int fault_of(const std::function<void()>& call) {
-  static std::mutex mutex;
-  const std::scoped_lock lock(mutex);
-  struct sigaction action{};
-  action.sa_sigaction = on_fault;
-  action.sa_flags = SA_SIGINFO | SA_ONSTACK;
-  for (const int number : kFaults) sigaction(number, &action, &previous_actions.at(number));
-  const boost::scope::scope_exit disarmed([] {
-    way_out = nullptr;
-    for (const int number : kFaults) sigaction(number, &previous_actions.at(number), nullptr);
-  });
-  sigjmp_buf here;
-  switch (sigsetjmp(here, 1)) {
-    case 0: break;
-    case SIGILL: return SIGILL;
-    default: return SIGSEGV;
-  }
-  way_out = &here;
-  call();
-  return 0;
-}
+// What the child leaves in memory that it shares with its parent.
+struct TrialOutcome {
+  std::size_t node = 0;  // the last that it began
+  bool finished = false;
+  int signal = 0;
+  std::array<char, 2048> error{};
+};
 
 void require_enough_memory(const Graph& graph) {
   const auto installed = static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
@@ -63,40 +31,71 @@ void require_enough_memory(const Graph& graph) {
   }
 }
 
-// A jump out of a GPU's driver would leave its locks held, so only CPU kernels are guarded.
-void try_call(const Graph& graph, const Node& node, const std::function<void()>& call) {
-  if (!node.is_kernel() || graph.device_type_of(node) != kDLCPU) {
-    call();
-    return;
-  }
-  const int fault = fault_of(call);
-  if (fault == SIGILL) {
-    fail(
-        "it was compiled for another CPU: node {} has an instruction that this one lacks; compile it with "
-        "another -mcpu",
-        quote(node.name));
-  }
-  if (fault != 0) {
-    fail("node {} crashes on a trial input; give the graph of this build, and clip any indices in the model",
-         quote(node.name));
-  }
+// GPU kernels are left out, and their tensors lie on the host. With 0 seconds, there is no time limit.
+TrialOutcome run_in_trial(const TvmStage& stage, const std::vector<Tensor>& inputs, unsigned seconds = 0) {
+  const Graph& graph = stage.graph();
+  const auto on_cpu = [&](const Node& node) {
+    return node.is_kernel() && graph.device_type_of(node) == kDLCPU;
+  };
+  if (stage.has_gpu_kernels() && std::ranges::none_of(graph.nodes, on_cpu)) return {.finished = true};
+  require_enough_memory(graph);
+  Graph on_host = graph;
+  for (Entry& entry : on_host.entries) entry.device_type = kDLCPU;
+  GraphExecutor executor(TvmStage(stage.library(), std::move(on_host), stage.weights()));
+
+  void* const page =
+      mmap(nullptr, sizeof(TrialOutcome), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (page == MAP_FAILED) fail(ErrorCode::kInternal, "cannot try its kernels: {}", system_error_text());
+  const boost::scope::scope_exit unmapped([&] { munmap(page, sizeof(TrialOutcome)); });
+  TrialOutcome& outcome = *new (page) TrialOutcome;
+  const auto try_call = [&](std::size_t node, const std::function<void()>& call) {
+    outcome.node = node;
+    if (!graph.nodes[node].is_kernel() || on_cpu(graph.nodes[node])) call();
+  };
+  executor.observe(inputs, try_call, [&](const std::function<void()>& make_calls) {
+    const int status = run_in_child([&] {
+      alarm(seconds);
+      try {
+        make_calls();
+      } catch (const std::exception& error) {
+        std::string_view(error.what()).copy(outcome.error.data(), outcome.error.size() - 1);
+      }
+      outcome.finished = true;
+    });
+    outcome.signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+  });
+  outcome.finished |= outcome.signal == SIGFPE;  // a made-up divisor says nothing against the model
+  return outcome;
 }
 
 }  // namespace
 
-void run_trial(const TvmStage& stage, const std::function<void(const GraphExecutor::Observer&)>& observe) {
-  const GraphExecutor::Observer observer = [&graph = stage.graph()](std::size_t node,
-                                                                    const std::function<void()>& call) {
-    try_call(graph, graph.nodes[node], call);
-  };
-  std::async(std::launch::async, observe, observer).get();  // the thread takes its workspace along
+void try_cpu_kernels(const TvmStage& stage) {
+  const TrialOutcome outcome = run_in_trial(stage, stage.example_inputs());
+  if (outcome.error.front() != '\0') fail("{}", outcome.error.data());
+  if (outcome.finished) return;
+  const std::string node = quote(stage.graph().nodes.at(outcome.node).name);
+  if (outcome.signal == SIGILL) {
+    fail(
+        "it was compiled for another CPU: node {} has an instruction that this one lacks; compile it with "
+        "another -mcpu",
+        node);
+  }
+  fail("node {} crashes on a trial input; give the graph of this build, and clip any indices in the model",
+       node);
 }
 
-void run_trial(const TvmStage& stage) {
-  if (stage.needs_gpu()) return;
-  require_enough_memory(stage.graph());
-  run_trial(stage, [&](const GraphExecutor::Observer& observer) {
-    GraphExecutor(stage).observe(stage.example_inputs(), observer);
+// The values have irregular bits, so that no stride can wrap both of them back into the table.
+bool crashes_on_far_indices(const TvmStage& stage, std::size_t input) {
+  constexpr unsigned kLongestTrialSeconds = 60;
+  return std::ranges::any_of(std::array{0x2f0f1e37, -0x3a5c7e19}, [&](int far) {
+    std::vector<Tensor> inputs = stage.example_inputs();
+    const Tensor& indices = inputs.at(input) = Tensor::allocate(inputs[input].type(), inputs[input].shape());
+    with_element_type(indices.type(), [&]<typename Element>() {
+      if constexpr (std::is_integral_v<Element>)
+        std::ranges::fill(indices.elements<Element>(), static_cast<Element>(far));
+    });
+    return !run_in_trial(stage, inputs, kLongestTrialSeconds).finished;
   });
 }
 

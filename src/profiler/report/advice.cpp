@@ -1,12 +1,11 @@
-#include "profiler/report/advice.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <map>
 #include <set>
 
-#include "core/text.h"
+#include "base/text.h"
+#include "profiler/report/profile.h"
 
 namespace sluice {
 namespace {
@@ -19,7 +18,7 @@ struct CoreUse {
   std::vector<const StageProfile*> stages;
 };
 
-// By name. A GPU counts as one core.
+// The load on each core, by the core's name. A GPU counts as one core.
 std::map<std::string, CoreUse> use_of_cores(const Profile& profile) {
   std::map<std::string, CoreUse> cores;
   for (const StageProfile& stage : profile.stages) {
@@ -63,8 +62,7 @@ std::string advise(const Profile& profile) {
   if (busiest.busy < kSaturated) {
     return fmt::format(
         "No {} is busier than {:.0f}%, so the load or the hand-offs set the rate. Send more requests at "
-        "once, or batch "
-        "them; stage {} would fill up first.",
+        "once, or batch them; stage {} would fill up first.",
         core, 100 * busiest.busy, quote(slowest.name));
   }
   double mean = 0;

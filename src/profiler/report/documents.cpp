@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "profiler/report/advice.h"
-
 namespace sluice {
 namespace {
 
@@ -14,7 +12,7 @@ Json stage_json(const StageProfile& stage, const History& history, const History
   if (own.reads_request) reads.push_back("input");
   for (const std::size_t producer : own.producers) reads.push_back(history.stages[producer].name);
   return {{"name", stage.name},
-          {"devices", devices_json(stage.devices)},
+          {"devices", device_names(stage.devices)},
           {"rate", stage.rate},
           {"capacity", stage.capacity},
           {"service_ms", to_json(stage.service_ms)},
@@ -53,9 +51,8 @@ Json profile_json(const Profile& profile) {
   Json json = load_json(profile);
   json.update(
       {{"batch", profile.batch}, {"bottleneck", profile.bottleneck().name}, {"advice", advise(profile)}});
-  for (std::size_t i = 0; i < profile.stages.size(); ++i) {
+  for (std::size_t i = 0; i < profile.stages.size(); ++i)
     json["stages"].push_back(stage_json(profile.stages[i], profile.history, profile.history.stages[i]));
-  }
   return json;
 }
 

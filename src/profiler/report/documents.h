@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/json.h"
+#include "base/json.h"
 #include "profiler/report/profile.h"
 
 namespace sluice {
@@ -10,7 +10,7 @@ Json to_json(const Summary& summary);
 // The rate and the latency of one load.
 Json load_json(const Profile& profile);
 
-// That, and the stages, the bottleneck and the advice.
+// What load_json gives, plus the stages, the bottleneck and the advice.
 Json profile_json(const Profile& profile);
 
 // The last runs of each replica, few enough to draw.

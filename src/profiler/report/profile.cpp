@@ -116,9 +116,8 @@ Profile recent_profile(History history) {
   const Window window = remembered_part(history, {history.taken - kRecently, history.taken});
   Samples latencies;
   for (const auto& [request, journey] : journeys) {
-    if (journey.stages == history.stages.size() && window.holds(journey.ended)) {
+    if (journey.stages == history.stages.size() && window.holds(journey.ended))
       latencies.add(milliseconds_of(journey.ended - journey.began));
-    }
   }
   return {.requests = latencies.count(),
           .throughput = static_cast<double>(latencies.count()) / window.seconds(),

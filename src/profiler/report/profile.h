@@ -9,26 +9,26 @@ struct StageProfile {
   std::string name;
   std::vector<Device> devices;
   double rate = 0;      // requests a second
-  double capacity = 0;  // likewise, if it never lacked work or its cores; 0 if it has not run
-  Summary service_ms;   // of one run
+  double capacity = 0;  // requests a second if the stage never lacked work or cores; 0 if it has not run
+  Summary service_ms;   // the time of one run
   Summary queue_ms;     // the wait for a replica
-  Summary transfer_ms;  // of a run's tensors, to a GPU or a host and back; this overlaps other runs
-  double busy = 0;      // these three are shares of its replicas' time
+  Summary transfer_ms;  // moving a run's tensors to a GPU or a host and back; overlaps other runs
+  double busy = 0;      // busy, starved and blocked are shares of the replicas' time
   double starved = 0;
   double blocked = 0;
-  double queue_depth = 0;  // the mean
-  double bytes_in = 0;     // the means of one run
+  double queue_depth = 0;  // the mean number of runs waiting
+  double bytes_in = 0;     // bytes_in and bytes_out are means for one run
   double bytes_out = 0;
   std::uint64_t weight_bytes = 0;
   std::uint64_t working_bytes = 0;
 };
 
 struct Profile {
-  std::size_t concurrency = 0;  // 0 unless it was fixed
-  double offered_rate = 0;      // likewise
+  std::size_t concurrency = 0;  // 0 unless the load fixed the requests in flight
+  double offered_rate = 0;      // 0 unless the load fixed the requests a second
   std::size_t batch = 1;        // the requests in each run
   std::uint64_t requests = 0;
-  std::uint64_t unfinished = 0;  // given up on, with the latency that they had by then
+  std::uint64_t unfinished = 0;  // requests given up on; their latency so far is counted
   double throughput = 0;         // requests a second
   Summary latency_ms;
   std::vector<StageProfile> stages;
@@ -42,11 +42,14 @@ inline double milliseconds_of(Clock::duration duration) {
   return 1000 * seconds_of(duration);
 }
 
-// Of the time from `begin` to `end`, or of as much of its end as the history holds.
+// Profiles the time from `begin` to `end`, or the latest part of it that the history still holds.
 std::vector<StageProfile> profile_stages(const History& history, Clock::time_point begin,
                                          Clock::time_point end, std::size_t batch);
 
-// Of the last few seconds, from the history alone. Latency is from the first stage's queue to the last's end.
+// Profiles the last few seconds of the history. Latency is from the first stage's queue to the last's end.
 Profile recent_profile(History history);
+
+// Says what limits the rate, and what to do about it, in a sentence or two.
+std::string advise(const Profile& profile);
 
 }  // namespace sluice

@@ -23,7 +23,7 @@ class Samples {
 
   void add(double value, std::size_t room = kMostKept);
 
-  // Of one that saw values at about the same rate.
+  // `other` must have seen values at about the same rate, or the percentiles are skewed.
   void merge(const Samples& other);
 
   std::uint64_t count() const { return count_; }

@@ -6,7 +6,7 @@
 #include <map>
 #include <ranges>
 
-#include "core/json.h"
+#include "base/json.h"
 
 namespace sluice {
 namespace {
@@ -17,7 +17,7 @@ class TraceWriter {
   void add_model(const NamedHistory& model, std::size_t most_runs) {
     ++process_;
     name("process_name", 0, model.name);
-    std::map<std::uint64_t, std::vector<Visit>> requests;
+    std::map<std::uint64_t, std::vector<StageRun>> requests;
     for (const History::Stage& stage : model.history.stages) {
       for (const History::Replica& replica : stage.replicas) {
         name("thread_name", ++thread_, stage.name + " on " + replica.device.name());
@@ -26,9 +26,9 @@ class TraceWriter {
     }
     const std::size_t stage_count = model.history.stages.size();
     std::size_t room = std::max<std::size_t>(1, most_runs / stage_count);
-    for (auto& [request, visits] : requests | std::views::reverse) {
-      if (visits.size() < stage_count) continue;
-      add_request(visits);
+    for (auto& [request, stage_runs] : requests | std::views::reverse) {
+      if (stage_runs.size() < stage_count) continue;
+      add_request(stage_runs);
       if (--room == 0) break;
     }
   }
@@ -39,7 +39,7 @@ class TraceWriter {
   }
 
  private:
-  struct Visit {
+  struct StageRun {
     const Run* run;
     const History::Stage* stage;
     std::size_t thread;
@@ -53,25 +53,25 @@ class TraceWriter {
                    thread, dump(text), '\n');
   }
 
-  void add_request(std::vector<Visit>& visits) {
-    std::ranges::sort(visits, {}, [](const Visit& visit) { return visit.run->began; });
+  void add_request(std::vector<StageRun>& stage_runs) {
+    std::ranges::sort(stage_runs, {}, [](const StageRun& each) { return each.run->began; });
     ++flow_;
     const auto out = std::back_inserter(text_);
-    for (const Visit& visit : visits) {
-      const Run& run = *visit.run;
-      const std::string where = fmt::format(R"("pid":{},"tid":{},"ts":{:.3f})", process_, visit.thread,
+    for (const StageRun& each : stage_runs) {
+      const Run& run = *each.run;
+      const std::string where = fmt::format(R"("pid":{},"tid":{},"ts":{:.3f})", process_, each.thread,
                                             microseconds(run.began.time_since_epoch()));
       fmt::format_to(out,
                      R"({{"ph":"X","cat":"stage","name":{},{},"dur":{:.3f},)"
                      R"("args":{{"request":{},"queued_us":{:.3f},"transfer_us":{:.3f},)"
                      R"("bytes_in":{},"bytes_out":{}}}}},{})",
-                     dump(visit.stage->name), where, microseconds(run.ended - run.began), run.request,
+                     dump(each.stage->name), where, microseconds(run.ended - run.began), run.request,
                      microseconds(run.began - run.queued), microseconds(run.transfer), run.bytes_in,
                      run.bytes_out, '\n');
-      if (visits.size() == 1) continue;
-      const char later_phase = &visit == &visits.back() ? 'f' : 't';
+      if (stage_runs.size() == 1) continue;
+      const char later_phase = &each == &stage_runs.back() ? 'f' : 't';
       fmt::format_to(out, R"({{"ph":"{}","cat":"flow","name":"request","id":{},"bp":"e",{}}},{})",
-                     &visit == &visits.front() ? 's' : later_phase, flow_, where, '\n');
+                     &each == &stage_runs.front() ? 's' : later_phase, flow_, where, '\n');
     }
   }
 

@@ -2,8 +2,8 @@
 
 #include <grpcpp/support/proto_buffer_reader.h>
 
-#include "core/log.h"
-#include "core/text.h"
+#include "base/log.h"
+#include "base/text.h"
 #include "protocol/grpc_support.h"
 #include "server/grpc/codec.h"
 
@@ -90,12 +90,12 @@ void GrpcCall::finish(const grpc::Status& status) {
   Finish(status);
 }
 
-// Starts whatever can happen next. The mutex is held.
+// Starts whatever can happen next. The caller holds mutex_.
 void GrpcCall::advance() {
   if (finished_) return;
   const Slot* const next = !slots_.empty() && slots_.front()->ready ? slots_.front().get() : nullptr;
   if (writing_since_) {
-    // OnWriteDone goes on.
+    // A write is under way, and OnWriteDone will advance again.
   } else if (broken_) {
     finish(grpc::Status::CANCELLED);
   } else if (next != nullptr && next->error && !method_->streams) {
@@ -152,8 +152,8 @@ void GrpcCall::perform(const grpc::ByteBuffer& request, const std::shared_ptr<Sl
   method_->read({whole.begin(), whole.end()}, operation);
   service_.perform(operation, [self = shared_from_this(), slot](const Reply& reply) {
     self->complete(*slot, [&] {
-      const bool says_no =
-          reply.error && self->method_->kind == Operation::Kind::kModelReady;  // as Triton does
+      // As in Triton, ModelReady answers no instead of failing.
+      const bool says_no = reply.error && self->method_->kind == Operation::Kind::kModelReady;
       if (reply.error && !says_no) throw Error(*reply.error);
       return buffer_of({{self->method_->write(says_no ? Reply{.denies = true} : reply)}});
     });
@@ -169,7 +169,7 @@ void GrpcCall::infer(grpc::ByteBuffer& request, const std::shared_ptr<Slot>& slo
         bytes > (2 * request.Length()) + kLargestOperation)
       swelling.resize(bytes);
     grpc::ProtoBufferReader reader(&request);
-    if (!message.ParseFromZeroCopyStream(&reader)) fail("the request is not a valid ModelInferRequest");
+    message = parse_without_raw_contents(reader);
   }
   if (message.id().size() > kLongestId) fail("the request's id is over the limit of {} bytes", kLongestId);
   slot->id = message.id();
@@ -183,8 +183,12 @@ void GrpcCall::infer(grpc::ByteBuffer& request, const std::shared_ptr<Slot>& slo
   }
   inference->require_room();
   inference->lease().resize(request.Length());
+  InferRequest decoded = [&] {
+    grpc::ProtoBufferReader reader(&request);
+    return decode_message(message, reader, inference->model().signature, inference->input_pool());
+  }();
   request.Clear();
-  inference->prepare(decode_message(message, inference->model().signature), origin_, deadline_);
+  inference->prepare(std::move(decoded), origin_, deadline_);
   if (inference->start()) return reply(*slot);
   inference->when_answered(
       [self = shared_from_this(), slot] { self->replies_.post([self, slot] { self->reply(*slot); }); });

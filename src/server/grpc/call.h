@@ -2,7 +2,9 @@
 
 #include <grpcpp/generic/callback_generic_service.h>
 
-#include "core/work_queue.h"
+#include <mutex>
+
+#include "base/work_queue.h"
 #include "server/grpc/methods.h"
 #include "server/inference.h"
 
@@ -12,16 +14,16 @@ namespace sluice {
 // order. gRPC's threads, the reply threads and the server all call it, so one mutex guards its state.
 class GrpcCall final : public grpc::ServerGenericBidiReactor, public std::enable_shared_from_this<GrpcCall> {
  public:
-  // The owner must keep it until `on_done`. Answers are encoded and sent on `replies`, to spare the stages.
+  // The owner keeps the call until `on_done`. `replies` encodes and sends answers, to spare stage threads.
   GrpcCall(grpc::GenericCallbackServerContext& context, Service& service, WorkQueue& replies,
            std::function<void(GrpcCall&)> on_done);
 
   void begin();
 
-  // A stream ends once its requests are answered.
+  // Makes a streaming call end once its requests are answered.
   void begin_draining();
 
-  // Cancels it if its client has kept it waiting since before then.
+  // Cancels the call if its client has kept it waiting since before `time`.
   void cancel_if_stalled_since(Clock::time_point time);
 
  private:
@@ -46,7 +48,7 @@ class GrpcCall final : public grpc::ServerGenericBidiReactor, public std::enable
   void advance();
   void finish(const grpc::Status& status);
 
-  grpc::GenericCallbackServerContext& context_;  // until OnDone
+  grpc::GenericCallbackServerContext& context_;  // valid until OnDone
   Service& service_;
   WorkQueue& replies_;
   const std::function<void(GrpcCall&)> on_done_;
@@ -55,7 +57,7 @@ class GrpcCall final : public grpc::ServerGenericBidiReactor, public std::enable
   const std::string authorization_;
   const Clock::time_point deadline_;
 
-  std::recursive_mutex mutex_;  // gRPC may call back inside TryCancel
+  std::recursive_mutex mutex_;  // recursive, as gRPC may call back inside TryCancel
   std::deque<std::shared_ptr<Slot>> slots_;
   grpc::ByteBuffer incoming_;
   std::optional<Clock::time_point> reading_since_;

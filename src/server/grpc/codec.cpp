@@ -1,16 +1,16 @@
 #include "server/grpc/codec.h"
 
 #include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 #include <google/protobuf/wire_format_lite.h>
 
-#include <algorithm>
-
-#include "core/text.h"
-#include "server/served_model.h"
+#include "base/text.h"
+#include "server/servable.h"
 
 namespace sluice {
 namespace {
 
+using google::protobuf::internal::WireFormatLite;
 using Parameters = google::protobuf::Map<std::string, wire::Parameter>;
 
 std::optional<std::uint64_t> count_in(const Parameters& parameters, const char* key) {
@@ -29,12 +29,11 @@ SharedRange shared_range_in(const Parameters& parameters) {
           count_in(parameters, "shared_memory_offset").value_or(0)};
 }
 
-// Two bytes can stand for a whole message or string, and one for a 64-bit number. It stops where they are
-// damaged.
+// Two bytes can stand for a whole message or string, and one for a 64-bit number. The count stops at the
+// first damaged field.
 std::size_t memory_of_fields(google::protobuf::io::CodedInputStream& stream,
                              const google::protobuf::Descriptor& type) {
   using google::protobuf::FieldDescriptor;
-  using google::protobuf::internal::WireFormatLite;
   constexpr std::size_t kForAnObject = 160;
   constexpr std::size_t kForANumber = 16;
   std::size_t bytes = 0;
@@ -59,6 +58,46 @@ std::size_t memory_of_fields(google::protobuf::io::CodedInputStream& stream,
   return bytes;
 }
 
+constexpr std::uint32_t kRawContentsTag = WireFormatLite::MakeTag(
+    wire::InferRequest::kRawInputContentsFieldNumber, WireFormatLite::WIRETYPE_LENGTH_DELIMITED);
+
+// The entries of raw_input_contents, in order, from a message that parse_without_raw_contents has accepted.
+class RawContents {
+ public:
+  explicit RawContents(google::protobuf::io::ZeroCopyInputStream& bytes) : stream_(&bytes) { find_next(); }
+
+  bool has_next() const { return has_next_; }
+  std::size_t passed() const { return passed_; }
+
+  Tensor read(DataType type, const Shape& shape, BufferPool& pool) {
+    require_binary_size(type, shape, size_, "size in raw_input_contents");
+    const int size = size_;
+    std::shared_ptr<void> buffer = pool.acquire(size);
+    if (!stream_.ReadRaw(buffer.get(), std::exchange(size_, 0))) fail("its raw contents are cut short");
+    skip();
+    return from_binary(type, shape, std::move(buffer), size);
+  }
+
+  void skip() {
+    ++passed_;
+    has_next_ = stream_.Skip(size_);
+    if (has_next_) find_next();
+  }
+
+ private:
+  void find_next() {
+    std::uint32_t tag = stream_.ReadTag();
+    while (tag != 0 && tag != kRawContentsTag && WireFormatLite::SkipField(&stream_, tag))
+      tag = stream_.ReadTag();
+    has_next_ = tag == kRawContentsTag && stream_.ReadVarintSizeAsInt(&size_);
+  }
+
+  google::protobuf::io::CodedInputStream stream_;
+  bool has_next_ = false;
+  int size_ = 0;
+  std::size_t passed_ = 0;
+};
+
 void mark_final(wire::InferResponse& response) {
   (*response.mutable_parameters())["triton_final_response"].set_bool_param(true);
 }
@@ -71,14 +110,33 @@ std::size_t memory_to_parse(google::protobuf::io::ZeroCopyInputStream& bytes) {
   return memory_of_fields(stream, type);
 }
 
-InferRequest decode_message(wire::InferRequest& message, const Signature& signature) {
+wire::InferRequest parse_without_raw_contents(google::protobuf::io::ZeroCopyInputStream& bytes) {
+  google::protobuf::io::CodedInputStream stream(&bytes);
+  std::string others;
+  bool valid = true;
+  {
+    google::protobuf::io::StringOutputStream sink(&others);
+    google::protobuf::io::CodedOutputStream copy(&sink);
+    for (std::uint32_t tag = 0; valid && (tag = stream.ReadTag()) != 0;)
+      valid = tag == kRawContentsTag ? WireFormatLite::SkipField(&stream, tag)
+                                     : WireFormatLite::SkipField(&stream, tag, &copy);
+  }
+  wire::InferRequest message;
+  if (!valid || !stream.ConsumedEntireMessage() || !message.ParseFromString(others))
+    fail("the request is not a valid ModelInferRequest");
+  return message;
+}
+
+InferRequest decode_message(const wire::InferRequest& message,
+                            google::protobuf::io::ZeroCopyInputStream& bytes, const Signature& signature,
+                            BufferPool& pool) {
   InferRequest request{.id = message.id(),
                        .timeout_microseconds = count_in(message.parameters(), "timeout").value_or(0),
                        .from_a_pipeline = message.parameters().contains(kAsksForTheseKey),
                        .inputs = std::vector<Tensor>(signature.inputs.size())};
   std::vector<bool> given(signature.inputs.size());
-  auto& raw = *message.mutable_raw_input_contents();
-  int raw_used = 0;
+  RawContents raw(bytes);
+  const bool has_raw = raw.has_next();
   for (const wire::InferTensor& input : message.inputs()) {
     const std::size_t index = find_input(signature, input.name());
     const TensorSpec& spec = signature.inputs[index];
@@ -88,21 +146,21 @@ InferRequest decode_message(wire::InferRequest& message, const Signature& signat
     check_declared_input(spec, input.datatype(), shape);
     if (SharedRange shared = shared_range_in(input.parameters()); shared.region) {
       add_shared_input(request, signature, index, shape, std::move(shared));
-    } else if (raw.empty()) {
+    } else if (!has_raw) {
       request.inputs[index] =
           about_input(spec, [&] { return read_contents(input.contents(), spec.type, shape); });
-    } else if (raw_used == raw.size() || input.contents().ByteSizeLong() > 0) {
+    } else if (!raw.has_next() || input.contents().ByteSizeLong() > 0) {
       fail("input {}: with raw_input_contents, each input needs an entry there and no contents",
            quote(spec.name));
     } else {
-      request.inputs[index] = about_input(spec, [&] {
-        return adopt_raw_contents(raw[raw_used++], spec.type, shape, "size in raw_input_contents");
-      });
+      request.inputs[index] = about_input(spec, [&] { return raw.read(spec.type, shape, pool); });
     }
   }
   for (std::size_t i = 0; i < given.size(); ++i) check_given(signature.inputs[i], given[i]);
-  if (raw_used < raw.size())
-    fail("raw_input_contents has {} entries, but the inputs need {}", raw.size(), raw_used);
+  const std::size_t needed = raw.passed();
+  while (raw.has_next()) raw.skip();
+  if (raw.passed() > needed)
+    fail("raw_input_contents has {} entries, but the inputs need {}", raw.passed(), needed);
 
   for (const wire::InferRequest::Output& output : message.outputs()) {
     add_requested_output(request, signature, output.name(),

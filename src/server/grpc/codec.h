@@ -11,11 +11,16 @@ namespace sluice {
 // About the most that parsing a request from these bytes allocates.
 std::size_t memory_to_parse(google::protobuf::io::ZeroCopyInputStream& bytes);
 
-// Takes the raw contents out of the message. Every name, type, shape and size is checked before a tensor is
-// made.
-InferRequest decode_message(wire::InferRequest& message, const Signature& signature);
+// Leaves out the raw contents, which decode_message reads once the model is known.
+wire::InferRequest parse_without_raw_contents(google::protobuf::io::ZeroCopyInputStream& bytes);
 
-// With `streamed`, as the message of a stream.
+// `bytes` are the whole message again. Its raw contents go from there straight into buffers of the pool.
+// Every name, type, shape and size is checked before a tensor is made.
+InferRequest decode_message(const wire::InferRequest& message,
+                            google::protobuf::io::ZeroCopyInputStream& bytes, const Signature& signature,
+                            BufferPool& pool);
+
+// `streamed` wraps the reply in the message of a stream.
 std::vector<Piece> encode_message(std::string_view model, const std::string& id,
                                   std::span<const ReplyOutput> outputs, bool streamed,
                                   const std::optional<StageReport>& report = {});

@@ -5,8 +5,9 @@
 
 #include <unordered_map>
 
-#include "core/log.h"
-#include "core/machine.h"
+#include "base/log.h"
+#include "base/mutex.h"
+#include "platform/machine.h"
 #include "protocol/grpc_support.h"
 #include "server/grpc/call.h"
 
@@ -43,11 +44,9 @@ void apply_limits(grpc::ServerBuilder& builder, const ServerLimits& limits) {
   builder.SetResourceQuota(grpc::ResourceQuota().Resize(limits.max_bytes_in_flight + kForItsOwnUse));
 }
 
-}  // namespace
-
-class GrpcServer::Implementation final : public grpc::CallbackGenericService {
+class RunningGrpcServer final : public GrpcServer, public grpc::CallbackGenericService {
  public:
-  Implementation(Service& service, const std::optional<TlsFiles>& tls) : service_(service) {
+  RunningGrpcServer(Service& service, const std::optional<TlsFiles>& tls) : service_(service) {
     grpc::EnableDefaultHealthCheckService(true);
     grpc::ServerBuilder builder;
     apply_limits(builder, service.limits());
@@ -59,7 +58,7 @@ class GrpcServer::Implementation final : public grpc::CallbackGenericService {
     tick();
   }
 
-  void serve(Listener& listener) {
+  void serve(Listener& listener) override {
     hand_to_grpc(this);
     const auto accept = [this](Descriptor socket, Caller::Origin /*as gRPC tells it for each call*/) {
       if (const absl::Status status = intake_->AcceptConnectedFd(socket.release()); !status.ok()) {
@@ -70,20 +69,20 @@ class GrpcServer::Implementation final : public grpc::CallbackGenericService {
                    {accept, [this](const Descriptor&) { ++service_.refused_connections; }});
   }
 
-  void tick() {
+  void tick() override {
     for (const auto& call : calls())
       call->cancel_if_stalled_since(Clock::now() - service_.limits().client_timeout);
 
     // A health check names the whole server, its one service, or a model. It takes no token, so where one is
     // needed it tells nothing of models.
-    const std::scoped_lock lock(health_mutex_);
+    const Lock lock(health_mutex_);
     std::map<std::string, bool> health;
     for (const auto& [name, serving] : health_) health[name] = false;
     const bool open_to_all = !service_.access()->needs_token();
     for (const ModelSet::Entry& entry : service_.models().entries()) {
-      if (open_to_all) health[entry.name] = !service_.stopping() && !entry.trouble();
+      if (open_to_all) health[entry.name] = !service_.stopping() && !entry.outage();
     }
-    health[""] = health["inference.GRPCInferenceService"] = !service_.stopping() && !service_.trouble();
+    health[""] = health["inference.GRPCInferenceService"] = !service_.stopping() && !service_.outage();
     for (const auto& [name, serving] : health) {
       if (!health_.contains(name) || health_[name] != serving)
         server_->GetHealthCheckService()->SetServingStatus(name, serving);
@@ -91,26 +90,27 @@ class GrpcServer::Implementation final : public grpc::CallbackGenericService {
     health_ = std::move(health);
   }
 
-  void stop() {
+  void stop() override {
     tick();
     for (const auto& call : calls()) call->begin_draining();
-    std::unique_lock lock(calls_mutex_);
-    all_done_.wait(lock, [&] { return calls_.empty(); });
-    lock.unlock();
-    server_->Shutdown(std::chrono::system_clock::now() +
-                      std::chrono::seconds(1));  // health watches never end
+    {
+      const Lock lock(calls_mutex_);
+      while (!calls_.empty()) all_done_.wait(calls_mutex_);
+    }
+    // Health watches never end, so the shutdown needs a deadline.
+    server_->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(1));
   }
 
  private:
   grpc::ServerGenericBidiReactor* CreateReactor(grpc::GenericCallbackServerContext* context) override {
     take_from_grpc(this);
     const auto call = std::make_shared<GrpcCall>(*context, service_, replies_, [this](GrpcCall& done) {
-      const std::scoped_lock lock(calls_mutex_);
+      const Lock lock(calls_mutex_);
       calls_.erase(&done);
       if (calls_.empty()) all_done_.notify_all();
     });
     {
-      const std::scoped_lock lock(calls_mutex_);
+      const Lock lock(calls_mutex_);
       calls_[call.get()] = call;
     }
     call->begin();
@@ -118,38 +118,27 @@ class GrpcServer::Implementation final : public grpc::CallbackGenericService {
   }
 
   std::vector<std::shared_ptr<GrpcCall>> calls() {
-    const std::scoped_lock lock(calls_mutex_);
+    const Lock lock(calls_mutex_);
     std::vector<std::shared_ptr<GrpcCall>> all;
     for (const auto& [address, call] : calls_) all.push_back(call);
     return all;
   }
 
   Service& service_;
-  std::mutex calls_mutex_;
-  std::condition_variable all_done_;
-  std::unordered_map<const GrpcCall*, std::shared_ptr<GrpcCall>> calls_;
-  std::mutex health_mutex_;
-  std::map<std::string, bool> health_;
+  Mutex calls_mutex_;
+  Condition all_done_;
+  std::unordered_map<const GrpcCall*, std::shared_ptr<GrpcCall>> calls_ SLUICE_GUARDED_BY(calls_mutex_);
+  Mutex health_mutex_;
+  std::map<std::string, bool> health_ SLUICE_GUARDED_BY(health_mutex_);
   WorkQueue replies_{"grpc-reply", std::clamp<std::size_t>(usable_cpus().size() / 4, 1, 8)};
   std::unique_ptr<grpc::Server> server_;
   std::unique_ptr<grpc::experimental::PassiveListener> intake_;
 };
 
-GrpcServer::GrpcServer(Service& service, const std::optional<TlsFiles>& tls)
-    : implementation_(std::make_unique<Implementation>(service, tls)) {}
+}  // namespace
 
-GrpcServer::~GrpcServer() = default;
-
-void GrpcServer::serve(Listener& listener) {
-  implementation_->serve(listener);
-}
-
-void GrpcServer::tick() {
-  implementation_->tick();
-}
-
-void GrpcServer::stop() {
-  implementation_->stop();
+std::unique_ptr<GrpcServer> GrpcServer::start(Service& service, const std::optional<TlsFiles>& tls) {
+  return std::make_unique<RunningGrpcServer>(service, tls);
 }
 
 }  // namespace sluice

@@ -8,24 +8,18 @@ namespace sluice {
 // The Open Inference Protocol and the standard health service over gRPC. One thread calls these methods.
 class GrpcServer {
  public:
-  // It looks for new contents in the TLS files every few seconds.
-  GrpcServer(Service& service, const std::optional<TlsFiles>& tls);
-  ~GrpcServer();
-  GrpcServer(const GrpcServer&) = delete;
-  GrpcServer& operator=(const GrpcServer&) = delete;
+  // The server looks for new contents in the TLS files every few seconds.
+  static std::unique_ptr<GrpcServer> start(Service& service, const std::optional<TlsFiles>& tls);
+  virtual ~GrpcServer() = default;
 
-  // The listener must stop before this does.
-  void serve(Listener& listener);
+  // The listener must stop before the server does.
+  virtual void serve(Listener& listener) = 0;
 
   // Brings the health service up to date, and cancels the calls of stalled clients. Any thread may call it.
-  void tick();
+  virtual void tick() = 0;
 
-  // Once the service is stopping: returns when every call that has begun is answered.
-  void stop();
-
- private:
-  class Implementation;
-  std::unique_ptr<Implementation> implementation_;
+  // Call once the service is stopping. Returns when every call that has begun is answered.
+  virtual void stop() = 0;
 };
 
 }  // namespace sluice

@@ -2,8 +2,8 @@
 
 #include <google/protobuf/util/json_util.h>
 
-#include "core/json.h"
-#include "core/text.h"
+#include "base/json.h"
+#include "base/text.h"
 #include "protocol/inference.pb.h"
 
 namespace sluice {
@@ -45,9 +45,8 @@ void read_registration(const std::string& bytes, Operation& operation) {
 template <typename Message>
 std::string message_from(const std::string& json) {
   Message message;
-  if (const auto status = google::protobuf::util::JsonStringToMessage(json, &message); !status.ok()) {
+  if (const auto status = google::protobuf::util::JsonStringToMessage(json, &message); !status.ok())
     fail(ErrorCode::kInternal, "cannot encode the reply: {}", status.ToString());
-  }
   return message.SerializeAsString();
 }
 

@@ -13,7 +13,7 @@ struct Method {
   bool streams = false;
 };
 
-// By its full path. Null if there is none.
+// Finds a method by its full path. Null if there is none.
 const Method* find_method(std::string_view path);
 
 }  // namespace sluice

@@ -2,9 +2,8 @@
 
 #include <array>
 
-#include "core/buffer_pool.h"
-#include "core/error.h"
-#include "core/text.h"
+#include "base/error.h"
+#include "base/text.h"
 #include "server/http/inflate.h"
 
 namespace sluice {
@@ -76,8 +75,8 @@ Task<std::string> Body::read_whole(ByteBudget::Lease& lease, std::size_t limit) 
   co_return std::move(parser_.get().body());
 }
 
-Task<std::shared_ptr<void>> Body::read(std::size_t size, std::size_t padding) {
-  std::shared_ptr<void> buffer = BufferPool::global().acquire(size + padding);
+Task<std::shared_ptr<void>> Body::read(std::size_t size, std::size_t padding, BufferPool& pool) {
+  std::shared_ptr<void> buffer = pool.acquire(size + padding);
   if (unpacked_) {
     position_ += unpacked_->copy(static_cast<char*>(buffer.get()), size, position_);
     if (position_ == unpacked_->size()) unpacked_.reset();  // the lease is about to cover only the tensors

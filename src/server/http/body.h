@@ -5,6 +5,7 @@
 
 #include "server/byte_budget.h"
 #include "server/http/channel.h"
+#include "tensor/buffer_pool.h"
 
 namespace sluice {
 
@@ -24,8 +25,9 @@ class Body {
 
   std::uint64_t remaining() const { return unpacked_ ? unpacked_->size() - position_ : on_socket_; }
 
-  // The next `size` bytes, in a pooled buffer with `padding` more.
-  Task<std::shared_ptr<void>> read(std::size_t size, std::size_t padding = 0);
+  // The next `size` bytes, in a buffer of the pool with `padding` more.
+  Task<std::shared_ptr<void>> read(std::size_t size, std::size_t padding = 0,
+                                   BufferPool& pool = BufferPool::global());
 
   // Whether skip_rest can find the next request.
   bool can_skip_rest() const;

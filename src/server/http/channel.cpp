@@ -120,9 +120,8 @@ Task<> Channel::discard(std::uint64_t count) {
 
 Task<> Channel::write(std::span<asio::const_buffer> parts) {
   for (std::size_t sent = std::exchange(sent_early_, 0);; transferred_ += sent) {
-    for (; !parts.empty() && sent >= parts.front().size(); parts = parts.subspan(1)) {
+    for (; !parts.empty() && sent >= parts.front().size(); parts = parts.subspan(1))
       sent -= parts.front().size();
-    }
     if (parts.empty()) break;
     parts.front() += sent;
     note_progress();
@@ -139,9 +138,8 @@ Task<> Channel::close_gently() {
   if (tls_) co_await tls_->stream.async_shutdown(asio::as_tuple);
   socket_.shutdown(asio::socket_base::shutdown_send);
   buffer_.clear();
-  for (boost::system::error_code error; !error;) {
+  for (boost::system::error_code error; !error;)
     error = std::get<0>(co_await socket_.async_read_some(buffer_.prepare(kReadAhead), asio::as_tuple));
-  }
 }
 
 void Channel::begin_waiting(std::function<void()> on_gone) {
@@ -151,7 +149,7 @@ void Channel::begin_waiting(std::function<void()> on_gone) {
 }
 
 void Channel::keep_loop_awake() {
-  loop_awake_until_ = Clock::now() + kAwakeAfterAShortRequest;
+  loop_awake_until_ = std::chrono::steady_clock::now() + kAwakeAfterAShortRequest;
 }
 
 void Channel::note_hang_up(bool for_good) {

@@ -8,7 +8,7 @@
 #include <optional>
 #include <span>
 
-#include "core/clock.h"
+#include "base/clock.h"
 #include "server/access.h"
 #include "server/http/tls.h"
 
@@ -34,7 +34,7 @@ class Channel {
   Caller::Origin origin() const { return origin_; }
   boost::beast::flat_buffer& buffer() { return buffer_; }
 
-  // Call first.
+  // Performs the TLS handshake, if there is one. Call before any read or write.
   Task<> shake_hands();
 
   // False once the server is stopping, unless the client has already begun its next request.
@@ -43,7 +43,7 @@ class Channel {
   // Waits, with no deadline, until the buffer holds the start of a request. False if none will come.
   Task<bool> await_request();
 
-  // Adds to the buffer.
+  // Reads from the socket into buffer().
   Task<> read_more();
 
   // Takes what the buffer has, and reads the rest straight into `destination`.
@@ -56,14 +56,14 @@ class Channel {
   // Closing with unread input would reset the connection, and could destroy the last response on its way.
   Task<> close_gently();
 
-  // Between these, the client waits for the server and has no deadline. `on_gone` is called if it hangs up.
+  // Until end_waiting, the client waits for the server with no deadline. `on_gone` is called if it hangs up.
   void begin_waiting(std::function<void()> on_gone);
   void end_waiting() { on_gone_ = nullptr; }
 
-  // After a request that took less time than waking a core does: the next may come at once.
+  // Keeps the loop polling briefly. For after a request that took less time than waking a core does.
   void keep_loop_awake();
 
-  // From the loop. Without `for_good`, the client may only have closed its sending side.
+  // Called by the loop. Without `for_good`, the client may only have closed its sending side.
   void note_hang_up(bool for_good);
 
   // The server is stopping: an idle channel ends now, and a transfer no longer earns time by progress.
@@ -95,7 +95,7 @@ class Channel {
   std::function<void()> on_gone_;
   bool sends_no_more_ = false;
   bool gone_ = false;
-  std::size_t sent_early_ = 0;  // of the next response
+  std::size_t sent_early_ = 0;  // bytes of the next response that look_for_client has sent
 };
 
 }  // namespace sluice

@@ -5,8 +5,8 @@
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/post.hpp>
 
-#include "core/log.h"
-#include "core/text.h"
+#include "base/log.h"
+#include "base/text.h"
 #include "server/http/body.h"
 #include "server/http/request_decoder.h"
 #include "server/http/response_encoder.h"
@@ -125,7 +125,7 @@ class Exchange {
     co_return response;
   }
 
-  // They are small, and an overloaded daemon must still take commands, so they have a budget of their own.
+  // Commands are small, and an overloaded daemon must still take them, so they have a budget of their own.
   static Task<std::string> read_arguments(Body& body) {
     ByteBudget budget(kLargestOperation);
     ByteBudget::Lease lease(budget);
@@ -181,7 +181,7 @@ class Exchange {
       decoded = decode_request({static_cast<const char*>(json.get()), size}, body.remaining(), signature);
     }
     for (const BinaryInput& input : decoded.binary_inputs) {
-      std::shared_ptr<void> bytes = co_await body.read(input.size);
+      std::shared_ptr<void> bytes = co_await body.read(input.size, 0, inference_->input_pool());
       decoded.request.inputs[input.index] =
           adopt_binary_input(input, signature.inputs[input.index], std::move(bytes));
     }

@@ -1,6 +1,6 @@
 #include "server/http/http_server.h"
 
-#include "core/machine.h"
+#include "platform/machine.h"
 #include "server/http/loop.h"
 #include "server/http/response_encoder.h"
 
@@ -27,7 +27,7 @@ void HttpServer::serve(Listener& listener) {
                  {accept, [this](const Descriptor& socket) { turn_away(socket); }});
 }
 
-// It spends nothing on waiting for the client, so the reply may be lost to a reset.
+// Refuses a client without waiting for it, so the reply may be lost to a reset.
 void HttpServer::turn_away(const Descriptor& socket) {
   ++service_.refused_connections;
   if (tls()) return;
@@ -42,12 +42,12 @@ void HttpServer::turn_away(const Descriptor& socket) {
 }
 
 TlsContext HttpServer::tls() const {
-  const std::scoped_lock lock(tls_mutex_);
+  const Lock lock(tls_mutex_);
   return tls_;
 }
 
 void HttpServer::set_tls(TlsContext tls) {
-  const std::scoped_lock lock(tls_mutex_);
+  const Lock lock(tls_mutex_);
   tls_ = std::move(tls);
 }
 

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "base/mutex.h"
 #include "server/http/tls.h"
 #include "server/listener.h"
 #include "server/service.h"
@@ -10,8 +11,7 @@ namespace sluice {
 
 class Loop;
 
-// The Open Inference Protocol over HTTP/1.1, for the clients of any listeners. Those must stop before it
-// does.
+// The Open Inference Protocol over HTTP/1.1, for the clients of any listeners, which must stop first.
 class HttpServer {
  public:
   explicit HttpServer(Service& service);
@@ -21,13 +21,13 @@ class HttpServer {
 
   void serve(Listener& listener);
 
-  // For new connections, other than those of a control socket. Any thread may call it.
+  // Sets TLS for new connections, other than those of a control socket. Any thread may call this.
   void set_tls(TlsContext tls);
 
   // Closes idle connections, and the others once their requests are answered.
   void begin_stopping();
 
-  // Returns when they are all closed.
+  // Returns when every connection is closed.
   void stop();
 
  private:
@@ -37,8 +37,8 @@ class HttpServer {
   Service& service_;
   std::vector<std::unique_ptr<Loop>> loops_;
   std::atomic<std::size_t> accepted_ = 0;
-  mutable std::mutex tls_mutex_;
-  TlsContext tls_;
+  mutable Mutex tls_mutex_;
+  TlsContext tls_ SLUICE_GUARDED_BY(tls_mutex_);
 };
 
 }  // namespace sluice

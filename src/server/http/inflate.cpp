@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <memory>
 
-#include "core/error.h"
-#include "core/text.h"
+#include "base/error.h"
+#include "base/text.h"
 
 namespace sluice {
 
@@ -15,9 +15,8 @@ std::string inflate_body(std::string_view packed, std::size_t limit, ByteBudget:
   constexpr int kEitherHeader = 32;
   constexpr std::size_t kStep = std::size_t{1} << 16U;
   z_stream stream{};
-  if (inflateInit2(&stream, MAX_WBITS + kEitherHeader) != Z_OK) {
+  if (inflateInit2(&stream, MAX_WBITS + kEitherHeader) != Z_OK)
     fail(ErrorCode::kInternal, "cannot start zlib");
-  }
   const std::unique_ptr<z_stream, int (*)(z_stream*)> owner(&stream, inflateEnd);
 
   std::string unpacked;
@@ -29,9 +28,8 @@ std::string inflate_body(std::string_view packed, std::size_t limit, ByteBudget:
     stream.avail_out = kStep;
     status = inflate(&stream, Z_NO_FLUSH);
     if (status != Z_OK && status != Z_STREAM_END) fail("the body is not whole gzip or deflate data");
-    if (stream.total_out > limit) {
+    if (stream.total_out > limit)
       fail(ErrorCode::kTooLarge, "the body unpacks to more than the limit of {}", format_bytes(limit));
-    }
     lease.resize(std::max<std::size_t>(packed.size(), stream.total_out));
   }
   unpacked.resize(stream.total_out);

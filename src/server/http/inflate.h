@@ -7,8 +7,7 @@
 
 namespace sluice {
 
-// Unpacks gzip or zlib data. Throws kTooLarge as soon as the result passes `limit` bytes. The lease grows
-// with it.
+// Unpacks gzip or zlib data, and grows the lease with the result. Throws kTooLarge once that passes `limit`.
 std::string inflate_body(std::string_view packed, std::size_t limit, ByteBudget::Lease& lease);
 
 }  // namespace sluice

@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <limits>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "server/http/plain_decimal.h"
 
 namespace sluice {
@@ -123,11 +123,9 @@ char* write_real(char* out, Real value) {
   if (std::isnan(value)) return write_token(out, "NaN");
   if (std::isinf(value)) return write_token(out, value > 0 ? "Infinity" : "-Infinity");
   if (value == 0) return write_token(out, std::signbit(value) ? "-0.0" : "0.0");  // "-0" reads as an integer
-  // Clients read a double and round it. For this one magnitude, the shortest form would then be off by one
-  // bit.
-  if (std::abs(value) == 7.038531e-26F) {
+  // Clients read a double and round it. For this one magnitude, the shortest form would be one bit off.
+  if (std::abs(value) == 7.038531e-26F)
     return std::to_chars(out, out + kLongestNumber, static_cast<double>(value)).ptr;
-  }
   return std::to_chars(out, out + kLongestNumber, value).ptr;
 }
 
@@ -173,9 +171,8 @@ void write_json_elements(const Tensor& tensor, std::string& json) {
   json += '[';
   if (tensor.type() == DataType::kBytes) {
     for (const std::string& text : tensor.elements<std::string>()) {
-      if (!simdjson::validate_utf8(text)) {
+      if (!simdjson::validate_utf8(text))
         fail("it holds bytes that are not UTF-8; ask for it with binary_data");
-      }
       write_json_string(text, json);
       json += ',';
     }

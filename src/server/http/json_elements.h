@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "core/tensor.h"
+#include "tensor/tensor.h"
 
 // A tensor's elements as JSON. Every value is exact in both directions: nothing passes through a narrower
 // type. NaN, Infinity and -Infinity are bare tokens, as Triton and its clients write them.

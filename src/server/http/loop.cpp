@@ -6,8 +6,8 @@
 #include <boost/asio/detached.hpp>
 #include <boost/asio/post.hpp>
 
-#include "core/log.h"
-#include "core/thread.h"
+#include "base/log.h"
+#include "base/thread.h"
 #include "server/http/connection.h"
 
 namespace sluice {
@@ -24,7 +24,7 @@ Loop::Loop(Service& service)
 
 void Loop::run() {
   while (context_.run_one() > 0) {
-    while (Clock::now() < awake_until_) {
+    while (std::chrono::steady_clock::now() < awake_until_) {  // not Clock, which a test may have stopped
       if (context_.poll() == 0) std::this_thread::yield();
     }
   }
@@ -80,7 +80,7 @@ void Loop::sweep_later() {
   });
 }
 
-// Likewise, one standing watch costs a request nothing.
+// One standing watch for all connections costs a request nothing.
 void Loop::watch_for_hang_ups() {
   hang_ups_.async_wait(
       asio::posix::descriptor_base::wait_read, [this](boost::system::error_code /*cancelled*/) {

@@ -5,7 +5,7 @@
 #include <list>
 #include <thread>
 
-#include "core/descriptor.h"
+#include "base/descriptor.h"
 #include "server/http/channel.h"
 #include "server/service.h"
 
@@ -35,7 +35,7 @@ class Loop {
   boost::asio::steady_timer sweeper_{context_};
   boost::asio::posix::basic_stream_descriptor<IoExecutor> hang_ups_;  // an epoll set of every channel
   std::list<Channel> channels_;
-  Clock::time_point awake_until_;  // it polls until then, and does not sleep
+  Clock::time_point awake_until_;  // the thread polls until then, and does not sleep
   bool draining_ = false;
   std::thread thread_;
 };

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "server/http/json_elements.h"
 
 namespace sluice {
@@ -29,9 +29,8 @@ struct InputEntry {
 
 template <typename Result>
 auto expect(Result&& result, std::string_view key, std::string_view kind) {
-  if (result.error() == simdjson::INCORRECT_TYPE || result.error() == simdjson::NUMBER_ERROR) {
+  if (result.error() == simdjson::INCORRECT_TYPE || result.error() == simdjson::NUMBER_ERROR)
     fail("'{}' must be {}", key, kind);
-  }
   return std::forward<Result>(result).value();
 }
 
@@ -50,21 +49,21 @@ void check_ignored(ondemand::value& value, std::size_t depth = 0) {
   }
 }
 
-// Calls `visit(key, value)` for each member. A null counts as absent, since generated clients write them.
-template <typename Visit>
-void for_each_member(ondemand::object object, const Visit& visit) {
+// Calls `callback(key, value)` for each member. A null counts as absent, since generated clients write them.
+template <typename Callback>
+void for_each_member(ondemand::object object, const Callback& callback) {
   for (ondemand::field field : object) {
     const std::string_view key = field.unescaped_key();
-    if (trim(field.value().raw_json_token()) != "null") visit(key, field.value());
+    if (trim(field.value().raw_json_token()) != "null") callback(key, field.value());
   }
 }
 
-template <typename Visit>
-void for_each_parameter(ondemand::value& parameters, const Visit& visit) {
-  for_each_member(expect(parameters.get_object(), "parameters", "an object"), visit);
+template <typename Callback>
+void for_each_parameter(ondemand::value& parameters, const Callback& callback) {
+  for_each_member(expect(parameters.get_object(), "parameters", "an object"), callback);
 }
 
-// Returns whether it is one of those that place a tensor in shared memory.
+// Returns whether `key` is one of the parameters that place a tensor in shared memory.
 bool read_shared_parameter(std::string_view key, ondemand::value& value, SharedRange& range) {
   if (key == "shared_memory_region") {
     range.region = expect(value.get_string(), key, "a string");
@@ -89,9 +88,8 @@ void read_shape(ondemand::value& value, InputEntry& entry) {
       if (valid) shape.push_back(size);
     }
   }
-  if (!valid) {
+  if (!valid)
     entry.problem = fmt::format("its shape must be an array of at most {} sizes, each from 0 up", kMaxRank);
-  }
 }
 
 InputEntry read_input_entry(ondemand::object object) {
@@ -100,9 +98,8 @@ InputEntry read_input_entry(ondemand::object object) {
     if (key == "name") {
       entry.name = expect(value.get_string(), key, "a string");
     } else if (key == "datatype") {
-      if (value.get(entry.datatype.emplace()) != simdjson::SUCCESS) {
+      if (value.get(entry.datatype.emplace()) != simdjson::SUCCESS)
         entry.problem = "its datatype must be a string";
-      }
     } else if (key == "shape") {
       read_shape(value, entry);
     } else if (key == "data") {
@@ -130,9 +127,8 @@ class Decoder {
   DecodedRequest decode(ondemand::document& document) && {
     for_each_member(expect(document.get_object(), "the request", "a JSON object"),
                     [&](std::string_view key, ondemand::value& value) { read_member(key, value); });
-    if (!document.at_end()) {
+    if (!document.at_end())
       fail("text follows the JSON; with binary tensors, send Inference-Header-Content-Length");
-    }
     check_inputs();
     choose_outputs();
 
@@ -157,21 +153,18 @@ class Decoder {
       decoded_.request.id = expect(value.get_string(), key, "a string");
     } else if (key == "inputs") {
       if (std::exchange(has_inputs_, true)) fail("'inputs' appears twice");
-      for (ondemand::value item : expect(value.get_array(), key, "an array")) {
+      for (ondemand::value item : expect(value.get_array(), key, "an array"))
         add_input(read_input_entry(expect(item.get_object(), key, "an array of objects")));
-      }
     } else if (key == "outputs") {
-      for (ondemand::value item : expect(value.get_array(), key, "an array")) {
+      for (ondemand::value item : expect(value.get_array(), key, "an array"))
         add_output(expect(item.get_object(), key, "an array of objects"));
-      }
     } else if (key == "parameters") {
       for_each_parameter(value, [&](std::string_view parameter, ondemand::value& setting) {
         if (parameter == "binary_data_output") {
           binary_by_default_ = expect(setting.get_bool(), parameter, "true or false");
           return;
         }
-        if (parameter ==
-            "timeout") {  // one that is not Triton's whole microseconds is someone else's parameter
+        if (parameter == "timeout") {  // ignored unless it is in whole microseconds, as Triton's is
           decoded_.request.timeout_microseconds =
               parse_number<std::uint64_t>(trim(setting.raw_json_token())).value_or(0);
         }
@@ -189,9 +182,8 @@ class Decoder {
     const auto refuse = [&](std::string_view why) { fail("input {}: {}", quote(spec.name), why); };
     if (std::ranges::count(inputs_, index, &Input::index) > 0) refuse("it is given twice");
     if (!entry.problem.empty()) refuse(entry.problem);
-    if (!entry.shape || !entry.datatype) {
+    if (!entry.shape || !entry.datatype)
       fail("input {} needs a shape and a datatype; the model takes {}", quote(spec.name), describe(spec));
-    }
     check_declared_input(spec, *entry.datatype, *entry.shape);
     if (entry.shared.region) {
       if (entry.has_data || entry.binary_size) refuse("it is in shared memory, so it takes no data");
@@ -227,13 +219,11 @@ class Decoder {
   }
 
   void check_inputs() const {
-    for (std::size_t i = 0; i < signature_.inputs.size(); ++i) {
+    for (std::size_t i = 0; i < signature_.inputs.size(); ++i)
       check_given(signature_.inputs[i], std::ranges::count(inputs_, i, &Input::index) > 0);
-    }
     if (binary_room_ == 0) return;
-    if (decoded_.binary_inputs.empty()) {
+    if (decoded_.binary_inputs.empty())
       fail("{} bytes follow the JSON, but no input has a binary_data_size", binary_room_);
-    }
     fail("the body has {} bytes too many after input {}", binary_room_,
          quote(signature_.inputs[decoded_.binary_inputs.back().index].name));
   }
@@ -263,7 +253,7 @@ class Decoder {
     add_requested_output(decoded_.request, signature_, name, std::move(output));
   }
 
-  // The default may come after the outputs.
+  // Runs after the first pass, since binary_data_output may come after the outputs.
   void choose_outputs() {
     std::vector<RequestedOutput>& chosen = decoded_.request.outputs;
     for (std::size_t i = 0; i < chosen.size(); ++i)

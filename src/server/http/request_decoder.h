@@ -1,9 +1,7 @@
 #pragma once
 
-#include <span>
-
-#include "core/signature.h"
 #include "server/infer_request.h"
+#include "tensor/signature.h"
 
 namespace sluice {
 
@@ -19,7 +17,7 @@ struct DecodedRequest {
 // size is checked before any tensor is allocated.
 DecodedRequest decode_request(std::string_view json, std::size_t binary_size, const Signature& signature);
 
-// For a body that is one bare tensor, whose shape follows from its size.
+// Decodes a body that is one bare tensor, whose shape follows from its size.
 DecodedRequest decode_bare_request(std::size_t binary_size, const Signature& signature);
 
 }  // namespace sluice

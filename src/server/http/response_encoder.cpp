@@ -1,9 +1,9 @@
 #include "server/http/response_encoder.h"
 
-#include "core/json.h"
-#include "core/text.h"
+#include "base/json.h"
+#include "base/text.h"
 #include "server/http/json_elements.h"
-#include "server/served_model.h"
+#include "server/servable.h"
 
 namespace sluice {
 namespace {

@@ -8,7 +8,7 @@ namespace sluice {
 
 struct Route {
   Operation operation;
-  bool posts = false;  // or else it takes GET and HEAD
+  bool posts = false;  // the route takes POST; otherwise GET and HEAD
 };
 
 // Reads a request's target. Throws kNotFound.

@@ -2,8 +2,8 @@
 
 #include <boost/asio/ssl/context.hpp>
 
-#include "core/error.h"
-#include "core/files.h"
+#include "base/error.h"
+#include "base/files.h"
 
 namespace sluice {
 
@@ -13,8 +13,8 @@ TlsContext make_tls_context(const TlsFiles& files) {
   require_file(files.key);
   auto tls = std::make_shared<context>(context::tls_server);
   SSL_CTX_set_min_proto_version(tls->native_handle(), TLS1_2_VERSION);
-  tls->set_password_callback(
-      [](std::size_t, context::password_purpose) { return std::string(); });  // never prompts
+  // An encrypted key must fail, and not prompt for a password.
+  tls->set_password_callback([](std::size_t, context::password_purpose) { return std::string(); });
   boost::system::error_code error;
   tls->use_certificate_chain_file(files.certificate, error);
   if (error) fail("{} is not a PEM certificate: {}", files.certificate.string(), error.message());

@@ -32,7 +32,7 @@ void require_no_half_launch(const Machine& machine) {
   if (machine.unlaunched_halves > 0) violation("memory is allocated or freed between NCCL's two launches");
 }
 
-// With a page after it that nothing has.
+// Each allocation is followed by a page that belongs to none.
 void* allocate(Machine& machine, int device, std::size_t bytes) {
   if (bytes == 0) violation("an allocation is empty");
   require_no_half_launch(machine);

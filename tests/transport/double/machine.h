@@ -48,7 +48,7 @@ struct Work {
   std::byte* read(const void* address, std::size_t bytes, std::optional<int> owner) const;
   std::byte* write(const void* address, std::size_t bytes, std::optional<int> owner) const;
 
-  // Gives the lock up meanwhile. Returns false after a sticky error.
+  // Releases the machine's lock while it waits. Returns false after a sticky error.
   bool wait_until(const std::function<bool()>& ready) const;
 
   int stream;
@@ -86,7 +86,7 @@ class Stream {
 
 void merge(VectorClock& into, const VectorClock& from);
 
-// All of it is guarded by `mutex`.
+// Every member of Machine is guarded by `mutex`.
 struct Machine {
   static Machine& get();
 

@@ -13,6 +13,7 @@ CASES = [
     Case("edge/weight-as-output", 45, edges.weight_as_output),  # the first to read cuBLAS from the disk
     Case("edge/index-out-of-range", 20, edges.index_out_of_range),
     Case("edge/divisor-of-zero", 20, edges.divisor_of_zero),
+    Case("edge/worker-killed", 20, edges.worker_killed),
     *(
         Case(f"{network}/{placement}", 50, partial(placements.serve_onnx, network, placement))
         for network in NETWORKS

@@ -1,5 +1,7 @@
-"""Small models that the CUDA provider, left alone, gets wrong."""
+"""Small models that the CUDA provider, left alone, gets wrong, and the loss of a GPU's process."""
 
+import os
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -44,3 +46,16 @@ def divisor_of_zero(context: Context) -> None:
     model = saved(context, "g (int64[2] a, int64[2] b) => (int64[2] y) { y = Div(a, b) }")
     a = np.array([12, -35])
     assert_refuses(context, model, bad={"a": a, "b": np.array([3, 0])}, good={"a": a, "b": np.array([3, 5])})
+
+
+def worker_killed(context: Context) -> None:
+    """A new worker gets a new CUDA context, which is also what mends a sticky error."""
+    model = saved(
+        context, "g (float[4,256] x) => (float[4,256] y) { y = MatMul(x, v) }", v=floats(0, 256, 256)
+    )
+    request = {"x": floats(1, 4, 256)}
+    with daemons.serve_whole(context, model) as daemon:
+        client.infer(daemon.address, request)
+        os.kill(int(daemon.processes()[1].name), signal.SIGKILL)
+        answer = client.infer(daemon.address, request)
+    context.note(checks.compare(context, [answer], checks.on_cpu(model, [request])))

@@ -10,7 +10,7 @@
 // The C interface between a library from TVM v0.8 to v0.19 and the program that hosts it.
 namespace sluice::tvm {
 
-// Kernels assume this of every buffer, and never check. From v0.10 half of it would do.
+// Kernels assume this alignment of every buffer, and never check. From v0.10 half would do.
 inline constexpr std::size_t kAlignment = 128;
 
 union Value {
@@ -43,7 +43,7 @@ struct Call {
 using HostFunction = std::function<void(const Call&)>;
 
 struct TaskGroup {
-  void* barrier;  // the host's own
+  void* barrier;  // opaque to kernels; holds the ThreadTeam
   std::int32_t task_count;
 };
 

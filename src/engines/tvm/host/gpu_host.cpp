@@ -3,7 +3,7 @@
 #include <boost/container/small_vector.hpp>
 #include <cstring>
 
-#include "core/text.h"
+#include "base/text.h"
 
 namespace sluice::tvm {
 namespace {
@@ -54,18 +54,18 @@ const HostFunction* DeviceKernels::find(std::string_view name) const {
   return found != functions_.end() ? &found->second : nullptr;
 }
 
-GpuHost::GpuHost(std::shared_ptr<const DeviceKernels> kernels, gpu::Conveyor& conveyor)
-    : kernels_(std::move(kernels)), conveyor_(conveyor) {
+GpuHost::GpuHost(std::shared_ptr<const DeviceKernels> kernels, gpu::StreamSet& streams)
+    : kernels_(std::move(kernels)), streams_(streams) {
   for (const DeviceCode& code : kernels_->code())
-    programs_.push_back(conveyor_.gpu->context().load(code.image));
+    programs_.push_back(streams_.gpu->context().load(code.image));
 }
 
-GpuHost::Scope::Scope(GpuHost& host, gpu::Trip& trip) {
-  host.trip_ = &trip;
+GpuHost::Scope::Scope(GpuHost& host, gpu::GpuRun& gpu_run) {
+  host.gpu_run_ = &gpu_run;
   current_gpu_host = &host;
 }
 
-// A kernel that fails returns without freeing.
+// Reclaims every workspace, since a kernel that fails returns without freeing.
 GpuHost::Scope::~Scope() {
   for (auto& [bytes, block] : current_gpu_host->workspaces_) block.taken = false;
   current_gpu_host = nullptr;
@@ -85,7 +85,7 @@ gpu::BufferPtr GpuHost::upload(const Tensor& weight) const {
   std::shared_ptr<void> memory = allocate(weight.byte_count());
   copy({.data = memory.get(), .device = device()}, {.data = weight.data().get(), .device = {kDLCPU, 0}},
        weight.byte_count());
-  return std::make_shared<gpu::Buffer>(conveyor_.gpu->context(), std::move(memory), weight.byte_count());
+  return std::make_shared<gpu::Buffer>(streams_.gpu->context(), std::move(memory), weight.byte_count());
 }
 
 void GpuHost::copy(const DLTensor& to, const DLTensor& from, std::size_t bytes) const {
@@ -137,7 +137,7 @@ void GpuHost::launch(std::size_t module, const DeviceCode::Kernel& kernel, const
   stream().launch(*loaded, launch);
 }
 
-// As in TVM, the name finds the first module.
+// As in TVM, the barrier's state is looked up in the first module only.
 void GpuHost::prepare_global_barrier() {
   stream().zero(programs_.at(0)->variable("__tvm_global_barrier_state"), sizeof(std::uint32_t));
 }

@@ -2,10 +2,10 @@
 
 #include <map>
 
-#include "core/tensor.h"
-#include "devices/transport/conveyor.h"
-#include "engines/tvm/format/blob.h"
 #include "engines/tvm/host/abi.h"
+#include "formats/tvm/blob.h"
+#include "gpu/stream_set.h"
+#include "tensor/tensor.h"
 
 namespace sluice::tvm {
 
@@ -30,13 +30,13 @@ class DeviceKernels {
 // can be reused at once. One thread at a time uses it.
 class GpuHost {
  public:
-  // The conveyor must outlive it.
-  GpuHost(std::shared_ptr<const DeviceKernels> kernels, gpu::Conveyor& conveyor);
+  // `streams` must outlive the GpuHost.
+  GpuHost(std::shared_ptr<const DeviceKernels> kernels, gpu::StreamSet& streams);
 
-  // While one lives, its thread's kernels are part of this trip.
+  // While a Scope lives, the kernels that its thread launches are part of `gpu_run`.
   class Scope {
    public:
-    Scope(GpuHost& host, gpu::Trip& trip);
+    Scope(GpuHost& host, gpu::GpuRun& gpu_run);
     ~Scope();
     Scope(const Scope&) = delete;
     Scope& operator=(const Scope&) = delete;
@@ -45,27 +45,27 @@ class GpuHost {
   static GpuHost& current();                                      // throws outside a scope
   static const HostFunction* find_kernel(std::string_view name);  // null outside a scope
 
-  DLDevice device() const { return {kernels_->device_type(), conveyor_.gpu->index()}; }
-  gpu::Stream& stream() const { return *conveyor_.compute; }
-  gpu::Trip& trip() const { return *trip_; }
+  DLDevice device() const { return {kernels_->device_type(), streams_.gpu->index()}; }
+  gpu::Stream& stream() const { return *streams_.compute; }
+  gpu::GpuRun& gpu_run() const { return *gpu_run_; }
 
-  // For as long as the executor lives.
-  std::shared_ptr<void> allocate(std::size_t bytes) const { return conveyor_.gpu->allocate(bytes); }
+  // Device memory outside the pool, to keep for as long as the executor lives.
+  std::shared_ptr<void> allocate(std::size_t bytes) const { return streams_.gpu->allocate(bytes); }
   gpu::BufferPtr upload(const Tensor& weight) const;
 
-  // One of the two is on the GPU, or both. The host's memory is done with when this returns.
+  // At least one of `to` and `from` is on the GPU. The host's memory is done with when this returns.
   void copy(const DLTensor& to, const DLTensor& from, std::size_t bytes) const;
 
   void* allocate_workspace(std::size_t bytes);
-  bool free_workspace(void* memory);  // false if it is not one of ours
+  bool free_workspace(void* memory);  // false unless allocate_workspace handed it out
 
   void launch(std::size_t module, const DeviceCode::Kernel& kernel, const Call& call);
   void prepare_global_barrier();
 
  private:
   std::shared_ptr<const DeviceKernels> kernels_;
-  gpu::Conveyor& conveyor_;
-  gpu::Trip* trip_ = nullptr;
+  gpu::StreamSet& streams_;
+  gpu::GpuRun* gpu_run_ = nullptr;
   std::vector<std::shared_ptr<gpu::Program>> programs_;  // by module
   std::map<const DeviceCode::Kernel*, std::unique_ptr<gpu::Kernel>> loaded_;
 

@@ -1,17 +1,16 @@
 #include "engines/tvm/host/services.h"
 
-#include <array>
 #include <bit>
 #include <map>
 #include <mutex>
 
-#include "core/data_type.h"
-#include "core/text.h"
+#include "base/text.h"
 #include "engines/tvm/host/gpu_host.h"
 #include "engines/tvm/host/last_error.h"
 #include "engines/tvm/host/sorting.h"
 #include "engines/tvm/host/thread_team.h"
 #include "engines/tvm/host/workspace.h"
+#include "tensor/data_type.h"
 
 namespace sluice::tvm {
 namespace {
@@ -49,7 +48,7 @@ int free_workspace(int device_type, int /*id*/, void* buffer) {
   });
 }
 
-// Tasks read their count from their group, so the one that was asked for need not be met.
+// Tasks read their count from their group, so the count that the kernel asks for can be ignored.
 int launch_tasks(Task task, void* closure, int /*task_count*/) {
   return ThreadTeam::launch(task, closure);
 }

@@ -6,15 +6,14 @@
 #include <numeric>
 #include <vector>
 
-#include "engines/tvm/format/element_type.h"
+#include "formats/tvm/element_type.h"
 
 namespace sluice::tvm {
 namespace {
 
 Value argument(const Call& call, std::size_t index, int code, int other_code) {
-  if (index >= call.values.size() || (call.codes[index] != code && call.codes[index] != other_code)) {
+  if (index >= call.values.size() || (call.codes[index] != code && call.codes[index] != other_code))
     fail("argument {} is missing or of the wrong kind", index);
-  }
   return call.values[index];
 }
 

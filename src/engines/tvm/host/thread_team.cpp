@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/division_guard.h"
-#include "core/thread.h"
-#include "engines/tvm/host/fresh_page.h"
+#include "base/thread.h"
 #include "engines/tvm/host/last_error.h"
 #include "engines/tvm/host/workspace.h"
+#include "platform/division_guard.h"
+#include "platform/fresh_page.h"
 
 namespace sluice::tvm {
 namespace {

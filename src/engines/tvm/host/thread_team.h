@@ -5,7 +5,7 @@
 #include <thread>
 #include <vector>
 
-#include "core/parker.h"
+#include "base/parker.h"
 #include "engines/tvm/host/abi.h"
 
 namespace sluice::tvm {
@@ -17,8 +17,8 @@ namespace sluice::tvm {
 class ThreadTeam {
  public:
   struct Options {
-    std::vector<int> cpus;  // the caller has the first
-    bool spin = true;       // between the loops of one run
+    std::vector<int> cpus;  // one for each thread; the first is the calling thread's
+    bool spin = true;       // helpers spin between the loops of one run
     bool lockstep = false;  // tasks may meet at a barrier, so each thread must get exactly one
   };
 
@@ -27,7 +27,7 @@ class ThreadTeam {
   ThreadTeam(const ThreadTeam&) = delete;
   ThreadTeam& operator=(const ThreadTeam&) = delete;
 
-  // While one lives, the team runs the loops that its thread launches. One at a time.
+  // While a Scope lives, the team runs the loops that its thread launches. A team has one Scope at a time.
   class Scope {
    public:
     explicit Scope(ThreadTeam& team);
@@ -50,7 +50,7 @@ class ThreadTeam {
 
  private:
   struct alignas(64) Member {
-    std::atomic<int> taken;  // of its run of tasks
+    std::atomic<int> taken;  // how many of this member's tasks have been claimed
     Parker parker;
     std::thread thread;  // none for the caller
   };

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
-#include "core/pages.h"
 #include "engines/tvm/host/abi.h"
+#include "platform/pages.h"
 
 namespace sluice::tvm {
 

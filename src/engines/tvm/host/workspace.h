@@ -14,17 +14,17 @@ class Workspace {
 
   void* allocate(std::size_t bytes);
 
-  // False if it is not one of ours.
+  // Returns false unless `buffer` is a live allocation of this workspace.
   bool free(const void* buffer);
 
-  // A kernel that fails returns without freeing.
+  // Reclaims every buffer, since a kernel that fails returns without freeing.
   void free_all() { blocks_.clear(); }
 
  private:
   struct Block {
     std::byte* start;                       // null once freed
-    std::size_t end;                        // the height of the stack with it
-    std::shared_ptr<std::byte> own_memory;  // while the stack is too small for it
+    std::size_t end;                        // the stack's height, this block included
+    std::shared_ptr<std::byte> own_memory;  // set if the block did not fit the stack
   };
 
   std::vector<Block> blocks_;

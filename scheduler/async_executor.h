@@ -1,0 +1,53 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "base/clock.h"
+#include "scheduler/executor.h"
+
+namespace sluice {
+
+// An executor whose device works by itself, and so can have several runs under way.
+class AsyncExecutor : public Executor {
+ public:
+  struct Outcome {
+    std::optional<Error> error;
+    bool try_elsewhere = false;  // the fault is this replica's, and not the request's
+    Clock::time_point began;     // of the device's own work
+    Clock::time_point ended;
+    Clock::duration transfer{};  // of the tensors, to the device and back
+  };
+
+  // One run. It and its tensors stay until it is finished.
+  class Call {
+   public:
+    virtual ~Call() = default;
+
+    // Exactly once, on any thread, when the device has let go of the tensors. Without an error, every output
+    // is set.
+    virtual void finish(Outcome outcome) = 0;
+
+    std::span<const Tensor> inputs;
+    std::span<Tensor> outputs;
+    const RunContext* context = nullptr;  // a device that can be told to give up should be
+  };
+
+  // The most runs that may be under way.
+  virtual std::size_t depth() const = 0;
+
+  // One thread at a time calls it. It does not throw: a failure finishes the call.
+  virtual void start(Call& call) = 0;
+
+  // Whether its device is there just now, and why not. Any thread may ask.
+  virtual bool available() const { return true; }
+  virtual std::string outage() const { return {}; }
+
+  // From now on `changed` is called, on any thread, whenever `available` changes.
+  virtual void watch(const std::function<void()>& /*changed*/) {}
+
+  // Starts one run, and waits for it.
+  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunContext& context) final;
+};
+
+}  // namespace sluice

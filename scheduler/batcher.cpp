@@ -1,0 +1,310 @@
+#include "scheduler/batcher.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "base/thread.h"
+
+namespace sluice {
+namespace {
+
+// The batcher whose dispatch loop this thread is in. A call that finishes inside `start` leaves the next
+// batch to that loop, so that the stack stays flat.
+thread_local const Batcher* dispatching = nullptr;
+
+Error expired() {
+  return {ErrorCode::kDeadline, "the request's deadline passed before its answer"};
+}
+
+Error given_up() {
+  return {ErrorCode::kCancelled, "the client gave up the request"};
+}
+
+struct CallbackRequest final : Request {
+  void answer(Answer answer, BatchRows /*batch*/) override { answered(std::move(answer)); }
+
+  std::function<void(Answer)> answered;
+};
+
+}  // namespace
+
+Error shutting_down() {
+  return {ErrorCode::kUnavailable, "the model is shutting down"};
+}
+
+// Reused from batch to batch. The batcher's lock guards its members.
+struct Batcher::Batch final : Runner::Call {
+  explicit Batch(Batcher& owner) : batcher(owner) { context.stop = stop.get_token(); }
+
+  void finish(Answer answer) override { batcher.finish(*this, std::move(answer)); }
+
+  Batcher& batcher;
+  Requests members;                                      // null where one has left
+  boost::container::small_vector<std::size_t, 16> rows;  // of each member, and then of any padding
+  std::stop_source stop;
+};
+
+Batcher::Batcher(std::unique_ptr<Runner> runner, const Options& options)
+    : runner_(std::move(runner)), options_(options) {
+  while (batches_.size() < runner_->traits().credits)
+    free_.push_back(batches_.emplace_back(std::make_unique<Batch>(*this)).get());
+  timer_ = std::thread([this] { keep_time(); });
+  name_thread(timer_.native_handle(), "batcher");
+}
+
+Batcher::~Batcher() {
+  {
+    const Lock lock(mutex_);
+    closed_ = hurried_ = true;
+    wake_timer_by(Clock::now());  // starting a batch can throw, so that is left to the timer
+    while (!waiting_.empty() || free_.size() < batches_.size()) answered_.wait(mutex_);
+    ended_ = true;
+    alarm_moved_.notify_one();
+  }
+  timer_.join();
+  runner_.reset();  // its threads may still be giving the last answers
+}
+
+void Batcher::configure(const Options& options) {
+  const Lock lock(mutex_);
+  options_ = options;
+}
+
+Batcher::Options Batcher::options() const {
+  const Lock lock(mutex_);
+  return options_;
+}
+
+// While a credit is free, those who wait are only gathering into a batch.
+bool Batcher::has_room() const {
+  return waiting_.size() < options_.queue + (free_.empty() ? 0 : options_.max_batch);
+}
+
+std::optional<Error> Batcher::refusal_under_lock() const {
+  if (closed_) return shutting_down();
+  if (has_room()) return std::nullopt;
+  return Error(ErrorCode::kOverloaded,
+               fmt::format("the model's queue of {} is full; retry later", options_.queue));
+}
+
+std::optional<Error> Batcher::refusal() const {
+  const Lock lock(mutex_);
+  return refusal_under_lock();
+}
+
+std::size_t Batcher::waiting() const {
+  const Lock lock(mutex_);
+  return waiting_.size();
+}
+
+void Batcher::submit(std::shared_ptr<Request> request) {
+  const Lock lock(mutex_);
+  while (unanswered_ >= options_.max_in_flight) answered_.wait(mutex_);
+  std::optional<Error> error = refusal_under_lock();
+  if (request->cancelled_.load()) error = given_up();
+  if (request->deadline != kNever && Clock::now() >= request->deadline) error = expired();
+  if (error) {
+    const Unlock unlocked(mutex_);
+    return request->answer({.error = std::move(error)}, {});
+  }
+  if (options_.max_batch > 1) {
+    request->arrived_ = Clock::now();
+    request->rows_ = rows_of(request->inputs);
+  }
+  ++unanswered_;
+  wake_timer_by(request->deadline);
+  waiting_.push_back(std::move(request));
+  dispatch();
+}
+
+void Batcher::submit(TensorList inputs, std::function<void(Answer)> answered, Clock::time_point deadline) {
+  auto request = std::make_shared<CallbackRequest>();
+  request->inputs = std::move(inputs);
+  request->deadline = deadline;
+  request->answered = std::move(answered);
+  submit(std::move(request));
+}
+
+std::future<Answer> Batcher::submit(TensorList inputs) {
+  const auto promise = std::make_shared<std::promise<Answer>>();
+  submit(std::move(inputs), [promise](Answer answer) { promise->set_value(std::move(answer)); });
+  return promise->get_future();
+}
+
+TensorList Batcher::run(TensorList inputs) {
+  Answer answer = submit(std::move(inputs)).get();
+  if (answer.error) throw Error(*answer.error);
+  return std::move(answer.outputs);
+}
+
+void Batcher::cancel(Request& request) {
+  request.cancelled_.store(true);
+  const Lock lock(mutex_);
+  withdraw([&](const Request& each) { return &each == &request; }, given_up());
+}
+
+void Batcher::abort() {
+  const Lock lock(mutex_);
+  closed_ = true;
+  withdraw([](const Request& /*every*/) { return true; }, shutting_down());
+}
+
+void Batcher::hurry() {
+  const Lock lock(mutex_);
+  hurried_ = true;
+  dispatch();
+}
+
+// Answers requests where they are. A batch is stopped when its last member leaves.
+void Batcher::withdraw(const std::function<bool(const Request&)>& leaves, const Error& why) {
+  Requests leaving;
+  const auto take_out = [&](std::shared_ptr<Request>& request) {
+    if (request && leaves(*request)) leaving.push_back(std::move(request));
+  };
+  std::ranges::for_each(waiting_, take_out);
+  std::erase(waiting_, nullptr);
+  std::vector<std::stop_source> stops;
+  for (const auto& batch : batches_) {
+    const std::size_t before = leaving.size();
+    std::ranges::for_each(batch->members, take_out);
+    if (leaving.size() > before && std::ranges::all_of(batch->members, std::logical_not()))
+      stops.push_back(std::exchange(batch->stop, {}));
+  }
+  unanswered_ -= leaving.size();
+  answered_.notify_all();
+  dispatch();
+  const Unlock unlocked(mutex_);
+  for (std::stop_source& stop : stops) stop.request_stop();
+  for (const auto& request : std::exchange(leaving, {})) request->answer({.error = why}, {});
+}
+
+// The oldest requests that can run with this one. None if the batch has to be full and is not.
+Batcher::Requests Batcher::gather(const std::shared_ptr<Request>& like, bool even_if_not_full) const {
+  const auto runs_alone = [most = options_.max_batch](const auto& request) {
+    return request->rows_ == 0 || request->rows_ >= most;
+  };
+  if (runs_alone(like)) return {like};
+  Requests members;
+  std::size_t rows = 0;
+  for (const auto& other : waiting_) {
+    if (runs_alone(other) || !joinable(like->inputs, other->inputs)) continue;
+    rows += other->rows_;
+    if (rows <= options_.max_batch) members.push_back(other);
+    if (rows >= options_.max_batch) return members;
+  }
+  return even_if_not_full ? members : Requests();
+}
+
+// The oldest request's batch if it is full or due, or else one that the newest has just filled.
+Batcher::Requests Batcher::take_batch() {
+  const Clock::time_point due = waiting_.front()->arrived_ + options_.max_batch_delay;
+  Requests members =
+      gather(waiting_.front(), options_.max_batch == 1 || hurried_ || !has_room() || Clock::now() >= due);
+  if (members.empty()) members = gather(waiting_.back(), false);
+  if (members.empty()) wake_timer_by(due);
+  auto position = waiting_.begin();
+  for (const auto& member : members) position = waiting_.erase(std::find(position, waiting_.end(), member));
+  return members;
+}
+
+void Batcher::dispatch() {
+  if (dispatching == this) return;
+  const Batcher* const outer = std::exchange(dispatching, this);
+  while (!waiting_.empty() && !free_.empty()) {
+    const Requests members = take_batch();
+    if (members.empty()) break;
+    Batch& batch = *free_.back();
+    free_.pop_back();
+    start(batch, members);
+  }
+  dispatching = outer;
+}
+
+void Batcher::start(Batch& batch, const Requests& members) {
+  batch.members = members;
+  batch.rows.clear();
+  boost::container::small_vector<const TensorList*, 16> parts;
+  batch.context.deadline = {};
+  for (const auto& member : members) {
+    parts.push_back(&member->inputs);
+    batch.rows.push_back(member->rows_);
+    batch.context.deadline = std::max(batch.context.deadline, member->deadline);
+  }
+  if (batch.context.stop != batch.stop.get_token()) batch.context.stop = batch.stop.get_token();
+  const std::size_t rows = std::reduce(batch.rows.begin(), batch.rows.end());
+  const bool pads = rows > 0 && rows < options_.max_batch && runner_->traits().prefers_few_shapes;
+  const std::size_t padded = pads ? std::min(std::bit_ceil(rows), options_.max_batch) : rows;
+  if (padded > rows) batch.rows.push_back(padded - rows);
+  const bool joined = batch.rows.size() > 1;
+
+  const Unlock unlocked(mutex_);
+  try {
+    if (joined) {
+      batch.inputs = join_rows({parts.data(), parts.size()}, padded, runner_->input_pool());
+    } else if (members.front()->keeps_inputs) {
+      batch.inputs = members.front()->inputs;
+    } else {
+      batch.inputs = std::move(members.front()->inputs);
+    }
+  } catch (const std::exception& error) {
+    return finish(batch, {.error = as_error(error)});
+  }
+  runner_->start(batch);
+}
+
+// Members of a batch that fails run again alone, so that only the one at fault gets an error.
+void Batcher::finish(Batch& batch, Answer answer) {
+  batch.inputs.clear();
+  const bool joined = batch.rows.size() > 1;
+  std::optional<std::vector<TensorList>> parts;
+  if (joined && !answer.error) parts = split_rows(answer.outputs, {batch.rows.data(), batch.rows.size()});
+  Requests members;
+  Request::BatchRows rows;
+  {
+    const Lock lock(mutex_);
+    members.swap(batch.members);
+    if (!answer.error)
+      rows =
+          std::max<std::size_t>(1, std::reduce(batch.rows.begin(), batch.rows.begin() + std::ssize(members)));
+    for (; joined && !parts && !members.empty(); members.pop_back()) {
+      if (!members.back()) continue;
+      members.back()->rows_ = 0;
+      waiting_.push_front(members.back());
+    }
+    unanswered_ -= members.size() - std::ranges::count(members, nullptr);
+    free_.push_back(&batch);
+    answered_.notify_all();
+    dispatch();
+  }
+  for (std::size_t i = 0; i < members.size(); ++i) {
+    if (!members[i]) continue;
+    members[i]->answer({std::move(parts ? (*parts)[i] : answer.outputs), answer.error, answer.busy},
+                       std::exchange(rows, {}));
+  }
+}
+
+void Batcher::wake_timer_by(Clock::time_point time) {
+  if (time >= next_alarm_) return;
+  next_alarm_ = time;
+  alarm_moved_.notify_one();
+}
+
+// Ends the wait of batches that are due, and of requests that have expired.
+void Batcher::keep_time() {
+  const Lock lock(mutex_);
+  while (!ended_) {
+    if (alarm_moved_.wait_until(mutex_, next_alarm_)) continue;
+    next_alarm_ = kNever;
+    const Clock::time_point now = Clock::now();
+    Clock::time_point earliest = kNever;
+    const auto is_late = [&](const Request& request) {
+      if (request.deadline > now) earliest = std::min(earliest, request.deadline);
+      return request.deadline <= now;
+    };
+    withdraw(is_late, expired());
+    next_alarm_ = std::min(next_alarm_, earliest);
+  }
+}
+
+}  // namespace sluice

@@ -1,0 +1,184 @@
+#include "sluice/v1/pipeline.h"
+
+#include "api/convert.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "deployment/deploy.h"
+#include "deployment/destination.h"
+#include "engines/registry.h"
+#include "pipeline/resolve.h"
+#include "platform/division_guard.h"
+#include "source/weights.h"
+
+namespace sluice::v1 {
+namespace {
+
+// A hand-off to a stage thread that is awake, and back. A caller may have much in flight, so a longer run is
+// best left to the stage threads.
+constexpr std::chrono::microseconds kInlineBudget{4};
+
+std::vector<Device> parse_devices(const std::vector<std::string>& names) {
+  std::vector<Device> devices;
+  for (const std::string& name : names) devices.push_back(Device::parse(name));
+  return devices;
+}
+
+Source source_of(const PipelineDescription& description) {
+  const auto snapshot = std::make_shared<Snapshot>(Snapshot::Mode::kCopy);
+  PipelineDraft draft{.where = {.file = "the pipeline"}};
+  for (const StageDescription& described : description.stages) {
+    PipelineDraft::Stage stage{.name = described.name, .where = {.file = "stage " + quote(described.name)}};
+    with_context(stage.where.text(), [&] {
+      if (described.model.empty()) fail("it needs a model");
+      stage.devices = parse_devices(described.devices);
+      stage.model = load_model({described.model, described.json, described.params}, *snapshot);
+    });
+    for (const auto& [input, source] : described.inputs)
+      stage.bindings.push_back({input, source, stage.where});
+    draft.stages.push_back(std::move(stage));
+  }
+  for (const auto& [name, source] : description.outputs) draft.outputs.push_back({name, source, draft.where});
+  return {Source::Kind::kPipelineFile, "the description", resolve(draft), snapshot};
+}
+
+ModelConfig config_of(const Options& options) {
+  log::set_level(log::Level::kWarning);  // progress is for the command line
+  survive_division_faults();
+  if (options.max_in_flight == 0 || options.stages == 0U) fail("max_in_flight and stages must be at least 1");
+  return {.partition = {parse_devices(options.devices),
+                        options.stages,
+                        options.cuts,
+                        {.tensors = to_internal(options.sample)}},
+          .queue = options.max_in_flight,
+          .inline_budget = kInlineBudget,
+          .max_batch = 1,
+          .warms_up = false,
+          .max_in_flight = options.max_in_flight};
+}
+
+struct PromisedRequest final : Request {
+  void answer(Answer answer, BatchRows /*batch*/) override {
+    try {
+      if (answer.error) throw Error(answer.error->what());
+      promise.set_value(to_public(*signature, answer.outputs));
+    } catch (const std::exception& error) {
+      promise.set_exception(std::make_exception_ptr(Error(error.what())));
+    }
+  }
+
+  const Signature* signature = nullptr;
+  std::promise<Tensors> promise;
+};
+
+}  // namespace
+
+// New weights get a new deployment, and the old one finishes what it has. So no request sees both.
+class Pipeline::State {
+ public:
+  State(const ModelConfig& config, const Source& source)
+      : config_(config),
+        plan_(OpenedModel(config, source).plan()),
+        signature_(plan_.pipeline.signature),
+        current_(alive_.adopt(deploy(config_, plan_))) {
+    source.snapshot->release();
+  }
+
+  const Signature& signature() const { return signature_; }
+
+  sluice::Pipeline pipeline() const {
+    const Lock lock(plan_mutex_);
+    return plan_.pipeline;
+  }
+
+  std::future<Tensors> submit(const Tensors& inputs) {
+    auto request = std::make_shared<PromisedRequest>();
+    request->inputs = to_internal(signature_, inputs);
+    request->signature = &signature_;
+    std::future<Tensors> future = request->promise.get_future();
+    current()->batcher->submit(std::move(request));
+    return future;
+  }
+
+  void replace(const std::string& stage, std::vector<NamedTensor> weights, Replace which) {
+    const Lock lock(plan_mutex_);
+    Plan changed{with_weights(plan_.pipeline, stage, std::move(weights), which)};
+    std::shared_ptr<const Deployment> other = alive_.adopt(deploy(config_, changed));
+    plan_ = std::move(changed);
+    const Lock swapping(current_mutex_);
+    current_.swap(other);
+  }
+
+ private:
+  std::shared_ptr<const Deployment> current() {
+    const Lock lock(current_mutex_);
+    return current_;
+  }
+
+  const ModelConfig config_;
+  mutable Mutex plan_mutex_;
+  Plan plan_ SLUICE_GUARDED_BY(plan_mutex_);
+  const Signature signature_;
+  LiveDeployments alive_;  // it waits for their requests while the members above are alive
+  SpinLock current_mutex_;
+  std::shared_ptr<const Deployment> current_ SLUICE_GUARDED_BY(current_mutex_);
+};
+
+Pipeline::Pipeline(const std::filesystem::path& source, const Options& options)
+    : state_(at_boundary([&] {
+        const ModelConfig config = config_of(options);
+        return std::make_unique<State>(config, open_source(source, {}, Snapshot::Mode::kCopy));
+      })) {}
+
+Pipeline::Pipeline(const PipelineDescription& description, const Options& options)
+    : state_(at_boundary([&] {
+        const ModelConfig config = config_of(options);
+        return std::make_unique<State>(config, source_of(description));
+      })) {}
+
+Pipeline::Pipeline(Pipeline&&) noexcept = default;
+Pipeline& Pipeline::operator=(Pipeline&&) noexcept = default;
+Pipeline::~Pipeline() = default;
+
+std::vector<TensorInfo> Pipeline::inputs() const {
+  return to_public(state_->signature().inputs);
+}
+
+std::vector<TensorInfo> Pipeline::outputs() const {
+  return to_public(state_->signature().outputs);
+}
+
+std::vector<StageInfo> Pipeline::stages() const {
+  std::vector<StageInfo> stages;
+  for (const Stage& stage : state_->pipeline().stages)
+    stages.push_back({.name = stage.name,
+                      .devices = device_names(stage.devices),
+                      .params = to_public(stage.model->weight_specs())});
+  return stages;
+}
+
+std::future<Tensors> Pipeline::submit(const Tensors& inputs) {
+  return at_boundary([&] { return state_->submit(inputs); });
+}
+
+void Pipeline::set_params(const std::string& stage, const Tensors& params) {
+  at_boundary([&] { state_->replace(stage, to_internal(params), Replace::kSome); });
+}
+
+void Pipeline::load_params(const std::string& stage, const std::filesystem::path& file) {
+  at_boundary([&] {
+    std::vector<NamedTensor> weights = read_weights(file);
+    with_context(file.string(), [&] { state_->replace(stage, std::move(weights), Replace::kAll); });
+  });
+}
+
+void Pipeline::export_to(const std::filesystem::path& folder, Format format) const {
+  at_boundary([&] {
+    sluice::Pipeline pipeline = state_->pipeline();
+    for (Stage& stage : pipeline.stages) {
+      if (pipeline.is_inline) stage.devices.clear();  // nothing has placed it
+    }
+    Destination{folder, format == Format::kTvm ? Layout::kTvm : Layout::kBundle}.write(pipeline);
+  });
+}
+
+}  // namespace sluice::v1

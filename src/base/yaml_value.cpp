@@ -1,0 +1,163 @@
+#include "base/yaml_value.h"
+
+#include <yaml-cpp/depthguard.h>
+#include <yaml-cpp/yaml.h>
+
+#include <algorithm>
+#include <set>
+
+#include "base/files.h"
+#include "base/text.h"
+
+namespace sluice {
+namespace {
+
+constexpr std::size_t kMaxBytes = std::size_t{16} << 20U;
+constexpr std::size_t kMaxNodes = 500'000;
+constexpr int kMaxDepth = 32;
+
+// The parser knows LF and CRLF, but not the lone CR that YAML also allows.
+std::string with_line_feeds(std::string_view text) {
+  std::string converted(text);
+  if (text.find('\n') == std::string_view::npos) std::ranges::replace(converted, '\r', '\n');
+  return converted;
+}
+
+// What editors and web pages slip into a file, and the parser's message does not name.
+std::string_view likely_cause(std::string_view text) {
+  const auto has = [&](std::string_view part) { return text.find(part) != std::string_view::npos; };
+  if (has("\n\t")) return "; indent with spaces, not tabs";
+  if (has("\xc2\xa0")) return "; the file has non-breaking spaces, so retype its spaces";
+  return has("```") ? "; remove the ``` lines" : "";
+}
+
+}  // namespace
+
+class YamlValue::Builder {
+ public:
+  explicit Builder(std::string file) : file_(std::move(file)) {}
+
+  YamlValue build(const YAML::Node& node, const std::string& name, int line, int depth) {
+    YamlValue value;
+    value.name_ = name;
+    value.where_ = {.file = file_, .line = line};
+    bytes_ += name.size() + node.Scalar().size();
+    if (depth > kMaxDepth) fail_at(value.where_, "nested more than {} levels deep", kMaxDepth);
+    if (++nodes_ > kMaxNodes || bytes_ > kMaxBytes) {
+      fail_at(value.where_, "expands to more than {} values or {}", kMaxNodes, format_bytes(kMaxBytes));
+    }
+    if (node.IsScalar()) {
+      value.kind_ = Kind::kText;
+      value.text_ = node.Scalar();
+    } else if (node.IsSequence()) {
+      value.kind_ = Kind::kList;
+      for (const YAML::Node& item : node) {
+        value.children_.push_back(build(item, name, item.Mark().line + 1, depth + 1));
+      }
+    } else if (node.IsMap()) {
+      value.kind_ = Kind::kMap;
+      for (const auto& entry : node) {
+        const int key_line = entry.first.Mark().line + 1;
+        if (!entry.first.IsScalar()) fail_at({file_, key_line}, "a key must be plain text; put it in quotes");
+        value.children_.push_back(build(entry.second, entry.first.Scalar(), key_line, depth + 1));
+      }
+    }
+    return value;
+  }
+
+ private:
+  std::string file_;
+  std::size_t nodes_ = 0;
+  std::size_t bytes_ = 0;
+};
+
+YamlValue YamlValue::load(const std::filesystem::path& file, Snapshot* snapshot) {
+  const MappedFile mapped(snapshot != nullptr ? snapshot->take(file).path : file);
+  if (mapped.text().size() > kMaxBytes) {
+    fail("{}: larger than the limit of {}", file.string(), format_bytes(kMaxBytes));
+  }
+  try {
+    std::vector<YAML::Node> documents = YAML::LoadAll(with_line_feeds(mapped.text()));
+    std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
+    if (documents.empty()) fail("{}: the file is empty", file.string());
+    if (documents.size() > 1) {
+      fail_at({file, documents[1].Mark().line + 1}, "a second YAML document starts here; keep one");
+    }
+    return Builder(file).build(documents.front(), "", documents.front().Mark().line + 1, 0);
+  } catch (const YAML::DeepRecursion& error) {
+    fail_at({file, error.mark.line + 1}, "nested more than {} levels deep", kMaxDepth);
+  } catch (const YAML::Exception& error) {
+    fail_at({file, error.mark.line + 1}, "not valid YAML: {}{}", printable(error.msg),
+            likely_cause(mapped.text()));
+  }
+}
+
+std::string YamlValue::label() const {
+  return name_.empty() ? "the file" : quote(name_);
+}
+
+void YamlValue::set_subject(const std::string& subject) {
+  where_.subject = subject;
+  for (YamlValue& child : children_) child.set_subject(subject);
+}
+
+YamlValue YamlValue::about(const std::string& subject) const {
+  YamlValue copy = *this;
+  copy.set_subject(subject);
+  return copy;
+}
+
+const std::string& YamlValue::text() const {
+  if (kind_ == Kind::kNull) fail_at(where_, "{} has no value", label());
+  if (kind_ != Kind::kText) fail_at(where_, "{} must be one value, not a list or mapping", label());
+  return text_;
+}
+
+std::size_t YamlValue::count(std::size_t least) const {
+  const auto number = parse_number<std::size_t>(trim(text()));
+  if (!number || *number < least) {
+    fail_at(where_, "{} must be a whole number from {} up, not {}", label(), least, quote(text_));
+  }
+  return *number;
+}
+
+std::filesystem::path YamlValue::path() const {
+  return std::filesystem::path(where_.file).parent_path() / text();
+}
+
+std::vector<YamlValue> YamlValue::items() const {
+  return kind_ == Kind::kList ? children_ : std::vector{*this};
+}
+
+const std::vector<YamlValue>& YamlValue::entries() const {
+  if (kind_ != Kind::kMap && kind_ != Kind::kNull) {
+    fail_at(where_, "{} must hold `key: value` pairs", label());
+  }
+  return children_;
+}
+
+void YamlValue::expect_keys(const std::vector<std::string>& known) const {
+  std::set<std::string> seen;
+  for (const YamlValue& entry : entries()) {
+    const std::string key = lower_case(entry.name_);
+    if (std::ranges::find(known, key) == known.end()) {
+      fail_at(entry.where_, "unknown key {}; {}", quote(entry.name_), suggest(key, known));
+    }
+    if (!seen.insert(key).second) fail_at(entry.where_, "key {} appears twice; keep one", quote(entry.name_));
+  }
+}
+
+const YamlValue* YamlValue::find(std::string_view key) const {
+  for (const YamlValue& entry : entries()) {
+    if (lower_case(entry.name_) == key && entry.kind_ != Kind::kNull) return &entry;
+  }
+  return nullptr;
+}
+
+const YamlValue& YamlValue::at(std::string_view key) const {
+  const YamlValue* value = find(key);
+  if (value == nullptr) fail_at(where_, "key {} is missing or empty", quote(key));
+  return *value;
+}
+
+}  // namespace sluice

@@ -1,0 +1,120 @@
+#include <fmt/ranges.h>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "cli/commands.h"
+#include "cli/report.h"
+#include "deployment/destination.h"
+#include "deployment/opened_model.h"
+#include "engines/registry.h"
+#include "partitioner/assignment.h"
+#include "pipeline/resolve.h"
+#include "sites/local/launch.h"
+
+namespace sluice::cli {
+namespace {
+
+void print_plan(const Plan& plan, const std::string& folder) {
+  print_stages(plan.pipeline);
+  std::vector<Row> rows{{}, {"plan", plan.reason}};
+  if (const auto& forecast = plan.forecast) {
+    rows.push_back(
+        {"predicted",
+         fmt::format("{:.1f} requests/s, and a latency of {:.4g} ms{}", forecast->rate,
+                     1000 * forecast->latency,
+                     plan.pipeline.batch > 1 ? fmt::format(" in batches of {}", plan.pipeline.batch) : "")});
+    rows.push_back({"bottleneck", forecast->bottleneck});
+    rows.push_back({"lower bound", fmt::format("{:.4g} ms for each request, a gap of {:.1f}%",
+                                               1000 * forecast->lower_bound(), 100 * forecast->gap)});
+  }
+  if (plan.check) {
+    rows.push_back(
+        {"checked", fmt::format("equal to the uncut model; the largest relative difference is {:.2g}",
+                                plan.check->largest_difference)});
+    if (!plan.check->gpu_difference.empty())
+      rows.push_back({"", "on the CPU, that is; with the GPU's arithmetic, " + plan.check->gpu_difference});
+    if (!plan.check->random_outputs.empty()) {
+      rows.push_back({"", fmt::format("except for random outputs, checked by type and rank only: {}",
+                                      fmt::join(plan.check->random_outputs, ", "))});
+    }
+  }
+  rows.push_back({"bundle", folder});
+  print_table("<<", rows);
+}
+
+Json plan_json(const Plan& plan, const std::string& folder) {
+  Json json{{"bundle", folder}, {"reason", plan.reason}};
+  if (plan.forecast)
+    json.update({{"predicted_throughput", plan.forecast->rate}, {"forecast", forecast_json(*plan.forecast)}});
+  if (plan.check) {
+    json["check"] = {{"largest_difference", plan.check->largest_difference},
+                     {"random_outputs", plan.check->random_outputs}};
+    if (!plan.check->gpu_difference.empty()) json["check"]["gpu_difference"] = plan.check->gpu_difference;
+  }
+  json.update(pipeline_json(plan.pipeline));
+  return json;
+}
+
+// A bundle must load. Whether one for a GPU or a host does can show only there.
+void require_loadable(const Pipeline& pipeline) {
+  for (const Stage& stage : pipeline.stages) {
+    if (!stage.is_remote() && !needs_gpu(*stage.model))
+      launch(assign_devices(single_stage(stage.model, stage.where), {first_core({})}));
+  }
+}
+
+void warn_of_shared_hosts(const Pipeline& pipeline) {
+  std::map<std::string, std::string> stage_at;
+  for (const Stage& stage : pipeline.stages) {
+    for (const Device& host : hosts_among(stage.devices)) {
+      if (const auto [other, is_new] = stage_at.emplace(host.name(), stage.name); !is_new)
+        log::warning("{} has {} and {}, so it needs a daemon file with a model for each `stage`", host.name(),
+                     quote(other->second), quote(stage.name));
+    }
+  }
+}
+
+Destination destination_of(const Arguments& arguments) {
+  if (arguments.format == "kubernetes")
+    return {arguments.output, Layout::kKubernetes, {model_name(arguments), arguments.image}};
+  if (!arguments.name.empty() || !arguments.image.empty())
+    fail(ErrorCode::kUsage, "--name and --image are for --format kubernetes");
+  return {arguments.output, arguments.format == "tvm" ? Layout::kTvm : Layout::kBundle};
+}
+
+template <typename Planner>
+void write_plan(const Arguments& arguments, const Planner& planner) {
+  PartitionOptions options = partition_options(arguments);
+  options.runs_the_plan = false;
+  const Destination destination = destination_of(arguments);
+  const Source source = open_source(arguments.source, source_options(arguments));
+  destination.require_room_for(source.pipeline);  // before the long work
+  Plan plan = planner(source, options);
+  require_fit_for_hosts(plan.pipeline);
+  warn_of_shared_hosts(plan.pipeline);
+  log::info("writing {}", arguments.output);
+  destination.write(plan.pipeline);
+  plan.pipeline.is_inline = reason_to_run_inline({.pipeline = plan.pipeline}, {}).has_value();
+  if (arguments.json) {
+    print_json(plan_json(plan, arguments.output));
+  } else {
+    print_plan(plan, arguments.output);
+  }
+}
+
+}  // namespace
+
+void partition_command(const Arguments& arguments) {
+  write_plan(arguments, partition);
+}
+
+void export_command(const Arguments& arguments) {
+  write_plan(arguments, [](const Source& source, const PartitionOptions& options) {
+    if (options.asks_for_cuts() || options.sets_limits()) return arrange(source, options);
+    require_loadable(source.pipeline);
+    const bool as_it_is = !options.stages && options.devices.empty();
+    return as_it_is ? Plan{source.pipeline, "exported as it is"} : arrange(source, options);
+  });
+}
+
+}  // namespace sluice::cli

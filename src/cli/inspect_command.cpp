@@ -1,0 +1,106 @@
+#include "base/text.h"
+#include "cli/commands.h"
+#include "cli/report.h"
+#include "deployment/opened_model.h"
+#include "engines/registry.h"
+
+namespace sluice::cli {
+namespace {
+
+void print_pipeline(const Pipeline& pipeline) {
+  std::vector<Row> rows;
+  for (const TensorSpec& input : pipeline.signature.inputs) {
+    rows.push_back({"input", input.name, describe(input), input.optional ? "optional" : ""});
+  }
+  for (const TensorSpec& output : pipeline.signature.outputs) {
+    rows.push_back({"output", output.name, describe(output)});
+  }
+  rows.emplace_back();
+  print_table("<<<<", rows);
+  print_stages(pipeline);
+}
+
+void print_bindings(const Pipeline& pipeline) {
+  std::vector<Row> rows{{}, {"binding", "from", "type"}};
+  const auto add = [&](const std::string& name, Port source) {
+    rows.push_back({name, pipeline.name_of(source), describe(pipeline.spec_of(source))});
+  };
+  for (const Stage& stage : pipeline.stages) {
+    for (const auto& [input, source] : stage.bindings) {
+      add(stage.name + "." + stage.model->signature().inputs[input].name, source);
+    }
+  }
+  for (std::size_t i = 0; i < pipeline.outputs.size(); ++i) {
+    add("output " + pipeline.signature.outputs[i].name, pipeline.outputs[i]);
+  }
+  print_table("<<<", rows);
+}
+
+Json cuts_json(const std::vector<CutPoint>& points) {
+  Json cuts = Json::array();
+  for (const auto& [tensor, op, boundary] : points) {
+    cuts.push_back({{"tensor", tensor},
+                    {"op", op},
+                    {"time_before", boundary.time_before},
+                    {"tensors", boundary.tensors},
+                    {"bytes", boundary.bytes}});
+  }
+  return cuts;
+}
+
+void print_cuts(const Json& cuts) {
+  std::vector<Row> rows{{}, {"time before", "tensors", "bytes", "operator", "cut after"}};
+  for (const Json& cut : cuts) {
+    rows.push_back({fmt::format("{:.1f}%", 100 * cut.at("time_before").get<double>()),
+                    dump(cut.at("tensors")), format_bytes(cut.at("bytes")), cut.at("op"), cut.at("tensor")});
+  }
+  print_table(">>><<", rows);
+}
+
+using KernelCounts = std::vector<std::map<std::string, std::size_t>>;  // by stage
+
+KernelCounts count_kernels(const Pipeline& pipeline) {
+  KernelCounts counts;
+  for (const Stage& stage : compile(pipeline).stages)
+    counts.push_back(can_read(*stage.model) ? engine_for(*stage.model).count_kernels(*stage.model)
+                                            : KernelCounts::value_type());
+  return counts;
+}
+
+void print_kernels(const Pipeline& pipeline, const KernelCounts& counts) {
+  std::vector<Row> rows{{}, {"stage", "kernel", "count"}};
+  for (std::size_t i = 0; i < counts.size(); ++i) {
+    for (const auto& [op, count] : counts[i]) {
+      rows.push_back({pipeline.stages[i].name, op, std::to_string(count)});
+    }
+  }
+  print_table("<<>", rows);
+}
+
+}  // namespace
+
+void inspect_command(const Arguments& arguments) {
+  ModelConfig config = model_config(arguments);
+  PartitionOptions& options = config.partition;
+  options.runs_the_plan = false;
+  const Source source = open_source(config.source, config.opening);
+  const bool rearranged = options.asks_for_cuts() || options.sets_limits() || !options.devices.empty();
+  Pipeline pipeline = rearranged ? arrange(source, options).pipeline : source.pipeline;
+  pipeline.is_inline = reason_to_run_inline(source, config).has_value();
+  const Json cuts = arguments.list_cuts ? cuts_json(find_cut_points(source, options)) : Json();
+  const KernelCounts kernels = arguments.list_kernels ? count_kernels(pipeline) : KernelCounts();
+  if (arguments.json) {
+    Json json{{"kind", name_of(source.kind)}};
+    json.update(pipeline_json(pipeline));
+    if (arguments.list_cuts) json["cuts"] = cuts;
+    for (std::size_t i = 0; i < kernels.size(); ++i) json["stages"][i]["kernels"] = kernels[i];
+    print_json(json);
+    return;
+  }
+  print_pipeline(pipeline);
+  if (source.kind != Source::Kind::kModel || pipeline.stages.size() > 1) print_bindings(pipeline);
+  if (arguments.list_cuts) print_cuts(cuts);
+  if (arguments.list_kernels) print_kernels(pipeline, kernels);
+}
+
+}  // namespace sluice::cli

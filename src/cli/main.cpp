@@ -1,0 +1,313 @@
+#include <CLI/CLI.hpp>
+#include <cstdio>
+#include <map>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "cli/commands.h"
+#include "cli/self_description.h"
+#include "daemon/signals.h"
+#include "deployment/worker_main.h"
+#include "gpu/cuda/environment.h"
+#include "platform/division_guard.h"
+#include "protocol/grpc_support.h"
+#include "sites/worker/process.h"
+
+namespace sluice::cli {
+namespace {
+
+constexpr int kFailure = 1;
+constexpr int kWrongUsage = 2;
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", "sluice " SLUICE_VERSION);
+    app_.get_formatter()->enable_footer_formatting(false);
+    app_.footer(
+        "SOURCE is an .onnx file, a TVM module (a library, a tar, or a folder with a library, a .json and\n"
+        "params), a pipeline file, a bundle, or a TVM pipeline's export folder.\n"
+        "Results go to stdout and progress to stderr. Exit codes: 0 done, 1 failure, 2 wrong usage.\n"
+        "`sluice COMMAND --help` describes a command.");
+    app_.add_flag("--man-page", wants_manual_, "Print the manual page");
+    app_.add_flag("--bash-completion", wants_completion_, "Print the completion script for bash");
+    app_.require_subcommand(0, 1);
+    add("devices", "List the cores, caches, NUMA nodes, limits, GPUs and ONNX Runtime of this process",
+        devices_command, "devices --json");
+    add_inspect();
+    add_bundle_writer(add("partition",
+                          "Measure a model, cut it, check the stages against it, and write a bundle",
+                          partition_command, "partition model.onnx --stages 2 --shape ids=1x128 -o bundle"));
+    add_bundle_writer(add("export", "Write a model or a pipeline as a bundle, cutting only if asked to",
+                          export_command, "export pipeline.yaml -o bundle"));
+    add_plan();
+    add_run();
+    add_profile();
+    add_serve();
+    add_daemon_client(
+        add("status", "Show a running daemon's models, stages and rates", status_command, "status --watch"))
+        .add_flag("--watch", arguments_.watch, "Show them again each second");
+    add_daemon_client(add("reload", "Make a running daemon read its file again, and report the outcome",
+                          reload_command, "reload unix:/run/sluice/control"));
+    add_params();
+    add_remote_options(add("check", "Validate a daemon or pipeline file, and load all that it names",
+                           check_command, "check sluice.yaml"))
+        .add_option("FILE", arguments_.source, "A daemon file, or any SOURCE")
+        ->required();
+  }
+
+  int run(int argc, char** argv) {
+    if (argc > 1 && *argv[1] != '-' && !commands_.contains(argv[1])) {
+      std::vector<std::string> names;
+      for (const auto& [name, command] : commands_) names.push_back(name);
+      fail(ErrorCode::kUsage, "unknown command {}; {}", quote(argv[1]), suggest(argv[1], names));
+    }
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? 0 : kWrongUsage;
+    }
+    if (wants_manual_ || wants_completion_) {
+      fmt::print("{}", wants_manual_ ? manual_page(app_) : bash_completion(app_));
+      return 0;
+    }
+    if (app_.get_subcommands().empty()) {
+      fmt::print(stderr, "{}", app_.help());
+      return kWrongUsage;
+    }
+    if (verbose_) log::set_level(log::Level::kDebug);
+    if (quiet_) log::set_level(log::Level::kWarning);
+    commands_.at(app_.get_subcommands().front()->get_name())(arguments_);
+    if (std::fflush(stdout) != 0) fail("cannot write the result to stdout");
+    return 0;
+  }
+
+ private:
+  using Command = void (*)(const Arguments&);
+
+  CLI::App& add(const std::string& name, const std::string& summary, Command command,
+                const std::string& example) {
+    commands_[name] = command;
+    CLI::App& app = *app_.add_subcommand(name, summary);
+    app.footer("Example: sluice " + example);
+    app.add_flag("--json", arguments_.json, "Print the result as one JSON document");
+    app.add_flag("-q,--quiet", quiet_, "Log warnings and errors only");
+    app.add_flag("-v,--verbose", verbose_, "Log details, the engine's included");
+    return app;
+  }
+
+  // `type` stands for the value in the help, such as "FILE".
+  static CLI::Option* add_value(CLI::App& app, const char* flag, auto& value, const char* type,
+                                const char* help) {
+    return app.add_option(flag, value, help)->option_text(type);
+  }
+
+  static CLI::Option* add_planning(CLI::App& app, const char* flag, auto& value, const char* type,
+                                   const char* help) {
+    return add_value(app, flag, value, type, help)->group("PLANNING");
+  }
+
+  // Not bound to the vector, which would make CLI11 read "[a,b]" as a list.
+  static void add_repeated(CLI::App& app, const char* flag, std::vector<std::string>& values,
+                           const char* type, const char* help) {
+    const auto append = [&values](const std::string& value) { values.push_back(value); };
+    app.add_option_function<std::string>(flag, append, help)
+        ->trigger_on_parse()
+        ->option_text(type)
+        ->group("PLANNING");
+  }
+
+  void add_limits(CLI::App& app) {
+    add_planning(app, "--stages", arguments_.stages, "N",
+                 "Cut into exactly N stages; more stages than devices share them")
+        ->check(CLI::Range(1, 4096));
+    add_planning(app, "--max-latency", arguments_.max_latency, "TIME",
+                 "The best throughput within this latency, such as 20ms");
+    add_planning(app, "--max-batch", arguments_.max_batch, "N", "Choose a batch size of up to N")
+        ->check(CLI::Range(std::size_t{1}, kLargestPlannedBatch));
+    app.add_flag("--no-replicas", arguments_.no_replicas, "Run each node on one device only")
+        ->group("PLANNING");
+    app.add_flag("--contiguous", arguments_.contiguous, "Give no device several separate stages")
+        ->group("PLANNING");
+  }
+
+  CLI::App& add_remote_options(CLI::App& app) {
+    const auto add_one = [&](const char* flag, auto& value, const char* type, const char* help) {
+      return add_value(app, flag, value, type, help)->group("REMOTE STAGES");
+    };
+    add_one("--remote-token-file", arguments_.remote_token_file, "FILE",
+            "The token to send them (default: $SLUICE_REMOTE_TOKEN)");
+    add_one("--remote-ca-file", arguments_.remote_ca_file, "FILE",
+            "The certificates to trust for grpcs (default: the system's)");
+    add_one("--remote-timeout", arguments_.remote_timeout, "TIME",
+            "A host that is silent for this long is lost (default: 3s)");
+    add_one("--remote-in-flight", arguments_.remote_in_flight, "N",
+            "Requests under way to each address (default: 8)")
+        ->check(CLI::Range(std::size_t{1}, RemoteOptions::kMostInFlight));
+    return app;
+  }
+
+  CLI::Option* add_source(CLI::App& app) {
+    add_remote_options(app);
+    add_repeated(
+        app, "--device", arguments_.devices, "DEVICE",
+        "cpu, cpu:0, cpu:0-3,8, cuda:0, opencl:0 or grpc://HOST:PORT; repeat for more (default: all)");
+    add_planning(app, "--link", arguments_.link, "KIND",
+                 "Between CUDA devices: auto (the default), peer or nccl");
+    add_planning(app, "--precision", arguments_.precision, "NAME",
+                 "fp32 (the default: the model as written), or tf32 on CUDA");
+    add_planning(app, "--site", arguments_.site, "NAME",
+                 "auto (the default), or worker to keep even a tiny pipeline from running inline");
+    add_limits(app);
+    add_repeated(app, "--cut", arguments_.cuts, "TENSOR", "Cut after this tensor; repeat for more");
+    add_repeated(app, "--shape", arguments_.shapes, "NAME=1x3x224x224",
+                 "An input's typical shape, to measure with");
+    add_repeated(app, "--input", arguments_.inputs, "NAME=FILE.npy",
+                 "An input's data; FILE.npz gives several");
+    return app
+        .add_option("SOURCE", arguments_.source,
+                    "An .onnx file, a TVM module or pipeline, a pipeline file or a bundle")
+        ->required();
+  }
+
+  void add_inspect() {
+    CLI::App& app = add("inspect", "Show inputs, outputs, weights, stages and bindings", inspect_command,
+                        "inspect model.onnx --cuts");
+    add_source(app);
+    app.add_flag("--cuts", arguments_.list_cuts, "Measure the model and list good tensors for --cut");
+    app.add_flag("--kernels", arguments_.list_kernels, "Count the kernels that each stage runs on this CPU");
+  }
+
+  void add_bundle_writer(CLI::App& app) {
+    add_source(app);
+    add_value(app, "-o,--output", arguments_.output, "DIR REQUIRED",
+              "The bundle's folder: new, empty, or a bundle to replace")
+        ->required();
+    add_value(app, "--format", arguments_.format, "NAME",
+              "bundle (the default), tvm for TVM's pipeline executor, or kubernetes")
+        ->transform(CLI::IsMember({"bundle", "tvm", "kubernetes"}, CLI::ignore_case));
+    add_value(app, "--name", arguments_.name, "NAME",
+              "For kubernetes: the model's name (default: the source's file name)");
+    add_value(app, "--image", arguments_.image, "REPOSITORY",
+              "For kubernetes: the images' repository (default: that name)");
+    add_planning(app, "--bandwidth", arguments_.bandwidth, "RATE",
+                 "Of the link to each host (default: 1Gbit/s)");
+    add_planning(app, "--delay", arguments_.delay, "TIME", "Of that link, one way (default: 200us)");
+  }
+
+  void add_plan() {
+    CLI::App& app = add("plan", "Plan from a table of costs alone, with no model or device at hand",
+                        plan_command, "plan costs.json --device cpu:0-15 --max-latency 20ms");
+    app.add_option("COSTS", arguments_.source, "A file from `profile --costs`, or a placement workload")
+        ->required();
+    add_repeated(app, "--device", arguments_.devices, "KIND:LIST",
+                 "Such as cpu:0-15; repeat for more (default: the table's)");
+    add_repeated(app, "--memory", arguments_.memories, "KIND=SIZE", "The memory of each device of a kind");
+    add_limits(app);
+    add_value(app, "--budget", arguments_.budget, "S", "How long to search at most (default: 15)");
+  }
+
+  void add_run() {
+    CLI::App& app = add("run", "Run one request, or stream a folder of them", run_command,
+                        "run bundle --input image=cat.npy -o result.npz");
+    add_source(app);
+    CLI::Option* output = add_value(app, "-o,--output", arguments_.output, "PATH",
+                                    "The .npz for the outputs; a folder with --input-dir");
+    add_value(app, "--input-dir", arguments_.input_dir, "DIR", "A folder with one .npz file for each request")
+        ->needs(output)
+        ->excludes("--input");
+    add_value(app, "--dump", arguments_.dump_dir, "DIR",
+              "Save the tensors that enter each stage, as DIR/STAGE.npz")
+        ->excludes("--input-dir");
+  }
+
+  void add_profile() {
+    CLI::App& app = add("profile", "Measure the throughput and latency of each stage and of the whole",
+                        profile_command, "profile bundle --seconds 10");
+    add_source(app);
+    add_value(app, "--seconds", arguments_.seconds, "S", "How long to measure, after a warm-up (default: 3)");
+    add_value(app, "--concurrency", arguments_.concurrency, "N",
+              "Requests in flight (default: two for each stage thread)")
+        ->check(CLI::Range(1, 65536));
+    add_value(app, "--rate", arguments_.rate, "R",
+              "Send R requests a second at random moments, however many wait")
+        ->excludes("--concurrency");
+    app.add_flag("--ops", arguments_.list_operators, "List the slowest operators");
+    app.add_flag("--sweep", arguments_.sweep,
+                 "Measure throughput against latency, over the requests in flight");
+    app.add_flag("--compare", arguments_.compare, "Set the plan beside replicas and one wide stage");
+    add_value(app, "--trace", arguments_.trace_file, "FILE", "Write a trace for Perfetto");
+    add_value(app, "--html", arguments_.html_file, "FILE", "Write a report as one web page");
+    add_value(app, "--costs", arguments_.costs_file, "FILE", "Write the table of costs, for `sluice plan`");
+  }
+
+  CLI::App& add_daemon_client(CLI::App& app) {
+    app.add_option("URL", arguments_.url,
+                   "http://HOST:PORT, https://HOST:PORT or unix:PATH (default: http://127.0.0.1:8000)");
+    add_value(app, "--token-file", arguments_.token_file, "FILE",
+              "A file with the bearer token (default: $SLUICE_TOKEN)");
+    add_value(app, "--ca-file", arguments_.ca_file, "FILE",
+              "The certificates to trust (default: the system's)");
+    return app;
+  }
+
+  void add_params() {
+    CLI::App& app = add("params", "List TVM params, or convert them to or from .npz", params_command,
+                        "params model.params -o weights.npz");
+    app.add_option("FILE", arguments_.source, "A params file, a .npz file or a TVM module")->required();
+    add_value(app, "-o,--output", arguments_.output, "FILE",
+              "A .npz file; any other name gets TVM's params format");
+  }
+
+  void add_serve() {
+    CLI::App& app = add("serve", "Serve over the Open Inference Protocol until SIGTERM or SIGINT",
+                        serve_command, "serve model.onnx --stages 2 --name resnet");
+    add_source(app)->required(false);
+    add_value(app, "--http", arguments_.http, "ADDR",
+              "Where to listen (default: 127.0.0.1:8000), or off; port 0 takes a free one");
+    add_value(app, "--grpc", arguments_.grpc, "ADDR", "Likewise for gRPC (default: 127.0.0.1:8001)");
+    add_value(app, "--control", arguments_.control, "PATH",
+              "A Unix socket for status and reload, for this user alone");
+    add_value(app, "--name", arguments_.name, "NAME", "The model's name (default: the source's file name)");
+    add_value(app, "--stage", arguments_.stage, "NAME",
+              "Serve only this stage of a pipeline, under its name");
+    add_value(app, "--queue", arguments_.queue, "N", "Requests that may wait; more get a 503 (default: 64)")
+        ->check(CLI::Range(0, 1 << 30));
+    add_repeated(app, "--range", arguments_.ranges, "NAME=LEAST:MOST",
+                 "Refuse requests with other values in this input");
+    add_value(app, "--config", arguments_.config, "FILE", "A daemon file, in place of SOURCE")
+        ->excludes("SOURCE", "--name", "--queue", "--device", "--stages", "--cut", "--shape", "--input",
+                   "--max-latency", "--max-batch", "--no-replicas", "--contiguous", "--link", "--precision",
+                   "--site", "--range", "--stage", "--remote-token-file", "--remote-ca-file",
+                   "--remote-timeout", "--remote-in-flight");
+  }
+
+  CLI::App app_{
+      "Sluice cuts a model into stages, gives each its own cores or GPU, and streams requests through them.",
+      "sluice"};
+  std::map<std::string, Command> commands_;
+  Arguments arguments_;
+  bool wants_manual_ = false;
+  bool wants_completion_ = false;
+  bool quiet_ = false;
+  bool verbose_ = false;
+};
+
+}  // namespace
+}  // namespace sluice::cli
+
+int main(int argc, char** argv) {
+  using namespace sluice;
+  try {
+    gpu::cuda::keep_nccl_on_loopback();
+    gpu::cuda::ask_for_all_hardware_queues();
+    adopt_library_logs();
+    if (argc > 1 && argv[1] == worker::kWorkerArgument) return run_worker();
+    handle_signals();
+    survive_division_faults();
+    return cli::CommandLine().run(argc, argv);
+  } catch (const std::exception& error) {
+    log::write(log::Level::kError, error.what());
+    return code_of(error) == ErrorCode::kUsage ? cli::kWrongUsage : cli::kFailure;
+  }
+}

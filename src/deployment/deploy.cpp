@@ -1,0 +1,29 @@
+#include "deployment/deploy.h"
+
+namespace sluice {
+
+Deployment deploy(const ModelConfig& config, const Plan& plan) {
+  std::unique_ptr<Batcher> batcher = launch(plan.pipeline);
+  const Readiness readiness = warm_up(config, plan, *batcher);
+  return make_deployment(config, plan, std::move(batcher), readiness);
+}
+
+Deployment make_deployment(const ModelConfig& config, const Plan& plan, std::unique_ptr<Batcher> batcher,
+                           const Readiness& readiness) {
+  const Pipeline& pipeline = plan.pipeline;
+  Deployment deployment{
+      .name = config.name,
+      .signature = pipeline.signature,
+      .batcher = std::move(batcher),
+      .batching = {config.queue, readiness.max_batch, config.max_batch_delay, config.max_in_flight},
+      .timeout = config.timeout,
+      .limits = config.limits,
+      .plan = plan.reason + (readiness.not_batched.empty() ? "" : "; not batched: " + readiness.not_batched),
+      .stage_checksum = config.opening.stage.empty() ? "" : pipeline.stages.front().checksum,
+      .provisional = readiness.provisional};
+  deployment.batcher->configure(deployment.batching);
+  for (const Stage& stage : pipeline.stages) deployment.sites.emplace_back(pipeline.site_of(stage));
+  return deployment;
+}
+
+}  // namespace sluice

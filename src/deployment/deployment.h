@@ -1,0 +1,60 @@
+#pragma once
+
+#include <set>
+
+#include "base/snapshot.h"
+#include "base/work_queue.h"
+#include "deployment/request_limits.h"
+#include "scheduler/batcher.h"
+
+namespace sluice {
+
+// One loading of a model, as it takes requests in the daemon, the library or a command. A request holds it
+// from its first byte to its last, so it never meets another.
+struct Deployment {
+  std::string name;
+  Signature signature;
+  std::unique_ptr<Batcher> batcher;
+  Batcher::Options batching;
+  std::optional<Clock::duration> timeout;  // for requests that give no shorter one
+  RequestLimits limits;
+  std::string plan;                // why it is arranged and batched as it is
+  std::vector<std::string> sites;  // by stage
+  std::string stage_checksum;      // if it is one stage of a bundle
+  FileChecksums files;             // its sources, so that a reload can tell whether they have changed
+  bool provisional = false;        // it started without its hosts, and a reload can improve on that
+
+  Runner& runner() const { return batcher->runner(); }
+
+  // Its largest batch, or 0 if it is not batched.
+  std::size_t max_batch() const { return batching.max_batch > 1 ? batching.max_batch : 0; }
+};
+
+// Owns deployments, so that swapping one for another is only assigning a pointer. The one that was replaced
+// answers the requests that hold it, and is then destroyed on a thread of this object's. Thread-safe.
+class LiveDeployments {
+ public:
+  LiveDeployments() = default;
+  ~LiveDeployments() { wait_until_all_are_gone(); }
+  LiveDeployments(const LiveDeployments&) = delete;
+  LiveDeployments& operator=(const LiveDeployments&) = delete;
+
+  std::shared_ptr<const Deployment> adopt(Deployment deployment);
+
+  // Also visits those that have been replaced and are still held.
+  void for_each(const std::function<void(const Deployment&)>& visit) const;
+
+  void wait_until_all_are_gone();
+
+ private:
+  void destroy(const Deployment* deployment);
+
+  mutable Mutex mutex_;
+  Condition one_has_gone_;
+  std::set<const Deployment*> held_ SLUICE_GUARDED_BY(mutex_);
+  std::size_t alive_ SLUICE_GUARDED_BY(mutex_) = 0;  // held, or still answering their last requests
+
+  WorkQueue janitor_{"unload"};  // the last holder may be one of the deployment's own threads
+};
+
+}  // namespace sluice

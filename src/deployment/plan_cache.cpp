@@ -1,0 +1,120 @@
+#include "deployment/plan_cache.h"
+
+#include <algorithm>
+
+#include "base/checksum.h"
+#include "base/files.h"
+#include "base/folder.h"
+#include "base/json.h"
+#include "base/json_value.h"
+#include "base/log.h"
+#include "engines/registry.h"
+#include "gpu/stage/devices.h"
+#include "partitioner/assignment.h"
+#include "pipeline/bundle.h"
+#include "platform/machine.h"
+
+namespace sluice {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t kMostCachedPlans = 16;
+constexpr std::string_view kEntryPrefix = "plan-";
+
+std::string entry_name(const Source& source, const PartitionOptions& options, const std::string& identity) {
+  std::string devices =
+      format_devices(single_cores(options.devices.empty() ? options.spare_devices : options.devices));
+  for (const Device& gpu : gpus_for(source.pipeline, options.devices))
+    devices += fmt::format(" {} {}", gpu.name(), describe_gpu(gpu));
+  std::string versions;
+  for (const Engine* engine : engines()) versions += engine->version() + " ";
+  const std::string checksum = checksum_of_text(fmt::format("{}\n{}\n{}\n{}\n{}", SLUICE_VERSION, versions,
+                                                            read_topology().cpu_model, devices, identity));
+  return std::string(kEntryPrefix) + checksum.substr(checksum.find(':') + 1);
+}
+
+// A cut model is kept as a bundle. Anything else needs only its devices.
+bool was_cut(const Source& source, std::size_t stage_count) {
+  return source.kind == Source::Kind::kModel && stage_count > 1;
+}
+
+Forecast read_forecast(const JsonValue& json) {
+  return {json.at("rate").as_double(), json.at("latency").as_double(), json.at("bottleneck").text(),
+          json.at("gap").as_double(), true};
+}
+
+Plan read_entry(const fs::path& entry, const Source& source) {
+  const JsonValue json = JsonValue::parse(MappedFile(entry / "plan.json").text());
+  const std::vector<JsonValue> stages = json.at("devices").items();
+  Plan plan{was_cut(source, stages.size()) ? open_source(entry / "bundle").pipeline : source.pipeline,
+            json.at("reason").text() + " (cached)", read_forecast(json.at("forecast"))};
+  if (const auto difference = json.find("gpu_difference"))
+    plan.check = {.gpu_difference = difference->text()};
+  plan.pipeline.batch = std::clamp<std::size_t>(json.at("batch").as_size(), 1, kLargestPlannedBatch);
+  if (stages.size() != plan.pipeline.stages.size()) fail("it lists the wrong number of stages");
+  for (std::size_t i = 0; i < stages.size(); ++i) {
+    std::vector<Device>& devices = plan.pipeline.stages[i].devices = {};
+    for (const JsonValue& name : stages[i].items())
+      require_device(devices.emplace_back(Device::parse(name.text())));
+    if (devices.empty()) fail("it leaves a stage without a device");
+  }
+  std::error_code read_only;
+  fs::last_write_time(entry, fs::file_time_type::clock::now(), read_only);
+  return plan;
+}
+
+void remove_least_used(const fs::path& folder) {
+  std::vector<std::pair<fs::file_time_type, fs::path>> entries;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    if (entry.path().filename().string().starts_with(kEntryPrefix) &&
+        fs::exists(entry.path() / "plan.json")) {
+      entries.emplace_back(entry.last_write_time(), entry.path());
+    }
+  }
+  std::ranges::sort(entries, std::greater());
+  for (std::size_t i = kMostCachedPlans; i < entries.size(); ++i) fs::remove_all(entries[i].second);
+}
+
+}  // namespace
+
+Plan PlanCache::plan(const Source& source, const PartitionOptions& options,
+                     const std::function<std::string()>& identity) const {
+  if (folder_.empty()) return plan_for_serving(source, options);
+  const fs::path entry = folder_ / entry_name(source, options, identity());
+  try {
+    if (fs::exists(entry)) return read_entry(entry, source);
+  } catch (const std::exception& error) {
+    log::warning("not using the cached plan {}: {}", entry.string(), error.what());
+  }
+  Plan plan = plan_for_serving(source, options);
+  try {
+    if (plan.forecast) store(source, plan, *plan.forecast, entry);
+  } catch (const std::exception& error) {
+    log::warning("cannot cache the plan: {}; set `cache` to another folder, or to off", error.what());
+  }
+  return plan;
+}
+
+void PlanCache::store(const Source& source, const Plan& plan, const Forecast& forecast,
+                      const fs::path& entry) const {
+  if (fs::create_directories(folder_))
+    fs::permissions(folder_, fs::perms::owner_all);  // it holds weights and code
+  write_whole_folder(entry, [&](const fs::path& staged) {
+    Json json{{"reason", plan.reason},
+              {"batch", plan.pipeline.batch},
+              {"forecast",
+               {{"rate", forecast.rate},
+                {"latency", forecast.latency},
+                {"bottleneck", forecast.bottleneck},
+                {"gap", forecast.gap}}}};
+    if (plan.check && !plan.check->gpu_difference.empty())
+      json["gpu_difference"] = plan.check->gpu_difference;
+    for (const Stage& stage : plan.pipeline.stages) json["devices"].push_back(device_names(stage.devices));
+    write_file(staged / "plan.json", dump(json, 2) + "\n");
+    if (was_cut(source, plan.pipeline.stages.size())) write_bundle(plan.pipeline, staged / "bundle");
+  });
+  remove_least_used(folder_);
+}
+
+}  // namespace sluice

@@ -1,0 +1,220 @@
+#include <algorithm>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "engines/onnxruntime/infer_types.h"
+#include "engines/onnxruntime/kernel_times.h"
+#include "engines/onnxruntime/parts.h"
+#include "engines/onnxruntime/session.h"
+#include "formats/onnx/split.h"
+
+namespace sluice {
+namespace {
+
+// The model after the engine's portable fusions, so that no cut can prevent one. Null if the engine cannot
+// save the model, or cannot load what it saved.
+std::unique_ptr<SplitGraph> fuse(const OnnxModel& model) {
+  try {
+    OnnxModel fused = optimize_portably(model);
+    *fused.proto.mutable_graph()->mutable_output() = model.proto.graph().output();
+    remove_dead_nodes(*fused.proto.mutable_graph());
+    infer_types(fused, {fused.proto.graph().output(0).name()});
+    return std::make_unique<SplitGraph>(std::move(fused));
+  } catch (const Error& error) {
+    log::warning("cutting the model as it is written, which may cost fusions: {}", error.what());
+    return nullptr;
+  }
+}
+
+bool computes(const SplitGraph& graph, const std::string& tensor) {
+  return graph.index().producer(tensor) != GraphIndex::kNoNode;
+}
+
+// The engine computes most FP16 nodes in FP32, and renames the tensors between them.
+std::optional<std::string> name_after_fusing(const SplitGraph& fused, const std::string& tensor) {
+  for (const std::string& name : {"InsertedPrecisionFreeCast_" + tensor, tensor}) {
+    if (computes(fused, name)) return name;
+  }
+  return std::nullopt;
+}
+
+void warn_of_half_precision(const Pipeline& pipeline) {
+  for (const Stage& stage : pipeline.stages) {
+    for (const Binding& binding : stage.bindings) {
+      const TensorSpec& spec = pipeline.spec_of(binding.source);
+      if (binding.source.from_request() || spec.type != DataType::kFloat16) continue;
+      log::warning("{} crosses a cut as FP16, where the uncut model may keep FP32; large values can overflow",
+                   quote(spec.name));
+    }
+  }
+}
+
+[[noreturn]] void refuse_cut(const SplitGraph& graph, const std::string& tensor) {
+  std::vector<std::string> known;
+  for (const onnx::NodeProto& node : graph.index().graph().node()) {
+    known.insert(known.end(), node.output().begin(), node.output().end());
+  }
+  refuse_unknown_cut(tensor, known);
+}
+
+Assignment assign_by_ancestry(const SplitGraph& graph, std::vector<std::string> tensors) {
+  std::ranges::stable_sort(tensors, {},
+                           [&](const std::string& tensor) { return graph.index().producer(tensor); });
+  const std::size_t last = tensors.size();
+  std::vector<std::size_t> stage_of(graph.index().graph().node_size(), last);
+  std::size_t left = graph.uncopied_count();
+  for (std::size_t stage = 0; stage < last; ++stage) {
+    const std::size_t before = left;
+    for (const int node : graph.index().ancestors({tensors[stage]})) {
+      if (graph.copied(node) || stage_of[node] != last) continue;
+      stage_of[node] = stage;
+      --left;
+    }
+    require_nodes_on_both_sides(tensors[stage], before - left, left);
+  }
+  return stage_of;
+}
+
+// A weight with several readers counts for each, since each reader's stage gets a copy.
+std::vector<double> weight_bytes_by_node(const SplitGraph& graph) {
+  std::map<std::string, double> sizes;
+  for (const onnx::TensorProto& weight : graph.index().graph().initializer()) {
+    const auto range = external_range(weight);
+    sizes[weight.name()] = static_cast<double>(range ? range->length : weight.ByteSizeLong());
+  }
+  std::vector<double> bytes(graph.index().graph().node_size());
+  for (std::size_t node = 0; node < bytes.size(); ++node) {
+    for (const std::string& name : graph.index().reads(static_cast<int>(node))) bytes[node] += sizes[name];
+  }
+  return bytes;
+}
+
+class OnnxCutter final : public Cutter {
+ public:
+  OnnxCutter(const OnnxModel& model, std::vector<NamedTensor> sample, bool for_gpus)
+      : written_(model), sample_(std::move(sample)), for_gpus_(for_gpus) {}
+
+  Measurement measure(std::size_t least_nodes, const Device& device) override {
+    fused_ = fuse(written_.model());
+    const bool can_optimize = fused_ != nullptr;
+    if (fused_ && (for_gpus_ || fused_->uncopied_count() < least_nodes)) fused_.reset();
+    const SplitGraph& graph = measured_graph();
+    timer_ = std::make_unique<NodeTimer>(graph.model(), can_optimize);
+    const NodeTimes times = timer_->run(sample_, device);
+
+    live_nodes_ = graph.index().live_nodes(timer_->fused_tensors());
+    order_.clear();
+    std::ranges::copy_if(live_nodes_, std::back_inserter(order_),
+                         [&](int node) { return !graph.copied(node); });
+    CostGraph costs{.values = list_values(times.output_bytes)};
+    const std::vector<double> weight_bytes = by_own_node(weight_bytes_by_node(graph));
+    for (const int node : order_) {
+      const onnx::NodeProto& proto = graph.index().graph().node(node);
+      costs.nodes.push_back({proto.output(0), proto.op_type(), weight_bytes[costs.nodes.size()]});
+    }
+    return {std::move(costs), by_own_node(times.seconds)};
+  }
+
+  std::vector<double> time_nodes(const std::vector<NamedTensor>& inputs,
+                                 const Device& device) const override {
+    return by_own_node(timer_->run(inputs, device).seconds);
+  }
+
+  Pipeline cut(const Assignment& assignment) const override {
+    std::vector<std::size_t> stage_of(measured_graph().index().graph().node_size());
+    for (std::size_t i = 0; i < order_.size(); ++i) stage_of[order_[i]] = assignment.at(i);
+    return split(measured_graph(), stage_of, std::ranges::max(assignment) + 1);
+  }
+
+  Pipeline cut_after(const std::vector<std::string>& tensors) const override {
+    const std::unique_ptr<SplitGraph> fused = for_gpus_ ? nullptr : fuse(written_.model());
+    std::vector<std::string> kept;
+    for (const std::string& tensor : tensors) {
+      if (const auto name = fused ? name_after_fusing(*fused, tensor) : std::nullopt) {
+        kept.push_back(*name);
+      } else if (fused && computes(written_, tensor)) {
+        log::warning("the engine would fuse {} away, so a cut there costs speed", quote(tensor));
+      }
+    }
+    if (kept.size() == tensors.size()) {
+      return split(*fused, assign_by_ancestry(*fused, kept), kept.size() + 1);
+    }
+    const auto lost = std::ranges::find_if_not(
+        tensors, [&](const std::string& tensor) { return computes(written_, tensor); });
+    if (lost != tensors.end()) refuse_cut(written_, *lost);
+    return split(written_, assign_by_ancestry(written_, tensors), tensors.size() + 1);
+  }
+
+  std::set<std::string> random_outputs() const override {
+    std::set<std::string> names;
+    for (const onnx::ValueInfoProto& output : written_.index().graph().output()) {
+      if (written_.is_random(output.name())) names.insert(output.name());
+    }
+    return names;
+  }
+
+  std::set<std::string> discontinuous_outputs() const override { return written_.discontinuous_outputs(); }
+
+ private:
+  // A copied node comes just before its first reader, who pays for it.
+  std::vector<double> by_own_node(const std::vector<double>& amounts) const {
+    std::vector<double> sums;
+    double sum = 0;
+    for (const int node : live_nodes_) {
+      sum += amounts[node];
+      if (!measured_graph().copied(node)) sums.push_back(std::exchange(sum, 0));
+    }
+    return sums;
+  }
+
+  std::vector<CostGraph::Value> list_values(const std::vector<std::uint64_t>& output_bytes) const {
+    const GraphIndex& index = measured_graph().index();
+    std::vector<CostGraph::Value> values;
+    std::map<std::string, std::size_t> value_of;
+    std::vector<std::size_t> position_of(output_bytes.size());
+    for (std::size_t position = 0; position < order_.size(); ++position) {
+      position_of[order_[position]] = position;
+      for (const std::string& tensor : measured_graph().streamed_reads(order_[position])) {
+        const auto [known, is_new] = value_of.emplace(tensor, values.size());
+        const int producer = index.producer(tensor);
+        if (is_new) {
+          values.push_back({.name = tensor,
+                            .producer = position_of[producer],
+                            .bytes = static_cast<double>(output_bytes[producer]) /
+                                     index.graph().node(producer).output_size(),
+                            .fused = timer_->fused_tensors().contains(tensor)});
+        }
+        values[known->second].consumers.push_back(position);
+      }
+    }
+    return values;
+  }
+
+  Pipeline split(const SplitGraph& graph, const Assignment& stage_of, std::size_t stage_count) const {
+    Pipeline pipeline =
+        split_model(graph, stage_of, stage_count, [&](const std::vector<std::string>& tensors) {
+          return infer_types(graph.model(), tensors, &sample_);
+        });
+    if (&graph == &written_ && !for_gpus_) warn_of_half_precision(pipeline);
+    return pipeline;
+  }
+
+  const SplitGraph& measured_graph() const { return fused_ ? *fused_ : written_; }
+
+  SplitGraph written_;
+  std::vector<NamedTensor> sample_;
+  bool for_gpus_;  // the model is then cut as written: the CPU's fusions would slow a GPU
+  std::unique_ptr<SplitGraph> fused_;
+  std::unique_ptr<NodeTimer> timer_;
+  std::vector<int> live_nodes_;
+  std::vector<int> order_;  // the measured graph's node for each node of the cost graph
+};
+
+}  // namespace
+
+std::unique_ptr<Cutter> make_onnx_cutter(const OnnxModel& model, const std::vector<NamedTensor>& sample,
+                                         bool for_gpus) {
+  return std::make_unique<OnnxCutter>(model, sample, for_gpus);
+}
+
+}  // namespace sluice

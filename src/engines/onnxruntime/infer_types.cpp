@@ -1,0 +1,105 @@
+#include "engines/onnxruntime/infer_types.h"
+
+#include "base/text.h"
+#include "engines/onnxruntime/executor.h"
+#include "engines/onnxruntime/session.h"
+#include "formats/onnx/graph.h"
+#include "formats/onnx/types.h"
+
+namespace sluice {
+namespace {
+
+void copy_type(const Ort::ConstTypeInfo& from, onnx::TypeProto& to) {
+  switch (from.GetONNXType()) {
+    case ONNX_TYPE_TENSOR: {
+      const auto tensor = from.GetTensorTypeAndShapeInfo();
+      to.mutable_tensor_type()->set_elem_type(tensor.GetElementType());
+      if (!tensor.HasShape()) return;
+      onnx::TensorShapeProto& shape = *to.mutable_tensor_type()->mutable_shape();
+      const std::vector<std::int64_t> sizes = tensor.GetShape();
+      const std::vector<const char*> symbols = tensor.GetSymbolicDimensions();
+      for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
+        auto& dim = *shape.add_dim();
+        if (sizes[axis] >= 0) {
+          dim.set_dim_value(sizes[axis]);
+        } else if (*symbols[axis] != '\0') {
+          dim.set_dim_param(symbols[axis]);
+        }
+      }
+      return;
+    }
+    case ONNX_TYPE_SEQUENCE:
+      copy_type(from.GetSequenceTypeInfo().GetSequenceElementType().GetConst(),
+                *to.mutable_sequence_type()->mutable_elem_type());
+      return;
+    case ONNX_TYPE_OPTIONAL:
+      copy_type(from.GetOptionalTypeInfo().GetOptionalElementType().GetConst(),
+                *to.mutable_optional_type()->mutable_elem_type());
+      return;
+    case ONNX_TYPE_MAP:
+      to.mutable_map_type()->set_key_type(from.GetMapTypeInfo().GetMapKeyType());
+      copy_type(from.GetMapTypeInfo().GetMapValueType().GetConst(),
+                *to.mutable_map_type()->mutable_value_type());
+      return;
+    default: fail("it is neither a dense tensor, a sequence, a map nor an optional");
+  }
+}
+
+// The rank stays: Loop and Scan do not run without their bodies' ranks.
+void forget_sizes(onnx::TypeProto& type) {
+  if (type.tensor_type().has_shape()) {
+    for (auto& dim : *type.mutable_tensor_type()->mutable_shape()->mutable_dim()) dim.Clear();
+  }
+  if (type.has_sequence_type()) forget_sizes(*type.mutable_sequence_type()->mutable_elem_type());
+  if (type.has_optional_type()) forget_sizes(*type.mutable_optional_type()->mutable_elem_type());
+}
+
+void forget_declarations(onnx::GraphProto& main) {
+  for_each_graph(main, [&](onnx::GraphProto& graph) {
+    graph.clear_value_info();
+    if (&graph == &main) return;
+    for (onnx::ValueInfoProto& input : *graph.mutable_input()) forget_sizes(*input.mutable_type());
+    for (onnx::ValueInfoProto& output : *graph.mutable_output()) forget_sizes(*output.mutable_type());
+  });
+  main.clear_output();
+}
+
+void drop_contradictions(onnx::TypeProto& type, const Tensor& found) {
+  if (!type.tensor_type().has_shape() || found.type() == DataType::kOpaque) return;
+  auto& dims = *type.mutable_tensor_type()->mutable_shape()->mutable_dim();
+  if (std::cmp_not_equal(dims.size(), found.shape().size())) {
+    type.mutable_tensor_type()->clear_shape();
+    return;
+  }
+  for (int axis = 0; axis < dims.size(); ++axis) {
+    if (dims[axis].has_dim_value() && dims[axis].dim_value() != found.shape()[axis]) dims[axis].Clear();
+  }
+}
+
+}  // namespace
+
+TypesByName infer_types(const OnnxModel& model, const std::vector<std::string>& tensors,
+                        const std::vector<NamedTensor>* sample) {
+  TypesByName types;
+  for (const std::string& name : tensors) types[name];
+  if (types.empty()) return types;
+
+  onnx::ModelProto probe = model.proto;
+  forget_declarations(*probe.mutable_graph());
+  for (const auto& [name, type] : types) probe.mutable_graph()->add_output()->set_name(name);
+  const auto opened = std::make_shared<OnnxSession>(open_session(probe, analysis_options(ORT_DISABLE_ALL)));
+  const std::vector<std::string> names = opened->session.GetOutputNames();
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    with_context("tensor " + quote(names[i]),
+                 [&] { copy_type(opened->session.GetOutputTypeInfo(i).GetConst(), types[names[i]]); });
+  }
+  if (sample == nullptr) return types;
+
+  const Signature signature = signature_of(probe);
+  std::vector<Tensor> found(names.size());
+  OnnxExecutor(opened, names_of(signature.inputs), names).run(arrange_inputs(signature, *sample), found, {});
+  for (std::size_t i = 0; i < names.size(); ++i) drop_contradictions(types[names[i]], found[i]);
+  return types;
+}
+
+}  // namespace sluice

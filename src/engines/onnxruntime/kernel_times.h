@@ -1,0 +1,42 @@
+#pragma once
+
+#include "formats/onnx/graph.h"
+#include "formats/onnx/model.h"
+#include "platform/device.h"
+#include "tensor/tensor.h"
+
+namespace sluice {
+
+struct KernelRecord {
+  double seconds = 0;  // near its fastest run: whatever else the machine does only ever adds time
+  std::uint64_t output_bytes = 0;
+};
+
+// Runs the model under the engine's profiler, just as it is written. Gives a record for each of its nodes.
+std::vector<KernelRecord> profile_kernels(OnnxModel model, const std::vector<Tensor>& inputs,
+                                          const Device& device);
+
+struct NodeTimes {
+  std::vector<double> seconds;  // by node; a fused group's time is its last node's
+  std::vector<std::uint64_t> output_bytes;
+};
+
+// Runs a model, and traces each kernel's time back to the model's nodes.
+class NodeTimer {
+ public:
+  // Without `optimize`, for a model that the engine cannot save, the kernels are the nodes as written.
+  NodeTimer(const OnnxModel& model, bool optimize);
+
+  // The tensors that the engine never stores.
+  const NameSet& fused_tensors() const { return fused_tensors_; }
+
+  NodeTimes run(const std::vector<NamedTensor>& sample, const Device& device) const;
+
+ private:
+  OnnxModel kernels_;
+  std::size_t node_count_;
+  std::vector<int> origins_;  // by kernel
+  NameSet fused_tensors_;
+};
+
+}  // namespace sluice

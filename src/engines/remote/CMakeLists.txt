@@ -1,4 +1,0 @@
-sluice_library(remote
-  SOURCES connection.cpp executor.cpp far_model.cpp infer_messages.cpp
-  PUBLIC sluice_core
-  PRIVATE sluice_grpc_support)

@@ -1,0 +1,90 @@
+#include "formats/onnx/stage.h"
+
+#include "base/files.h"
+#include "base/json_value.h"
+#include "formats/onnx/graph.h"
+#include "formats/onnx/types.h"
+#include "platform/machine.h"
+#include "tensor/signature_json.h"
+
+namespace sluice {
+namespace {
+
+std::vector<TensorSpec> read_specs(const JsonValue& list) {
+  std::vector<TensorSpec> specs;
+  for (const JsonValue& item : list.items()) {
+    TensorSpec& spec = specs.emplace_back(
+        item.at("name").text(), parse_data_type(item.at("datatype").text()).value_or(DataType::kOpaque));
+    if (const auto optional = item.find("optional")) spec.optional = optional->as_bool();
+    const auto shape = item.find("shape");
+    if (!shape) continue;
+    spec.dims.emplace();
+    for (const JsonValue& size : shape->items())
+      spec.dims->push_back({std::max(size.as_int(), Dim::kDynamic)});
+  }
+  return specs;
+}
+
+class OnnxFormat final : public Format {
+ public:
+  bool recognizes(const std::filesystem::path& lib) const override {
+    return !std::filesystem::is_directory(lib);
+  }
+
+  // Accepts what ONNX Runtime accepts beyond the standard: unsorted nodes, and repeated outputs.
+  ModelPtr read(const StageFiles& files, Snapshot& snapshot) const override {
+    OnnxModel model = load_onnx_model(files.lib, files.params, snapshot);
+    release_free_memory();
+    return with_context(files.lib.string(), [&] {
+      onnx::GraphProto& graph = *model.proto.mutable_graph();
+      if (graph.output().empty()) fail("the model has no outputs");
+      NameSet seen;
+      erase_from(*graph.mutable_output(),
+                 [&](const auto& output) { return !seen.insert(output.name()).second; });
+      remove_dead_nodes(graph);
+      return std::make_shared<OnnxStage>(std::move(model));
+    });
+  }
+
+  std::optional<Signature> read_signature(std::string_view text,
+                                          const std::vector<std::string>& /*inputs*/) const override {
+    const JsonValue json = JsonValue::parse(text);
+    return Signature{read_specs(json.at("inputs")), read_specs(json.at("outputs"))};
+  }
+};
+
+}  // namespace
+
+const Format& onnx_format() {
+  static const OnnxFormat format;
+  return format;
+}
+
+OnnxStage::OnnxStage(OnnxModel model) : model_(std::move(model)), signature_(signature_of(model_.proto)) {}
+
+std::vector<TensorSpec> OnnxStage::weight_specs() const {
+  std::vector<TensorSpec> specs;
+  for (const onnx::TensorProto& weight : model_.proto.graph().initializer()) {
+    if (const DataType type = data_type_of(weight.data_type()); is_numeric(type)) {
+      specs.push_back(fixed_spec(weight.name(), type, {weight.dims().begin(), weight.dims().end()}));
+    }
+  }
+  return specs;
+}
+
+std::shared_ptr<const Model> OnnxStage::with_weights(const std::vector<NamedTensor>& weights) const {
+  OnnxModel model = model_;
+  replace_weights(model, weights);
+  return std::make_shared<OnnxStage>(std::move(model));
+}
+
+StageFiles OnnxStage::save(const std::filesystem::path& folder) const {
+  if (model_.for_this_cpu)
+    fail(ErrorCode::kInternal, "a stage that is optimised for one CPU must not be saved");
+  StageFiles files{.lib = "lib.onnx", .json = "graph.json", .params = "params"};
+  save_onnx_model(model_, folder / files.lib, folder / files.params);
+  write_file(folder / files.json, dump(to_json(signature_), 2) + "\n");
+  return files;
+}
+
+}  // namespace sluice

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "tensor/signature.h"
+
+namespace sluice {
+
+// The protocol has versions, and each of our models is this one.
+inline constexpr std::string_view kModelVersion = "1";
+
+// Throws unless every client can put the name in a URL as it is.
+void check_model_name(std::string_view name);
+
+// Throws if the protocol cannot carry the model's inputs, or any of its outputs.
+void check_servable(const Signature& signature);
+
+}  // namespace sluice

@@ -1,0 +1,4 @@
+sluice_library(local
+  SOURCES gpu_links.cpp launch.cpp
+  PUBLIC sluice_gpu_stage sluice_registry
+  PRIVATE sluice_remote)

@@ -1,0 +1,108 @@
+#include "source/source.h"
+
+#include "base/files.h"
+#include "engines/registry.h"
+#include "formats/tvm/pipeline_folder.h"
+#include "pipeline/bundle.h"
+#include "pipeline/pipeline_file.h"
+#include "pipeline/resolve.h"
+#include "sites/remote/remote.h"
+
+namespace sluice {
+namespace {
+
+namespace fs = std::filesystem;
+
+Signature ask_hosts(const std::string& stage, const std::vector<Device>& hosts,
+                    const RemoteOptions& options) {
+  for (auto host = hosts.begin();; ++host) {
+    try {
+      return remote::ask_for_signature(*host, stage, options);
+    } catch (const Error& error) {
+      if (host + 1 == hosts.end())
+        fail("it has no files here, so its host must tell its signature: {}", error.what());
+    }
+  }
+}
+
+// Drops devices from a stage that is served alone: the addresses in its file lead to this host, and a
+// bundle's cores were chosen with the other stages beside it.
+void move_to_this_host(Source& source) {
+  std::erase_if(source.pipeline.stages.front().devices, [&](const Device& device) {
+    return device.is_remote() || (device.is_cpu() && source.kind != Source::Kind::kPipelineFile);
+  });
+}
+
+void keep_only(Source& source, const std::string& name) {
+  if (source.kind == Source::Kind::kModel)
+    fail(ErrorCode::kUsage, "{} is a single model, and has no stage {}; name a bundle", source.path.string(),
+         quote(name));
+  const std::vector<Stage> stages = std::move(source.pipeline.stages);
+  const auto index = index_of(stages, name);
+  if (!index)
+    fail("{} has no stage {}; {}", source.path.string(), quote(name), suggest(name, names_of(stages)));
+  source.pipeline = single_stage(stages[*index].model, stages[*index].where);
+  source.pipeline.stages.front().name = name;
+  source.pipeline.stages.front().devices = stages[*index].devices;
+}
+
+Source read_source(const fs::path& path, const SourceOptions& options,
+                   const std::shared_ptr<Snapshot>& snapshot) {
+  const StageReaders readers{
+      snapshot, [snapshot](const StageFiles& files) { return load_model(files, *snapshot); },
+      [&](const fs::path& file, const std::vector<std::string>& inputs) {
+        const MappedFile json(snapshot->take(file).path);
+        return with_context(file.string(), [&] { return read_signature(json.text(), inputs); });
+      },
+      [&](const std::string& stage, const std::vector<Device>& hosts) {
+        return ask_hosts(stage, hosts, options.remote);
+      }};
+  Source source{.path = path, .snapshot = snapshot};
+  const fs::path manifest =
+      fs::is_directory(path) && fs::exists(path / kBundleManifest) ? path / kBundleManifest : path;
+  if (const std::string extension = extension_of(manifest); extension == ".yaml" || extension == ".yml") {
+    PipelineFile file = options.stage.empty() ? read_pipeline_file(manifest, readers)
+                                              : read_one_stage(manifest, options.stage, readers);
+    source.kind = file.is_bundle ? Source::Kind::kBundle : Source::Kind::kPipelineFile;
+    source.pipeline = std::move(file.pipeline);
+  } else {
+    const auto config = find_tvm_pipeline(path);
+    source.kind = config ? Source::Kind::kTvmPipeline : Source::Kind::kModel;
+    source.pipeline = config ? read_tvm_pipeline(*config, readers)
+                             : single_stage(readers.load({.lib = path}), {.file = path});
+    if (!options.stage.empty()) keep_only(source, options.stage);
+  }
+  if (!options.stage.empty()) move_to_this_host(source);
+  source.pipeline.link = options.link.value_or(source.pipeline.link);
+  for (Stage& stage : source.pipeline.stages) stage.precision = options.precision.value_or(stage.precision);
+  source.pipeline.remote = options.remote;
+  return source;
+}
+
+}  // namespace
+
+Source open_source(const fs::path& path, const SourceOptions& options, Snapshot::Mode mode) {
+  constexpr int kMostAttempts = 5;
+  for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
+    const auto snapshot = std::make_shared<Snapshot>(mode);
+    try {
+      Source source = read_source(path, options, snapshot);
+      if (!snapshot->is_stale()) return source;
+    } catch (const std::exception&) {
+      if (!snapshot->is_stale()) throw;
+    }
+  }
+  fail("the files of {} keep changing while they are read; try again when they are complete", path.string());
+}
+
+std::string_view name_of(Source::Kind kind) {
+  switch (kind) {
+    case Source::Kind::kModel: return "model";
+    case Source::Kind::kPipelineFile: return "pipeline";
+    case Source::Kind::kTvmPipeline: return "tvm-pipeline";
+    case Source::Kind::kBundle: break;
+  }
+  return "bundle";
+}
+
+}  // namespace sluice

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+
+#include "base/snapshot.h"
+#include "pipeline/pipeline.h"
+
+namespace sluice {
+
+// Whatever a user named on the command line or in a daemon file.
+struct Source {
+  enum class Kind : std::uint8_t { kModel, kPipelineFile, kBundle, kTvmPipeline };
+
+  Kind kind = Kind::kModel;
+  std::filesystem::path path;
+  Pipeline pipeline;  // a lone model is one stage with no device
+  std::shared_ptr<Snapshot> snapshot = std::make_shared<Snapshot>();
+};
+
+struct SourceOptions {
+  std::string stage;  // if not empty, only this stage of a pipeline is opened, to run on this host
+  std::optional<LinkChoice> link;      // in place of the pipeline's own
+  std::optional<Precision> precision;  // in place of each stage's own
+  RemoteOptions remote;
+};
+
+// Reads one version of the files: if any changes meanwhile, it starts again.
+Source open_source(const std::filesystem::path& path, const SourceOptions& options = {},
+                   Snapshot::Mode mode = Snapshot::Mode::kInPlace);
+
+std::string_view name_of(Source::Kind kind);
+
+}  // namespace sluice

@@ -1,0 +1,84 @@
+"""Workers where the daemon is PID 1, and where a cgroup has little memory. Both need root."""
+
+import os
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from service_support import post, restarts_of, save_adder, write_config
+from sluice_tools.program import Daemon
+from sluice_tools.real_tvm import FIXTURES
+from support import save
+
+pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+MIB = 2**20
+ONES = {"x": np.ones((1, 4), np.float32)}
+
+
+def test_as_pid_1_it_restarts_and_reaps_its_workers(tmp_path):
+    launcher = ["unshare", "--pid", "--fork", "--mount-proc"]
+    with Daemon(FIXTURES / "boxes/model", "--name=m", "--stages=1", launcher=launcher) as daemon:
+        assert post(daemon, "m", {"box": np.array([[0, 0, 1000, 1000]], np.float32)})[0] == 500
+        assert post(daemon, "m", {"box": np.array([[0, 0, 4, 4]], np.float32)})[0] == 200
+        (first,) = daemon.processes()[1:]
+        assert (first / "status").read_text().split("NSpid:")[1].split("\n")[0].split()[-1] == "1"
+        assert (
+            len(
+                [
+                    pid
+                    for task in (first / "task").iterdir()
+                    for pid in (task / "children").read_text().split()
+                ]
+            )
+            == 1
+        )
+        os.kill(int(first.name), signal.SIGTERM)
+        daemon.process.wait(60)
+
+
+@pytest.fixture
+def small_cgroup():
+    """A launcher into a new child of this process's memory cgroup, with 400 MiB."""
+    groups = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
+    version_1 = "memory" in groups
+    parent = "/sys/fs/cgroup" + ("/memory" + groups["memory"] if version_1 else groups[""])
+    group = Path(parent) / f"sluice-test-{os.getpid()}"
+    try:
+        group.mkdir()
+    except OSError as error:
+        pytest.skip(f"cannot make a cgroup: {error}")
+    try:
+        limit = group / ("memory.limit_in_bytes" if version_1 else "memory.max")
+        if not limit.exists():
+            pytest.skip("the memory controller is not delegated")
+        limit.write_text(str(400 * MIB))
+        yield ["sh", "-c", 'echo $$ > "$0" && exec "$@"', str(group / "cgroup.procs")]
+    finally:
+        group.rmdir()
+
+
+def test_a_request_that_would_exhaust_the_cgroup_fails_alone(small_cgroup, tmp_path):
+    numbers = "g (int64[1] s) => (float[1] y) <float[1] c = {1}> { many = Expand(c, s) y = ReduceSum(many) }"
+    words = "g (int64[1] s, string[1] word) => (string[N] y) { y = Expand(word, s) }"
+    models = {
+        "add": {"source": save_adder(1, tmp_path / "add.onnx")},
+        "numbers": {"source": save(numbers, tmp_path / "numbers.onnx")},
+        "words": {"source": save(words, tmp_path / "words.onnx")},
+    }
+    word = np.array(["w" * 10_000], object)
+    with Daemon("--config", write_config(tmp_path, models), launcher=small_cgroup) as daemon:
+        status, reply = post(daemon, "numbers", {"s": np.array([128 * MIB])})
+        assert (status, "the memory that this machine has free" in reply["error"]) == (413, True)
+        assert post(daemon, "words", {"s": np.array([100_000]), "word": word})[0] in (
+            413,
+            500,
+        )  # the kernel may be first
+        assert post(daemon, "words", {"s": np.array([2]), "word": word})[0] == 200
+        assert post(daemon, "numbers", {"s": np.array([MIB])})[0] == 200
+        assert (post(daemon, "add", ONES)[0], restarts_of(daemon, "add"), restarts_of(daemon, "numbers")) == (
+            200,
+            0,
+            0,
+        )
