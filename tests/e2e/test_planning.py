@@ -242,7 +242,11 @@ def test_a_partly_placed_bundle_from_a_larger_machine_is_placed_anew(tmp_path):
     described["stages"]["first"]["device"] = "cpu:4000"
     (tmp_path / "b/pipeline.yaml").write_text(json.dumps(described))
     done = sluice(
-        "profile", tmp_path / "b", "--seconds=0.01", preexec_fn=lambda: os.sched_setaffinity(0, CPUS[:1])
+        "profile",
+        tmp_path / "b",
+        "--seconds=0.01",
+        "--site=worker",
+        preexec_fn=lambda: os.sched_setaffinity(0, CPUS[:1]),
     )
     assert "placing its stages anew" in done.stderr
 

@@ -34,9 +34,10 @@ def prefix(request, tmp_path_factory):
     return next(folder.iterdir())
 
 
-def test_it_serves_its_example_with_its_own_libraries(prefix, monkeypatch):
-    monkeypatch.setattr(program, "SLUICE", prefix / "bin/sluice")
-    with program.Daemon("--config", prefix / "share/sluice/sluice.yaml") as daemon:
+def test_it_serves_its_example_with_its_own_libraries(prefix):
+    with program.Daemon(
+        "--config", prefix / "share/sluice/sluice.yaml", program=prefix / "bin/sluice"
+    ) as daemon:
         assert_same(
             infer_all(daemon.address, "example", [example_request()])[0], example_answer(example_request())
         )

@@ -82,9 +82,12 @@ TEST(SharedHeap, RefusesAReferenceThatADamagedWorkerMadeUp) {
 
 TEST(SharedHeap, OutlivesItsWriterOnlyWhereAnswersLie) {
   const TwoViews heap;
-  Tensor before = Tensor::allocate(DataType::kUint64, {1 << 20}, *heap.pool);
-  std::ranges::fill(before.elements<std::uint64_t>(), 1);
-  Tensor answer = number(7);
+  constexpr std::size_t kGarbage = 8U << 20U;  // not from the pool, whose counts die with the writer
+  std::fill_n(static_cast<char*>(heap.writer->allocate(kGarbage)), kGarbage, 1);
+  const Tensor seven = number(7);
+  Tensor answer(seven.type(), seven.shape(),
+                {std::shared_ptr<void>(), heap.writer->allocate(seven.byte_count())});
+  std::ranges::copy(seven.bytes(), answer.bytes().begin());
   const worker::TensorRef ref = heap.writer->share(answer, *heap.pool);
   heap.reader.discard_all_but({ref});
   EXPECT_LE(heap.blocks_in_use() * 512, 2 * 65536);
