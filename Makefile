@@ -26,8 +26,8 @@ TVM_SMALL_NETWORKS := bert int8 yolo dcgan dqn lenet mlp nhwc graph_convolution 
 TVM_LARGE_NETWORKS := densenet inception_v3 resnet3d mobilenet resnet18 vgg squeezenet
 
 .NOTPARALLEL:
-.PHONY: all env onnxruntime-cuda nccl cuda-provider tvm-env tvm-fixtures pocl perf-analyzer release asan tsan install package demo test test-release test-asan test-tsan test-sanitizers \
-        test-transport test-gpu test-small-models test-minilm test-models test-system test-hosts test-systemd fuzz \
+.PHONY: all env onnxruntime-cuda nccl cuda-provider tvm-env tvm-fixtures pocl perf-analyzer clients release asan tsan install package demo test test-release test-asan test-tsan test-sanitizers \
+        test-transport test-gpu test-small-models test-minilm test-models test-system test-hosts test-systemd test-images fuzz \
         test-workloads soak bench bench-planner lint format clean
 
 all: build/release/build.ninja
@@ -62,6 +62,9 @@ pocl:
 
 perf-analyzer:
 	@$(SYSTEM_PYTHON) tools/bootstrap.py tools/perf-analyzer-environment.yml build/perf-analyzer
+
+clients:
+	@$(SYSTEM_PYTHON) tools/bootstrap.py tools/clients-environment.yml build/clients-env
 
 .PRECIOUS: build/%/build.ninja
 build/%/build.ninja: CMakePresets.json | env
@@ -135,20 +138,26 @@ test-models: all tvm-env
 	build/export-env/bin/python -m sluice_tools.export_pretrained build/models
 	$(PYTEST) tests/models
 
-# These also need Debian's chromium, libb64-0d and systemd.
-test-system: package perf-analyzer
+# These also need Debian's chromium, libb64-0d, nginx-light and systemd.
+test-system: package perf-analyzer clients
 	$(PYTEST) tests/system --ignore tests/system/test_under_systemd.py
 
 # This needs root, for network namespaces, and Debian's iproute2.
-test-hosts: package cuda-provider tvm-fixtures
+test-hosts: package clients cuda-provider tvm-fixtures
 	@$(SYSTEM_PYTHON) tools/bootstrap.py tools/cluster-environment.yml build/cluster-env
 	$(PYTEST) -rs tests/hosts
 
+build/debian:
+	debootstrap --variant=minbase --include=systemd,dbus,curl bookworm $@.new
+	mv $@.new $@
+
 # This needs root, and Debian's debootstrap and systemd-container.
-test-systemd: package tvm-fixtures
-	test -e build/debian || { debootstrap --variant=minbase --include=systemd,dbus,curl bookworm build/debian.new \
-	  && mv build/debian.new build/debian; }
+test-systemd: package tvm-fixtures build/debian
 	$(PYTEST) tests/system/test_under_systemd.py
+
+# This needs root, and Debian's debootstrap, buildah, podman, runc, catatonit, netavark, aardvark-dns and iptables.
+test-images: package build/debian
+	$(PYTEST) tests/images
 
 soak: all
 	$(ENV)/bin/python -m sluice_bench.soak

@@ -21,13 +21,12 @@ dependencies:
   - yaml-cpp=0.8
   - nlohmann_json=3.12
   - simdjson=4.6
-  - libarchive=3.8
+  - libarchive=3.8=lgpl* # the other build links LZO, which is under the GPL
   - dlpack=1.3
   - libhwloc=2.15
   - cereal=1.3
   - cli11=2.7
   - fmt=12.1
-  - spdlog=1.17
   - opencl-headers=2025.06.13
   - ocl-icd=2.3
   - ocl-icd-system=1.0 # so that the loader finds the drivers in /etc/OpenCL/vendors

@@ -42,7 +42,14 @@ install(FILES CHANGELOG.md LICENSE README.md DESTINATION ${share}/doc/sluice)
 install(DIRECTORY docs DESTINATION ${share}/doc/sluice)
 cmake_path(SET onnxruntime_package NORMALIZE ${OnnxRuntime_LIBRARY}/../..)
 install(FILES ${onnxruntime_package}/LICENSE ${onnxruntime_package}/ThirdPartyNotices.txt
-        DESTINATION ${share}/doc/sluice/onnxruntime OPTIONAL)
+        DESTINATION ${share}/doc/sluice/notices/onnxruntime OPTIONAL)
+if(SLUICE_INSTALL_DEPENDENCIES)
+  find_program(environment_python python PATHS ${CMAKE_PREFIX_PATH} PATH_SUFFIXES bin NO_DEFAULT_PATH REQUIRED)
+  install(CODE "
+    set(top \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}\")
+    execute_process(COMMAND \"${environment_python}\" \"${PROJECT_SOURCE_DIR}/tools/finish_install.py\"
+      \"\${top}/${dependency_dir}\" \"\${top}/${share}/doc/sluice/notices\" COMMAND_ERROR_IS_FATAL ANY)")
+endif()
 install(DIRECTORY configs/ DESTINATION ${share}/sluice)
 install(FILES systemd/gpu.conf DESTINATION ${share}/sluice)
 install(FILES systemd/sluice.service systemd/sluice.socket systemd/sluice-grpc.socket DESTINATION lib/systemd/system)

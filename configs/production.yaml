@@ -9,6 +9,9 @@ server:
     key: credential:tls.key
   tokens: credential:tokens # one on each line
   allow_remote: [] # any of load, unload, reload and shared_memory
+  allow_users: [] # of this host, who may do all four, like the daemon's own user and root
+  allow_hosts: [] # other names of a daemon on loopback, such as a proxy's
+  allow_origins: [] # web pages that may call it, such as https://app.example
   max_body: 256MiB
   max_bytes_in_flight: 1GiB # of requests and replies, over all models
   max_connections: 4096 # for each protocol
@@ -23,6 +26,7 @@ models:
     shapes: {image: 1x3x224x224} # to measure and warm up with
     max_batch: 8 # rows
     max_batch_delay: 2ms
+    rows_independent: false # true is your word that batching is safe, where Sluice cannot show it
     max_latency: 50ms # the planner then chooses the batch size too, up to max_batch
     queue: 64
     timeout: 5s # for requests that give no shorter one
@@ -42,6 +46,7 @@ models:
     source: /srv/models/bert # a bundle with stages on other hosts
     remote:
       token: credential:stage-token
+      plaintext_token: false # true sends it to other hosts over grpc:// too
       ca: /etc/sluice/stage-ca.crt # for grpcs://
       timeout: 3s # a host that is silent for this long is lost
       in_flight: 8 # for each address

@@ -66,7 +66,9 @@ std::vector<std::size_t> Baseline::batch_sizes(std::size_t most) const {
   if (most <= 1) return {1};
   try {
     const TensorList inputs = arrange_inputs(pipeline_.signature, sample_.inputs);
-    require_independent_rows(pipeline_.signature, inputs, *launch(on_cpus(pipeline_, core_)));
+    if (const RowProof proof = prove_independent_rows(pipeline_); !proof.objection.empty())
+      fail("{}", proof.objection);
+    probe_rows(pipeline_.signature, inputs, *launch(on_cpus(pipeline_, core_)));
     if (rows_of(inputs) != 1) fail("the sample is a batch already; give one with a single row");
   } catch (const Error& error) {
     log::warning("planning without batches: {}", error.what());
@@ -81,6 +83,7 @@ std::vector<std::size_t> Baseline::batch_sizes(std::size_t most) const {
 
 void Baseline::pass_settings_to(Pipeline& stages) const {
   stages.link = pipeline_.link;
+  stages.rows_independent = pipeline_.rows_independent;
   if (pipeline_.stages.size() > 1) return;  // a pipeline's stages keep their own precision
   for (Stage& stage : stages.stages) stage.precision = pipeline_.stages.front().precision;
 }

@@ -27,7 +27,7 @@ class Baseline {
   // Batch sizes from 1 to `most`, doubling. Only 1, with a warning, if requests cannot be batched.
   std::vector<std::size_t> batch_sizes(std::size_t most) const;
 
-  // Gives stages that were cut from the source the source's link and precision.
+  // Gives stages that were cut from the source the source's link, precision and word on rows.
   void pass_settings_to(Pipeline& stages) const;
 
   // Throws unless the cut `stages`, loaded in `running`, give the sample's answer. Where a GPU rounds

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <random>
 
-#include "base/text.h"
+#include "base/log.h"
 #include "partitioner/compare.h"
 
 namespace sluice {
@@ -16,13 +16,6 @@ struct Probe {
   float most;
 };
 constexpr std::array<Probe, 3> kProbes{{{1, 0, 1}, {2, 0.5F, 4}, {3, -0.5F, 0.25F}}};
-
-void require_row_axis(const std::vector<TensorSpec>& specs, std::string_view kind) {
-  for (const TensorSpec& spec : specs) {
-    if (spec.optional || (spec.dims && !spec.dims->empty() && spec.dims->front().dynamic())) continue;
-    fail("{} {} is {}, without a dynamic first dimension", kind, quote(spec.name), describe(spec));
-  }
-}
 
 // Integers take two values, which suits indices and masks. The first request has only the greater.
 Tensor make_probe(const Tensor& like, const Probe& probe, int least_integer, std::mt19937& random) {
@@ -49,16 +42,31 @@ struct Probing {
   std::vector<TensorList> answers;
 };
 
-Probing run_alone(const TensorList& sample, int least_integer, Batcher& running) {
+void run_alone(std::vector<TensorList> requests, Batcher& running, Probing& probing) {
+  std::vector<TensorList> answers;
+  for (const TensorList& request : requests) answers.push_back(running.run(request));
+  std::ranges::move(requests, std::back_inserter(probing.requests));
+  std::ranges::move(answers, std::back_inserter(probing.answers));
+}
+
+std::vector<TensorList> made_up_like(const TensorList& sample, int least_integer) {
   std::mt19937 random(1);
-  Probing probing;
+  std::vector<TensorList> requests;
   for (const Probe& probe : kProbes) {
-    TensorList& request = probing.requests.emplace_back();
+    TensorList& request = requests.emplace_back();
     for (const Tensor& like : sample)
       request.push_back(like.present() ? make_probe(like, probe, least_integer, random) : like);
-    probing.answers.push_back(running.run(request));
   }
-  return probing;
+  return requests;
+}
+
+// The sample's first row, and then the whole of it or its first few rows.
+std::vector<TensorList> parts_of(const TensorList& sample) {
+  constexpr std::size_t kMostRows = 4;
+  const auto first = [&](std::size_t rows) {
+    return split_rows(sample, std::array{rows, rows_of(sample) - rows}).value().front();
+  };
+  return {first(1), first(std::min(kMostRows, rows_of(sample)))};
 }
 
 // Returns the answers, in the order of the probing's requests.
@@ -76,17 +84,18 @@ std::vector<TensorList> run_joined(const Probing& probing, bool backwards, Batch
 
 }  // namespace
 
-void require_independent_rows(const Signature& signature, const TensorList& sample, Batcher& running) {
-  require_row_axis(signature.inputs, "input");
-  require_row_axis(signature.outputs, "output");
-  if (std::ranges::any_of(signature.inputs, &TensorSpec::optional))
-    fail("it has inputs with defaults, which have no rows");
+void probe_rows(const Signature& signature, const TensorList& sample, Batcher& running) {
   if (rows_of(sample) == 0) fail("its inputs do not share their first dimension");
   Probing probing;
-  try {
-    probing = run_alone(sample, 0, running);
-  } catch (const Error&) {  // a zero may be a divisor or a length
-    probing = with_context("it does not run on made-up rows", [&] { return run_alone(sample, 1, running); });
+  with_context("it does not run on the sample's first rows",
+               [&] { run_alone(parts_of(sample), running, probing); });
+  for (const int least_integer : {0, 1}) {  // a zero may be a divisor or a length
+    try {
+      run_alone(made_up_like(sample, least_integer), running, probing);
+      break;
+    } catch (const Error& error) {
+      log::debug("it does not run on made-up rows: {}", error.what());
+    }
   }
   for (const bool backwards : {false, true}) {
     const std::vector<TensorList> joined = run_joined(probing, backwards, running);

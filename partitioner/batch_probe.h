@@ -12,8 +12,8 @@ class RowsDiffer : public Error {
   using Error::Error;
 };
 
-// Throws, saying why, unless requests that run joined get the answers that they get alone. It tries requests
-// of the sample's shape, so it is evidence and not proof.
-void require_independent_rows(const Signature& signature, const TensorList& sample, Batcher& running);
+// Throws, saying why, unless requests that run joined get the answers that they get alone. It tries the
+// sample's rows and made-up ones, as a second check on a RowProof or a user's word.
+void probe_rows(const Signature& signature, const TensorList& sample, Batcher& running);
 
 }  // namespace sluice

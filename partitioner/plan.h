@@ -1,5 +1,6 @@
 #pragma once
 
+#include "pipeline/independent_rows.h"
 #include "profiler/sample.h"
 
 namespace sluice {
@@ -52,6 +53,7 @@ struct Plan {
   std::string reason;
   std::optional<Forecast> forecast;
   std::optional<Check> check;
+  RowProof rows;
 };
 
 }  // namespace sluice

@@ -43,7 +43,11 @@ class AsyncExecutor : public Executor {
   virtual bool available() const { return true; }
   virtual std::string outage() const { return {}; }
 
-  // From now on `changed` is called, on any thread, whenever `available` changes.
+  // About how long it takes for each run under way. Zero if it does not know. Any thread may ask.
+  virtual Clock::duration expected_time() const { return {}; }
+
+  // From now on `changed` is called, on any thread, whenever `available` changes, or `expected_time` does
+  // other than just before a run is finished.
   virtual void watch(const std::function<void()>& /*changed*/) {}
 
   // Starts one run, and waits for it.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include <unordered_map>
 
 #include "base/thread.h"
 
@@ -19,6 +20,10 @@ Error expired() {
 
 Error given_up() {
   return {ErrorCode::kCancelled, "the client gave up the request"};
+}
+
+Error queue_is_full(std::size_t length) {
+  return {ErrorCode::kOverloaded, fmt::format("the model's queue of {} is full; retry later", length)};
 }
 
 struct CallbackRequest final : Request {
@@ -45,8 +50,8 @@ struct Batcher::Batch final : Runner::Call {
   std::stop_source stop;
 };
 
-Batcher::Batcher(std::unique_ptr<Runner> runner, const Options& options)
-    : runner_(std::move(runner)), options_(options) {
+Batcher::Batcher(std::unique_ptr<Runner> runner, Options options)
+    : runner_(std::move(runner)), options_(std::move(options)) {
   while (batches_.size() < runner_->traits().credits)
     free_.push_back(batches_.emplace_back(std::make_unique<Batch>(*this)).get());
   timer_ = std::thread([this] { keep_time(); });
@@ -81,16 +86,29 @@ bool Batcher::has_room() const {
   return waiting_.size() < options_.queue + (free_.empty() ? 0 : options_.max_batch);
 }
 
-std::optional<Error> Batcher::refusal_under_lock() const {
-  if (closed_) return shutting_down();
-  if (has_room()) return std::nullopt;
-  return Error(ErrorCode::kOverloaded,
-               fmt::format("the model's queue of {} is full; retry later", options_.queue));
+// The newest request of the client with the most, if that has over half of the queue, and two more than the
+// sender.
+const Request* Batcher::makes_way_for(const void* sender) const {
+  std::unordered_map<const void*, std::size_t> counts;
+  const Request* newest = nullptr;
+  for (const auto& request : waiting_) {
+    const std::size_t count = ++counts[request->sender];
+    if (newest == nullptr || count >= counts[newest->sender]) newest = request.get();
+  }
+  return newest != nullptr && counts[newest->sender] > std::max(counts[sender] + 1, waiting_.size() / 2)
+             ? newest
+             : nullptr;
 }
 
-std::optional<Error> Batcher::refusal() const {
+std::optional<Error> Batcher::refusal_under_lock(const void* sender) const {
+  if (closed_) return shutting_down();
+  if (has_room() || makes_way_for(sender) != nullptr) return std::nullopt;
+  return queue_is_full(options_.queue);
+}
+
+std::optional<Error> Batcher::refusal(const void* sender) const {
   const Lock lock(mutex_);
-  return refusal_under_lock();
+  return refusal_under_lock(sender);
 }
 
 std::size_t Batcher::waiting() const {
@@ -101,7 +119,7 @@ std::size_t Batcher::waiting() const {
 void Batcher::submit(std::shared_ptr<Request> request) {
   const Lock lock(mutex_);
   while (unanswered_ >= options_.max_in_flight) answered_.wait(mutex_);
-  std::optional<Error> error = refusal_under_lock();
+  std::optional<Error> error = refusal_under_lock(request->sender);
   if (request->cancelled_.load()) error = given_up();
   if (request->deadline != kNever && Clock::now() >= request->deadline) error = expired();
   if (error) {
@@ -110,12 +128,14 @@ void Batcher::submit(std::shared_ptr<Request> request) {
   }
   if (options_.max_batch > 1) {
     request->arrived_ = Clock::now();
-    request->rows_ = rows_of(request->inputs);
+    request->rows_ = !options_.may_join || options_.may_join(request->inputs) ? rows_of(request->inputs) : 0;
   }
   ++unanswered_;
   wake_timer_by(request->deadline);
+  const Request* const displaced = has_room() ? nullptr : makes_way_for(request->sender);
   waiting_.push_back(std::move(request));
-  dispatch();
+  if (displaced == nullptr) return dispatch();
+  withdraw([&](const Request& each) { return &each == displaced; }, queue_is_full(options_.queue));
 }
 
 void Batcher::submit(TensorList inputs, std::function<void(Answer)> answered, Clock::time_point deadline) {

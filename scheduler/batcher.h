@@ -25,6 +25,7 @@ class Request {
   TensorList inputs;
   bool keeps_inputs = false;  // otherwise each may go as soon as its last stage has read it
   Clock::time_point deadline = kNever;
+  const void* sender = nullptr;  // the same for all requests of one client
 
  private:
   friend class Batcher;
@@ -35,8 +36,9 @@ class Request {
 };
 
 // A pipeline's one admission queue. Requests wait here for the runner's credits. It refuses those that do not
-// fit, answers those that expire or are cancelled and stops their runs, and joins the rest into batches. For
-// stages that prefer few shapes, it pads each batch to a power of two rows, or to `max_batch`. Thread-safe.
+// fit, or the newest of a client with more than its share, answers those that expire or are cancelled and
+// stops their runs, and joins the rest into batches. For stages that prefer few shapes, it pads each batch to
+// a power of two rows, or to `max_batch`. Thread-safe.
 class Batcher {
  public:
   struct Options {
@@ -44,9 +46,10 @@ class Batcher {
     std::size_t max_batch = 1;  // in rows; above 1, the model's rows must be independent
     Clock::duration max_batch_delay{};
     std::size_t max_in_flight = std::numeric_limits<std::size_t>::max();  // at this, submit blocks
+    std::function<bool(const TensorList&)> may_join;  // if set, a request that it refuses runs alone
   };
 
-  Batcher(std::unique_ptr<Runner> runner, const Options& options);
+  Batcher(std::unique_ptr<Runner> runner, Options options);
   ~Batcher();  // answers every request first
   Batcher(const Batcher&) = delete;
   Batcher& operator=(const Batcher&) = delete;
@@ -62,7 +65,7 @@ class Batcher {
   TensorList run(TensorList inputs);
 
   // What submit would refuse a request with just now, so that it need not be read.
-  std::optional<Error> refusal() const;
+  std::optional<Error> refusal(const void* sender) const;
 
   // Answers the request at once, unless it has been answered.
   void cancel(Request& request);
@@ -82,7 +85,8 @@ class Batcher {
   struct Batch;
 
   bool has_room() const SLUICE_REQUIRES(mutex_);
-  std::optional<Error> refusal_under_lock() const SLUICE_REQUIRES(mutex_);
+  const Request* makes_way_for(const void* sender) const SLUICE_REQUIRES(mutex_);
+  std::optional<Error> refusal_under_lock(const void* sender) const SLUICE_REQUIRES(mutex_);
   Requests gather(const std::shared_ptr<Request>& like, bool even_if_not_full) const SLUICE_REQUIRES(mutex_);
   Requests take_batch() SLUICE_REQUIRES(mutex_);
   void dispatch() SLUICE_REQUIRES(mutex_);

@@ -104,6 +104,15 @@ struct alignas(kCacheLine) Scheduler::Replica {
     return std::ranges::count_if(tasks, [](const Task& task) { return task.open.load(); });
   }
 
+  // `other` is an AsyncExecutor.
+  bool is_sooner_than(const Replica& other) const {
+    if (async == nullptr || load() >= tasks.size()) return false;
+    const Clock::duration own = async->expected_time();
+    const Clock::duration others = other.async->expected_time();
+    if (own == Clock::duration() || others == Clock::duration()) return load() < other.load();
+    return own * (load() + 1) < others * (other.load() + 1);
+  }
+
   Stage* stage = nullptr;
   StageThread* thread = nullptr;
   Device device;
@@ -138,20 +147,19 @@ struct alignas(kCacheLine) Scheduler::Stage {
     return nullptr;
   }
 
-  // Of replicas that take several requests at once, it is the turn of those with the fewest. One that is not
-  // available takes requests, and fails them, only if all are so. Whoever changes either calls wake_one.
+  // Of replicas that take several requests at once, it is the turn of those that should answer soonest. One
+  // that is not available takes requests, and fails them, only if all are so. Whoever changes either calls
+  // wake_one.
   bool has_turn(const Replica& replica) const {
     if (replica.async == nullptr) return !replica.tasks.front().open.load();
-    const std::size_t load = replica.load();
     const bool available = replica.available();
-    return load < replica.tasks.size() &&
-           std::ranges::none_of(
-               replicas,
-               [&](const Replica& other) {
-                 if (&other == &replica || !other.available()) return false;
-                 return !available ||
-                        (other.async != nullptr && other.load() < std::min(load, other.tasks.size()));
-               });
+    return replica.load() < replica.tasks.size() && std::ranges::none_of(
+                                                        replicas,
+                                                        [&](const Replica& other) {
+                                                          if (&other == &replica || !other.available())
+                                                            return false;
+                                                          return !available || other.is_sooner_than(replica);
+                                                        });
   }
 
   // Going round, a request meets every replica before it meets one again.

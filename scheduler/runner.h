@@ -42,6 +42,7 @@ class Runner {
   struct WorkerStatus {
     int pid = 0;  // 0 if there is no worker just now
     std::uint64_t restarts = 0;
+    bool is_stuck = false;  // new workers fail again and again, or never get ready
   };
 
   virtual ~Runner() = default;

@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "base/thread.h"
+#include "platform/affinity.h"
 #include "scheduler/parts.h"
 
 namespace sluice {

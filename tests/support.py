@@ -35,8 +35,8 @@ def sluice(*arguments, code=0, **options):
     return done
 
 
-def refusal(*arguments, code=1):
-    return sluice(*arguments, code=code).stderr
+def refusal(*arguments, code=1, **options):
+    return sluice(*arguments, code=code, **options).stderr
 
 
 def blocks_of(page):
@@ -141,7 +141,8 @@ def json_request(tensors):
 
 
 def raw_request(model, body):
-    return f"POST /v2/models/{model}/infer HTTP/1.1\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body
+    head = f"POST /v2/models/{model}/infer HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n"
+    return f"{head}\r\n".encode() + body
 
 
 def kernels_of(model, folder):

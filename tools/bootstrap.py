@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import hashlib
+import json
 import os
 import shutil
 import subprocess
@@ -69,6 +70,15 @@ def create_command(scratch: Path) -> list[object]:
     return [fetch_micromamba(scratch), "create", "--root-prefix", scratch / "root"]
 
 
+def keep_notices(prefix: Path) -> None:
+    """The packages' licences lie only in the package cache, which may be emptied."""
+    for file in (prefix / "conda-meta").glob("*.json"):
+        package = json.loads(file.read_text())
+        licences = Path(package["extracted_package_dir"], "info/licenses")
+        if licences.is_dir():
+            shutil.copytree(licences, prefix / "notices" / package["name"])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path)
@@ -89,6 +99,7 @@ def main() -> None:
     print(f"Installing {arguments.file} into {arguments.prefix}", file=sys.stderr)
     command = create_command(prefix.parent / "bootstrap")
     run(*command, "--yes", "--quiet", "--prefix", prefix, "--file", arguments.file)
+    keep_notices(prefix)
     stamp.write_text(digest)
 
 

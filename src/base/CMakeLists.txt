@@ -2,7 +2,7 @@ sluice_library(base
   SOURCES archive.cpp checksum.cpp files.cpp folder.cpp json_value.cpp log.cpp quantities.cpp scratch_dir.cpp
           snapshot.cpp text.cpp thread.cpp work_queue.cpp yaml_value.cpp
   PUBLIC Boost::headers fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
-  PRIVATE LibArchive::LibArchive OpenSSL::Crypto spdlog::spdlog yaml-cpp::yaml-cpp)
+  PRIVATE LibArchive::LibArchive OpenSSL::Crypto yaml-cpp::yaml-cpp)
 
 # Lets the target's sources #include "FOLDER/FILE.inc", which holds the text of FILE.in as a string literal.
 function(sluice_embed target)

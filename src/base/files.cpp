@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -94,6 +95,16 @@ void write_file(const fs::path& path, std::string_view bytes) {
   OutputFile(path).write(bytes);
 }
 
+void keep_permissions(const fs::path& old, const fs::path& replacement) {
+  struct stat status{};
+  if (stat(old.c_str(), &status) != 0 || S_ISDIR(status.st_mode) != fs::is_directory(replacement)) return;
+  const bool has_group = chown(replacement.c_str(), status.st_uid, status.st_gid) == 0 ||
+                         chown(replacement.c_str(), -1, status.st_gid) == 0;
+  const mode_t kept = has_group ? ALLPERMS : ALLPERMS & ~S_IRWXG;  // another group must gain nothing
+  if (chmod(replacement.c_str(), status.st_mode & kept) != 0 && errno != EPERM && errno != EOPNOTSUPP)
+    fail_to("write", old);
+}
+
 void write_whole_file(const fs::path& path, const std::function<void(const fs::path&)>& fill) {
   with_context("cannot write " + path.string(), [&] {
     if (fs::exists(path) && !fs::is_regular_file(path)) {  // such as /dev/null, which a rename would replace
@@ -104,6 +115,7 @@ void write_whole_file(const fs::path& path, const std::function<void(const fs::p
     fs::create_directories(destination.parent_path());
     const ScratchDir scratch(destination.parent_path());
     fill(scratch.path() / "partial");
+    keep_permissions(destination, scratch.path() / "partial");
     fs::rename(scratch.path() / "partial", destination);
   });
 }

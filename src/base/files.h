@@ -60,7 +60,10 @@ class OutputFile {
 
 void write_file(const std::filesystem::path& path, std::string_view bytes);
 
-// Has `fill` write a new file, which then takes the place of `path` in one step.
+// Gives a file or folder the mode of the one that it will replace, if there is one, and if allowed its owner.
+void keep_permissions(const std::filesystem::path& old, const std::filesystem::path& replacement);
+
+// Has `fill` write a new file, which then takes the place and the permissions of `path` in one step.
 void write_whole_file(const std::filesystem::path& path,
                       const std::function<void(const std::filesystem::path& partial)>& fill);
 

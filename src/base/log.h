@@ -15,6 +15,11 @@ void set_level(Level least);
 Level level();
 void write(Level level, std::string_view message);
 
+// From now on a thread of its own writes the lines, so that an unread stderr stalls nobody. Call it once.
+void never_block();
+// Waits up to a second for that thread. An ordinary exit does so by itself.
+void flush();
+
 // A client learns of its own mistake, so only a fault of ours is worth a warning.
 void failed_request(const std::exception& error);
 

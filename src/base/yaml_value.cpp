@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/environment.h"
 #include "base/files.h"
 #include "base/text.h"
 
@@ -61,11 +62,30 @@ class YamlValue::Builder {
         if (!entry.first.IsScalar()) fail_at({file_, key_line}, "a key must be plain text; put it in quotes");
         value.children_.push_back(build(entry.second, entry.first.Scalar(), key_line, depth + 1));
       }
+      apply_merge_keys(value);
     }
     return value;
   }
 
  private:
+  // `<<: *other` gives a mapping the other's entries, unless it has their keys itself.
+  static void apply_merge_keys(YamlValue& mapping) {
+    std::vector<YamlValue>& entries = mapping.children_;
+    const auto merges =
+        std::ranges::stable_partition(entries, [](const YamlValue& each) { return each.name_ != "<<"; });
+    if (merges.empty()) return;
+    const std::vector<YamlValue> merged(merges.begin(), merges.end());
+    entries.erase(merges.begin(), merges.end());
+    std::set<std::string> keys;
+    for (const YamlValue& entry : entries) keys.insert(entry.name_);
+    for (const YamlValue& merge : merged) {
+      for (const YamlValue& other : merge.items()) {
+        std::ranges::copy_if(other.entries(), std::back_inserter(entries),
+                             [&](const YamlValue& entry) { return keys.insert(entry.name_).second; });
+      }
+    }
+  }
+
   std::string file_;
   std::size_t nodes_ = 0;
   std::size_t bytes_ = 0;
@@ -114,15 +134,28 @@ const std::string& YamlValue::text() const {
 }
 
 std::size_t YamlValue::count(std::size_t least) const {
-  const auto number = parse_number<std::size_t>(trim(text()));
+  std::string digits(trim(text()));
+  std::erase(digits, '_');  // as in 1_000
+  const auto number = parse_number<std::size_t>(digits);
   if (!number || *number < least) {
     fail_at(where_, "{} must be a whole number from {} up, not {}", label(), least, quote(text_));
   }
   return *number;
 }
 
+bool YamlValue::truth() const {
+  bool value = false;
+  if (!YAML::convert<bool>::decode(YAML::Node(std::string(trim(text()))), value))
+    fail_at(where_, "{} must be true or false, not {}", label(), quote(text_));
+  return value;
+}
+
 std::filesystem::path YamlValue::path() const {
-  return std::filesystem::path(where_.file).parent_path() / text();
+  std::string_view written = text();
+  if (!take_prefix(written, "~/")) return std::filesystem::path(where_.file).parent_path() / written;
+  const std::string_view home = environment_variable("HOME");
+  if (home.empty()) fail_at(where_, "{} begins with ~, but $HOME is not set; write the whole path", label());
+  return std::filesystem::path(home) / written;
 }
 
 std::vector<YamlValue> YamlValue::items() const {
@@ -152,6 +185,16 @@ const YamlValue* YamlValue::find(std::string_view key) const {
     if (lower_case(entry.name_) == key && entry.kind_ != Kind::kNull) return &entry;
   }
   return nullptr;
+}
+
+const YamlValue* YamlValue::find_filled(std::string_view key) const {
+  for (const YamlValue& entry : entries()) {
+    if (lower_case(entry.name_) == key && (entry.kind_ == Kind::kNull || entry.kind_ == Kind::kText) &&
+        trim(entry.text_).empty())
+      fail_at(entry.where_, "{} is empty; give it a value, or remove the key to do without it",
+              entry.label());
+  }
+  return find(key);
 }
 
 const YamlValue& YamlValue::at(std::string_view key) const {

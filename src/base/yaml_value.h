@@ -24,7 +24,8 @@ class YamlValue {
 
   const std::string& text() const;
   std::size_t count(std::size_t least) const;
-  std::filesystem::path path() const;  // written relative to the file
+  bool truth() const;
+  std::filesystem::path path() const;  // written relative to the file, or to ~/
 
   // Gives the text to `parse`, whose errors then name the line.
   template <typename Parse>
@@ -44,6 +45,8 @@ class YamlValue {
 
   // Keys match in any letter case. `find` gives null for a key that is missing or has no value.
   const YamlValue* find(std::string_view key) const;
+  // For a key that protects something. An empty one is an error: it may be a template's unset variable.
+  const YamlValue* find_filled(std::string_view key) const;
   const YamlValue& at(std::string_view key) const;
 
  private:

@@ -38,6 +38,7 @@ SourceOptions source_options(const Arguments& arguments) {
   if (!arguments.remote_ca_file.empty())
     remote.trusted_certificates = read_certificates(arguments.remote_ca_file);
   read_flag("--remote-timeout", arguments.remote_timeout, remote.timeout, parse_time_limit);
+  remote.plaintext_token |= arguments.plaintext_token;
   remote.in_flight = arguments.remote_in_flight.value_or(remote.in_flight);
   return options;
 }
@@ -46,6 +47,7 @@ std::string model_name(const Arguments& arguments) {
   std::filesystem::path path = std::filesystem::absolute(arguments.source).lexically_normal();
   if (!path.has_filename() || path.filename() == kBundleManifest) path = path.parent_path();
   std::string name = std::filesystem::is_directory(path) ? path.filename() : path.stem();
+  name = nearest_model_name(name);
   if (!arguments.stage.empty()) name = arguments.stage;
   if (!arguments.name.empty()) name = arguments.name;
   const bool from_stage = arguments.name.empty() && !arguments.stage.empty();

@@ -27,6 +27,7 @@ struct Arguments {
   std::string delay;
   std::string remote_token_file;
   std::string remote_ca_file;
+  bool plaintext_token = false;
   std::string remote_timeout;
   std::optional<std::size_t> remote_in_flight;
   std::string max_latency;
@@ -55,9 +56,13 @@ struct Arguments {
   std::string http;
   std::string grpc;
   std::string control;
+  std::string tokens_file;
+  std::string tls_certificate;
+  std::string tls_key;
   std::string name;
   std::string stage;
   std::string image;
+  std::string base_image;
   std::optional<std::size_t> queue;
   std::vector<std::string> ranges;
 

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/report.h"
+#include "deployment/bundle_samples.h"
 #include "deployment/destination.h"
 #include "deployment/opened_model.h"
 #include "engines/registry.h"
@@ -76,9 +77,11 @@ void warn_of_shared_hosts(const Pipeline& pipeline) {
 
 Destination destination_of(const Arguments& arguments) {
   if (arguments.format == "kubernetes")
-    return {arguments.output, Layout::kKubernetes, {model_name(arguments), arguments.image}};
-  if (!arguments.name.empty() || !arguments.image.empty())
-    fail(ErrorCode::kUsage, "--name and --image are for --format kubernetes");
+    return {arguments.output,
+            Layout::kKubernetes,
+            {model_name(arguments), arguments.image, arguments.base_image}};
+  if (!arguments.name.empty() || !arguments.image.empty() || !arguments.base_image.empty())
+    fail(ErrorCode::kUsage, "--name, --image and --base-image are for --format kubernetes");
   return {arguments.output, arguments.format == "tvm" ? Layout::kTvm : Layout::kBundle};
 }
 
@@ -92,6 +95,7 @@ void write_plan(const Arguments& arguments, const Planner& planner) {
   Plan plan = planner(source, options);
   require_fit_for_hosts(plan.pipeline);
   warn_of_shared_hosts(plan.pipeline);
+  if (destination.layout != Layout::kTvm) attach_samples(plan.pipeline, options.sample);
   log::info("writing {}", arguments.output);
   destination.write(plan.pipeline);
   plan.pipeline.is_inline = reason_to_run_inline({.pipeline = plan.pipeline}, {}).has_value();

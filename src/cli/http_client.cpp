@@ -73,7 +73,13 @@ Task<HttpResponse> fetch(const DaemonClient& client, Socket& socket, std::string
   if (url.ends_with('/')) url.remove_suffix(1);
   const ListenAddress address = ListenAddress::parse(url);
   co_await connect_to(socket, address);
-  if (!secure) co_return co_await round_trip(socket, request_to(address.host));
+  const SocketAddress peer = SocketAddress::peer_of(socket.native_handle());
+  if (!secure && !client.token.empty() && !client.plaintext_token && !peer.is_loopback())
+    fail(
+        "the token is not sent to another host unencrypted; use https://, or if the network is safe, "
+        "--plaintext-token");
+  const std::string host = peer.is_loopback() ? peer.text() : std::string(url.substr(url.rfind('/') + 1));
+  if (!secure) co_return co_await round_trip(socket, request_to(host));
 
   asio::ssl::context tls(asio::ssl::context::tls_client);
   trust(tls, client.trusted_certificates);
@@ -82,7 +88,7 @@ Task<HttpResponse> fetch(const DaemonClient& client, Socket& socket, std::string
   stream.set_verify_callback(asio::ssl::host_name_verification(address.host));
   SSL_set_tlsext_host_name(stream.native_handle(), address.host.c_str());
   co_await stream.async_handshake(asio::ssl::stream_base::client);
-  co_return co_await round_trip(stream, request_to(url));
+  co_return co_await round_trip(stream, request_to(host));
 }
 
 }  // namespace

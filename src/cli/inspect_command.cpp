@@ -89,9 +89,11 @@ void inspect_command(const Arguments& arguments) {
   pipeline.is_inline = reason_to_run_inline(source, config).has_value();
   const Json cuts = arguments.list_cuts ? cuts_json(find_cut_points(source, options)) : Json();
   const KernelCounts kernels = arguments.list_kernels ? count_kernels(pipeline) : KernelCounts();
+  const std::string objection = prove_independent_rows(source.pipeline).objection;
   if (arguments.json) {
     Json json{{"kind", name_of(source.kind)}};
     json.update(pipeline_json(pipeline));
+    json["not_batchable"] = objection.empty() ? Json() : Json(objection);
     if (arguments.list_cuts) json["cuts"] = cuts;
     for (std::size_t i = 0; i < kernels.size(); ++i) json["stages"][i]["kernels"] = kernels[i];
     print_json(json);
@@ -99,6 +101,8 @@ void inspect_command(const Arguments& arguments) {
   }
   print_pipeline(pipeline);
   if (source.kind != Source::Kind::kModel || pipeline.stages.size() > 1) print_bindings(pipeline);
+  print_table(
+      "<<", {{}, {"batching", objection.empty() ? "safe: no row can affect another" : "off: " + objection}});
   if (arguments.list_cuts) print_cuts(cuts);
   if (arguments.list_kernels) print_kernels(pipeline, kernels);
 }

@@ -99,7 +99,9 @@ class CommandLine {
   // `type` stands for the value in the help, such as "FILE".
   static CLI::Option* add_value(CLI::App& app, const char* flag, auto& value, const char* type,
                                 const char* help) {
-    return app.add_option(flag, value, help)->option_text(type);
+    // An empty value is most likely a script's unset variable, and must not pass for none.
+    const auto filled = [](const std::string& text) { return text.empty() ? "its value is empty" : ""; };
+    return app.add_option(flag, value, help)->option_text(type)->check(filled);
   }
 
   static CLI::Option* add_planning(CLI::App& app, const char* flag, auto& value, const char* type,
@@ -131,12 +133,18 @@ class CommandLine {
         ->group("PLANNING");
   }
 
+  CLI::Option* add_plaintext_token(CLI::App& app) {
+    return app.add_flag("--plaintext-token", arguments_.plaintext_token,
+                        "Send the token to other hosts even without TLS");
+  }
+
   CLI::App& add_remote_options(CLI::App& app) {
     const auto add_one = [&](const char* flag, auto& value, const char* type, const char* help) {
       return add_value(app, flag, value, type, help)->group("REMOTE STAGES");
     };
     add_one("--remote-token-file", arguments_.remote_token_file, "FILE",
             "The token to send them (default: $SLUICE_REMOTE_TOKEN)");
+    add_plaintext_token(app)->group("REMOTE STAGES");
     add_one("--remote-ca-file", arguments_.remote_ca_file, "FILE",
             "The certificates to trust for grpcs (default: the system's)");
     add_one("--remote-timeout", arguments_.remote_timeout, "TIME",
@@ -190,6 +198,8 @@ class CommandLine {
               "For kubernetes: the model's name (default: the source's file name)");
     add_value(app, "--image", arguments_.image, "REPOSITORY",
               "For kubernetes: the images' repository (default: that name)");
+    add_value(app, "--base-image", arguments_.base_image, "IMAGE",
+              "For kubernetes: the image with Sluice (default: sluice:" SLUICE_VERSION ")");
     add_planning(app, "--bandwidth", arguments_.bandwidth, "RATE",
                  "Of the link to each host (default: 1Gbit/s)");
     add_planning(app, "--delay", arguments_.delay, "TIME", "Of that link, one way (default: 200us)");
@@ -246,6 +256,7 @@ class CommandLine {
                    "http://HOST:PORT, https://HOST:PORT or unix:PATH (default: http://127.0.0.1:8000)");
     add_value(app, "--token-file", arguments_.token_file, "FILE",
               "A file with the bearer token (default: $SLUICE_TOKEN)");
+    add_plaintext_token(app);
     add_value(app, "--ca-file", arguments_.ca_file, "FILE",
               "The certificates to trust (default: the system's)");
     return app;
@@ -268,6 +279,12 @@ class CommandLine {
     add_value(app, "--grpc", arguments_.grpc, "ADDR", "Likewise for gRPC (default: 127.0.0.1:8001)");
     add_value(app, "--control", arguments_.control, "PATH",
               "A Unix socket for status and reload, for this user alone");
+    add_value(app, "--tokens", arguments_.tokens_file, "FILE",
+              "Callers need one of the bearer tokens in this file");
+    CLI::Option* certificate = add_value(app, "--tls-certificate", arguments_.tls_certificate, "FILE",
+                                         "Serve over TLS, with this certificate");
+    certificate->needs(
+        add_value(app, "--tls-key", arguments_.tls_key, "FILE", "The certificate's key")->needs(certificate));
     add_value(app, "--name", arguments_.name, "NAME", "The model's name (default: the source's file name)");
     add_value(app, "--stage", arguments_.stage, "NAME",
               "Serve only this stage of a pipeline, under its name");
@@ -279,7 +296,8 @@ class CommandLine {
         ->excludes("SOURCE", "--name", "--queue", "--device", "--stages", "--cut", "--shape", "--input",
                    "--max-latency", "--max-batch", "--no-replicas", "--contiguous", "--link", "--precision",
                    "--site", "--range", "--stage", "--remote-token-file", "--remote-ca-file",
-                   "--remote-timeout", "--remote-in-flight");
+                   "--remote-timeout", "--remote-in-flight", "--plaintext-token", "--tokens",
+                   "--tls-certificate");
   }
 
   CLI::App app_{

@@ -43,13 +43,23 @@ void save(const std::string& file, const std::string& text) {
   log::info("wrote {}", file);
 }
 
-Load load_for(const Pipeline& pipeline, const SampleHints& hints, Batcher& running, double seconds) {
-  const Sample sample = find_sample(pipeline, hints, running);
+// What was measured, and where its values came from.
+Json inputs_json(const Sample& sample, const SampleHints& hints) {
+  Json inputs = Json::array();
+  for (const auto& [name, tensor] : sample.inputs)
+    inputs.push_back(
+        {{"name", name}, {"shape", tensor.shape()}, {"made_up", !index_of(hints.tensors, name)}});
+  return inputs;
+}
+
+Load load_for(const Plan& plan, const Sample& sample, Batcher& running, double seconds) {
+  const Pipeline& pipeline = plan.pipeline;
   log::info("running for {:g} s with {}", seconds, describe_shapes(sample.inputs));
   Load load{arrange_inputs(pipeline.signature, sample.inputs), duration_of(seconds)};
   try {
     if (pipeline.batch == 1) return load;
-    require_independent_rows(pipeline.signature, load.inputs, running);
+    if (!plan.rows.objection.empty()) fail("{}", plan.rows.objection);
+    probe_rows(pipeline.signature, load.inputs, running);
     load.batch = std::max<std::size_t>(1, pipeline.batch / rows_of(load.inputs));
   } catch (const Error& error) {
     log::warning("not batching: {}", error.what());
@@ -141,11 +151,15 @@ void profile_command(const Arguments& arguments) {
 
   Deployment deployment = deploy(config, plan);
   std::unique_ptr<Batcher>& running = deployment.batcher;
-  const Load load = load_for(plan.pipeline, options.sample, *running, arguments.seconds);
+  const SampleHints hints = options.sample.or_stored(source.pipeline);
+  const Sample sample = find_sample(plan.pipeline, hints, *running);
+  const Load load = load_for(plan, sample, *running, arguments.seconds);
   const Profile result = arguments.rate ? profile_open_loop(*running, load, *arguments.rate)
                                         : profile_closed_loop(*running, load, arguments.concurrency);
   Json json = profile_json(result);
-  json.update({{"peak_memory_bytes", peak_memory_bytes()}, {"plan", plan.reason}});
+  json.update({{"peak_memory_bytes", peak_memory_bytes()},
+               {"plan", plan.reason},
+               {"inputs", inputs_json(sample, hints)}});
   for (std::size_t i = 0; i < deployment.sites.size(); ++i) json["stages"][i]["site"] = deployment.sites[i];
   if (plan.forecast) json["forecast"] = forecast_json(*plan.forecast);
   if (arguments.sweep || !arguments.html_file.empty()) json["sweep"] = sweep(*running, load);

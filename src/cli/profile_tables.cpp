@@ -81,7 +81,14 @@ void print_profile(const Json& profile) {
   std::vector<std::string> latency;
   for (const auto& entry : profile.at("latency_ms").items())
     latency.push_back(entry.key() + " " + decimal(entry.value(), 3));
+  std::vector<std::string> inputs;
+  for (const Json& input : profile.at("inputs")) {
+    inputs.push_back(fmt::format("{} [{}]{}", printable(input.at("name").get<std::string>()),
+                                 fmt::join(input.at("shape").get<std::vector<std::int64_t>>(), ", "),
+                                 input.at("made_up") == true ? " (made up)" : ""));
+  }
   std::vector<Row> rows{{},
+                        {"measured on", fmt::format("{}", fmt::join(inputs, ", "))},
                         {"throughput", fmt::format("{} requests/s, {}", decimal(profile.at("throughput"), 1),
                                                    describe_load(profile))},
                         {"latency ms", fmt::format("{}", fmt::join(latency, ", "))},

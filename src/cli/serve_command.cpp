@@ -20,7 +20,10 @@ DaemonConfig config_from_flags(const Arguments& arguments) {
   model.queue = arguments.queue.value_or(kDefaultQueueLimit);
   model.max_batch.reset();
   model.warms_up = true;
-  return {.models = {std::move(model)}};
+  DaemonConfig config{.models = {std::move(model)}};
+  if (!arguments.tokens_file.empty()) config.access = {read_tokens(arguments.tokens_file), {}};
+  if (!arguments.tls_key.empty()) config.server.tls = {arguments.tls_certificate, arguments.tls_key};
+  return config;
 }
 
 // Flags come before the file.
@@ -42,11 +45,13 @@ Json address_json(const std::list<Listener>& listeners) {
 }  // namespace
 
 void serve_command(const Arguments& arguments) {
+  log::never_block();
   expect_reload_signals();
   Daemon daemon([&] { return read_config(arguments); });
   expect_stop_signal();
   daemon.start();
   if (arguments.json) {
+    log::flush();
     const Endpoints& endpoints = daemon.endpoints();
     fmt::println("{}", dump({{"http", address_json(endpoints.http)},
                              {"grpc", address_json(endpoints.grpc)},

@@ -22,7 +22,8 @@ DaemonClient client_of(const Arguments& arguments) {
   const std::string token(trim(environment_variable("SLUICE_TOKEN")));
   return {arguments.url,
           arguments.token_file.empty() ? printable(token) : read_tokens(arguments.token_file).front(),
-          arguments.ca_file};
+          arguments.ca_file,
+          arguments.plaintext_token || environment_variable("SLUICE_PLAINTEXT_TOKEN") == "1"};
 }
 
 Json ask(const DaemonClient& client, std::string_view method, std::string_view path,

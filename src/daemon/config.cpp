@@ -52,7 +52,7 @@ TlsFiles read_tls(const YamlValue& tls) {
 ServerLimits read_limits(const YamlValue& server) {
   ServerLimits limits;
   read_key(server, "max_body", limits.max_body, parse_size);
-  limits.max_bytes_in_flight = std::max(limits.max_bytes_in_flight, 4 * limits.max_body);
+  limits.max_bytes_in_flight = default_bytes_in_flight(limits.max_body);
   read_key(server, "max_bytes_in_flight", limits.max_bytes_in_flight, parse_size);
   if (const YamlValue* count = server.find("max_connections")) limits.max_connections = count->count(1);
   read_key(server, "client_timeout", limits.client_timeout, parse_time_limit);
@@ -60,35 +60,61 @@ ServerLimits read_limits(const YamlValue& server) {
 }
 
 ServerConfig read_server(const YamlValue& server) {
-  server.expect_keys({"http", "grpc", "control", "tls", "tokens", "allow_remote", "max_body",
-                      "max_bytes_in_flight", "max_connections", "client_timeout", "drain_timeout", "cache"});
+  server.expect_keys({"http", "grpc", "control", "tls", "tokens", "allow_remote", "allow_users",
+                      "allow_hosts", "allow_origins", "max_body", "max_bytes_in_flight", "max_connections",
+                      "client_timeout", "drain_timeout", "cache"});
   ServerConfig config{.grpc_was_chosen = server.find("grpc") != nullptr, .limits = read_limits(server)};
   read_key(server, "http", config.http, parse_endpoint);
   read_key(server, "grpc", config.grpc, parse_endpoint);
   read_key(server, "drain_timeout", config.drain_timeout, parse_duration);
   if (const YamlValue* control = server.find("control")) config.control = control->path();
-  if (const YamlValue* tls = server.find("tls")) config.tls = read_tls(*tls);
+  if (const YamlValue* tls = server.find_filled("tls")) config.tls = read_tls(*tls);
   if (const YamlValue* cache = server.find("cache"))
     config.cache = says_off(cache->text()) ? "" : cache->path();
   return config;
 }
 
+std::string parse_origin(std::string_view text) {
+  std::string origin = lower_case(trim(text));
+  if (origin.ends_with('/')) origin.pop_back();
+  if (origin.find("://") == std::string::npos || std::ranges::count(origin, '/') != 2)
+    fail("{} is not the origin of a web page; write it like https://example.org", quote(text));
+  return origin;
+}
+
+// Written as 32x512, or as a list.
+Shape read_shape(const YamlValue& value) {
+  Shape shape;
+  for (const YamlValue& part : value.items())
+    std::ranges::copy(part.parsed(parse_shape), std::back_inserter(shape));
+  return shape;
+}
+
 Access read_access(const YamlValue& server) {
   std::vector<std::string> tokens;
-  if (const YamlValue* file = server.find("tokens")) tokens = read_secret(*file, read_tokens);
-  std::set<Privilege> privileges;
-  if (const YamlValue* allowed = server.find("allow_remote")) {
-    for (const YamlValue& name : allowed->items()) privileges.insert(name.parsed(parse_privilege));
-  }
-  return {tokens, std::move(privileges)};
+  if (const YamlValue* file = server.find_filled("tokens")) tokens = read_secret(*file, read_tokens);
+  const auto read_set = [&](std::string_view key, auto& set, const auto& parse) {
+    const YamlValue* list = server.find(key);
+    for (const YamlValue& item : list != nullptr ? list->items() : std::vector<YamlValue>())
+      set.insert(item.parsed(parse));
+  };
+  Access::Allowed allowed;
+  read_set("allow_remote", allowed.remote, parse_privilege);
+  read_set("allow_users", allowed.users, parse_user);
+  read_set("allow_hosts", allowed.hosts,
+           [](std::string_view text) { return lower_case(host_of(trim(text))); });
+  read_set("allow_origins", allowed.origins, parse_origin);
+  return {tokens, std::move(allowed)};
 }
 
 RemoteOptions read_remote(const YamlValue& remote) {
-  remote.expect_keys({"token", "ca", "timeout", "in_flight"});
+  remote.expect_keys({"token", "plaintext_token", "ca", "timeout", "in_flight"});
   RemoteOptions options;
-  if (const YamlValue* token = remote.find("token")) options.token = read_secret(*token, read_tokens).front();
-  if (const YamlValue* ca = remote.find("ca"))
+  if (const YamlValue* token = remote.find_filled("token"))
+    options.token = read_secret(*token, read_tokens).front();
+  if (const YamlValue* ca = remote.find_filled("ca"))
     options.trusted_certificates = read_secret(*ca, read_certificates);
+  if (const YamlValue* word = remote.find("plaintext_token")) options.plaintext_token = word->truth();
   read_key(remote, "timeout", options.timeout, parse_time_limit);
   if (const YamlValue* count = remote.find("in_flight")) {
     options.in_flight = count->count(1);
@@ -101,19 +127,14 @@ RemoteOptions read_remote(const YamlValue& remote) {
 RequestLimits read_request_limits(const YamlValue& model) {
   RequestLimits limits;
   const auto each_entry = [&](std::string_view key, auto& by_input, const auto& read) {
-    const YamlValue* entries = model.find(key);
+    const YamlValue* entries = model.find_filled(key);
     if (entries == nullptr) return;
     for (const YamlValue& entry : entries->entries()) {
       if (!by_input.emplace(entry.name(), read(entry)).second)
         fail_at(entry.where(), "`{}` gives input {} twice; remove one", key, quote(entry.name()));
     }
   };
-  each_entry("max_shapes", limits.max_shapes, [](const YamlValue& entry) {
-    Shape shape;  // written as 32x512, or as a list
-    for (const YamlValue& part : entry.items())
-      std::ranges::copy(part.parsed(parse_shape), std::back_inserter(shape));
-    return shape;
-  });
+  each_entry("max_shapes", limits.max_shapes, read_shape);
   each_entry("ranges", limits.ranges, [](const YamlValue& entry) {
     const std::vector<YamlValue> ends = entry.items();
     if (ends.size() != 2)
@@ -128,7 +149,7 @@ ModelConfig read_model(const YamlValue& value) {
   value.expect_keys({"source",     "devices",   "stages",          "cuts",        "shapes",  "sample",
                      "queue",      "max_batch", "max_batch_delay", "max_latency", "timeout", "stuck_after",
                      "link",       "precision", "stage",           "remote",      "site",    "max_memory",
-                     "max_shapes", "ranges"});
+                     "max_shapes", "ranges",    "rows_independent"});
   with_context(value.where().text(), [&] { check_model_name(value.name()); });
   ModelConfig model{.name = value.name(), .source = value.at("source").path(), .where = value.where()};
   PartitionOptions& options = model.partition;
@@ -145,7 +166,7 @@ ModelConfig read_model(const YamlValue& value) {
   }
   if (const YamlValue* shapes = value.find("shapes")) {
     for (const YamlValue& shape : shapes->entries()) {
-      options.sample.shapes[shape.name()] = shape.parsed(parse_shape);
+      options.sample.shapes[shape.name()] = read_shape(shape);
     }
   }
   if (const YamlValue* sample = value.find("sample")) model.sample = sample->path();
@@ -155,6 +176,7 @@ ModelConfig read_model(const YamlValue& value) {
     model.max_batch = std::clamp<std::size_t>(rows->count(0), 1, kAsGoodAsAny);
     model.max_batch_where = rows->where();
   }
+  if (const YamlValue* word = value.find("rows_independent")) model.opening.rows_independent = word->truth();
   read_key(value, "max_batch_delay", model.max_batch_delay, parse_duration);
   read_key(value, "max_latency", options.max_latency, parse_time_limit);
   if (options.max_latency) options.max_batch = model.max_batch;
@@ -163,7 +185,7 @@ ModelConfig read_model(const YamlValue& value) {
   if (const YamlValue* stage = value.find("stage")) model.opening.stage = stage->text();
   if (const YamlValue* remote = value.find("remote")) model.opening.remote = read_remote(*remote);
   read_key(value, "site", model.inline_budget, parse_site);
-  read_key(value, "max_memory", model.max_memory, parse_size);
+  if (const YamlValue* most = value.find_filled("max_memory")) model.max_memory = most->parsed(parse_size);
   model.limits = read_request_limits(value);
   read_key(value, "timeout", model.timeout, parse_time_limit);
   read_key(value, "stuck_after", model.stuck_after, parse_time_limit);

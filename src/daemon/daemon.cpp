@@ -16,11 +16,28 @@ namespace {
 constexpr std::size_t kMostWaitingChanges = 64;
 constexpr std::chrono::seconds kAbortTime{3};
 
-void allow_many_connections() {
+// Running out of descriptors would lock everyone out, so the connections must fit beside all else.
+ServerLimits within_descriptors(const DaemonConfig& config) {
+  constexpr std::size_t kOwnNeeds = 96;
+  constexpr std::size_t kForEachModel = 16;  // also while it is reloaded
   rlimit files{};
   getrlimit(RLIMIT_NOFILE, &files);
   files.rlim_cur = files.rlim_max;
   setrlimit(RLIMIT_NOFILE, &files);
+  const std::size_t needed =
+      kOwnNeeds + (kForEachModel * config.models.size()) + (2 * Connections::kRoomForProbes);
+  if (files.rlim_cur < needed + 2) {
+    fail(
+        "the daemon may open only {} files, and needs at least {}; raise `ulimit -n`, or the unit's "
+        "LimitNOFILE",
+        files.rlim_cur, needed + 2);
+  }
+  ServerLimits limits = config.server.limits;
+  if (const std::size_t room = (files.rlim_cur - needed) / 2; room < limits.max_connections) {
+    log::warning("max_connections is {}, since the daemon may open only {} files", room, files.rlim_cur);
+    limits.max_connections = room;
+  }
+  return limits;
 }
 
 TlsContext tls_of(const ServerConfig& config) {
@@ -34,11 +51,10 @@ Daemon::Daemon(ConfigReader read_config) : Daemon(read_config(), read_config) {}
 Daemon::Daemon(DaemonConfig config, ConfigReader& read_config)
     : read_config_(std::move(read_config)),
       config_(config.server),
+      service_(within_descriptors(config), *this),
       endpoints_(config_),
-      service_(config_.limits, *this),
       manager_(service_.models(), config_.cache),
       http_(service_) {
-  allow_many_connections();
   endpoints_.warn_if_exposed(config);
   service_.set_access(std::move(config.access));
   http_.set_tls(tls_of(config_));
@@ -98,6 +114,7 @@ void Daemon::monitor(const std::stop_token& stop) {
     }
     if (watchdog) systemd::notify("WATCHDOG=1");
     if (grpc_) grpc_->tick();
+    service_.models().release_unwanted();
     BufferPool::global().trim();
     release_free_memory();
     const Lock lock(mutex);
@@ -168,12 +185,14 @@ std::string Daemon::reload_now() {
   DaemonConfig config = read_config_();
   TlsContext tls = tls_of(config_);
   const ModelManager::Report report = manager_.apply(config.models);
+  if (service_.access()->needs_token() && !config.access.needs_token())
+    log::warning("`tokens` has been removed, so no caller needs one now");
   service_.set_access(std::move(config.access));
   http_.set_tls(std::move(tls));
 
   const bool needs_restart = config.server != config_;
   if (needs_restart)
-    log::warning("changes under `server`, other than to `tokens` and `allow_remote`, need a restart");
+    log::warning("changes under `server`, other than to `tokens` and the `allow_` keys, need a restart");
   log::info("reloaded: loaded [{}], removed [{}], {} unchanged", fmt::join(report.loaded, ", "),
             fmt::join(report.removed, ", "), report.unchanged.size());
   return dump({{"loaded", report.loaded},
@@ -220,6 +239,7 @@ void Daemon::stop() {
   if (drains_within(kAbortTime)) return;
   log::error("a stage, a load or a client does not finish; exiting without it");
   ScratchDir::remove_all_before_exit();
+  log::flush();
   std::_Exit(1);
 }
 

@@ -44,8 +44,8 @@ class Daemon final : public Repository {
 
   const ConfigReader read_config_;
   const ServerConfig config_;
-  Endpoints endpoints_;
   Service service_;
+  Endpoints endpoints_;
   ModelManager manager_;
   HttpServer http_;
   std::unique_ptr<GrpcServer> grpc_;

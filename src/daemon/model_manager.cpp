@@ -19,7 +19,8 @@ CpuList cpus_used_by(const Deployment& model) {
 
 }  // namespace
 
-std::unique_ptr<IsolatedModel> open_for_serving(const ModelConfig& config) {
+std::unique_ptr<IsolatedModel> open_for_serving(ModelConfig config) {
+  config.opening.plain_outputs = true;
   auto model = std::make_unique<IsolatedModel>(config);
   located(config, [&] { with_context(config.source.string(), [&] { check_servable(model->signature()); }); });
   return model;
@@ -73,8 +74,7 @@ void ModelManager::load_beside(Records kept, const std::vector<ModelConfig>& con
   ModelSet::Changes changes{.removed = std::move(removed)};
   for (std::size_t i = 0; i < configs.size(); ++i) {
     const Deployment& model = changes.loaded.emplace_back(opened[i]->deploy(places[i], cache_));
-    const Record record{model.provisional ? "" : settings_of(configs[i]), model.files, cpus_used_by(model),
-                        !needs[i].wants_a_share};
+    const Record record{settings_of(configs[i]), model.files, cpus_used_by(model), !needs[i].wants_a_share};
     warn_of_shared_cores(model.name, record, kept);
     kept[model.name] = record;
   }

@@ -46,6 +46,6 @@ class ModelManager {
 };
 
 // Opens a model in a worker, and checks that the protocol can carry it.
-std::unique_ptr<IsolatedModel> open_for_serving(const ModelConfig& config);
+std::unique_ptr<IsolatedModel> open_for_serving(ModelConfig config);
 
 }  // namespace sluice

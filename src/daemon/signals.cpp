@@ -42,6 +42,7 @@ void watch(sigset_t signals, bool ignores_hang_up) {
     std::signal(number, SIG_DFL);
     pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
     std::raise(number);
+    std::_Exit(128 + number);  // the first process of a container is spared a signal's default action
   }
 }
 

@@ -2,7 +2,7 @@
 sluice_library(deployment SOURCES deployment.cpp request_limits.cpp PUBLIC sluice_scheduler)
 
 sluice_library(loading
-  SOURCES core_shares.cpp deploy.cpp destination.cpp isolated_model.cpp model_config.cpp opened_model.cpp
+  SOURCES bundle_samples.cpp core_shares.cpp deploy.cpp destination.cpp isolated_model.cpp model_config.cpp opened_model.cpp
           plan_cache.cpp trusted_inputs.cpp warm_up.cpp worker_main.cpp worker_tasks.cpp
   PUBLIC sluice_deployment sluice_partitioner sluice_worker
   PRIVATE sluice_kubernetes sluice_numpy sluice_tvm_format)

@@ -18,9 +18,10 @@ Deployment make_deployment(const ModelConfig& config, const Plan& plan, std::uni
       .batching = {config.queue, readiness.max_batch, config.max_batch_delay, config.max_in_flight},
       .timeout = config.timeout,
       .limits = config.limits,
-      .plan = plan.reason + (readiness.not_batched.empty() ? "" : "; not batched: " + readiness.not_batched),
-      .stage_checksum = config.opening.stage.empty() ? "" : pipeline.stages.front().checksum,
-      .provisional = readiness.provisional};
+      .plan = plan.reason + (readiness.not_batched.empty() ? "" : "; not batched: " + readiness.not_batched)};
+  deployment.batching.may_join = [signature = plan.rows.signature](const TensorList& inputs) {
+    return !find_size_conflict(signature, {inputs.data(), inputs.size()});
+  };
   deployment.batcher->configure(deployment.batching);
   for (const Stage& stage : pipeline.stages) deployment.sites.emplace_back(pipeline.site_of(stage));
   return deployment;

@@ -20,9 +20,8 @@ struct Deployment {
   RequestLimits limits;
   std::string plan;                // why it is arranged and batched as it is
   std::vector<std::string> sites;  // by stage
-  std::string stage_checksum;      // if it is one stage of a bundle
+  std::string stage_checksum;      // if it can be a stage of another host's pipeline
   FileChecksums files;             // its sources, so that a reload can tell whether they have changed
-  bool provisional = false;        // it started without its hosts, and a reload can improve on that
 
   Runner& runner() const { return batcher->runner(); }
 

@@ -83,6 +83,7 @@ Deployment IsolatedModel::deploy(const CpuList& cores, const std::optional<std::
     planner_.reset();
     Deployment deployment = deploy_saved(config_, saved, folder_);
     deployment.files = saved.sources;
+    deployment.stage_checksum = saved.checksum;
     return deployment;
   });
 }

@@ -31,7 +31,8 @@ class IsolatedModel {
   std::string plan(const CpuList& cores, const std::optional<std::filesystem::path>& cache);
 
   ModelConfig config_;
-  std::shared_ptr<const ScratchDir> folder_ = std::make_shared<const ScratchDir>();
+  std::shared_ptr<const ScratchDir> folder_ =
+      std::make_shared<const ScratchDir>(ScratchDir::temporary_folder());
   std::unique_ptr<worker::Process> planner_;
   Signature signature_;
   CoreNeeds needs_;

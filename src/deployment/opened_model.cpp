@@ -91,7 +91,15 @@ void OpenedModel::give_cores(const CpuList& cpus) {
   }
 }
 
+// A cut computes what its source does, and the source has the nodes that its user knows.
 Plan OpenedModel::plan(const PlanCache* cache) const {
+  Plan plan = place(cache);
+  if (plan.pipeline.batch > 1 || config_.max_batch.value_or(1) > 1)
+    plan.rows = prove_independent_rows(source_.pipeline);
+  return plan;
+}
+
+Plan OpenedModel::place(const PlanCache* cache) const {
   if (inline_reason_) {
     Plan plan{source_.pipeline, *inline_reason_};
     std::vector<Device> cores = single_cores({});
@@ -103,7 +111,8 @@ Plan OpenedModel::plan(const PlanCache* cache) const {
   if (cache == nullptr) return arrange(source_, config_.partition);
   return cache->plan(source_, config_.partition, [&] {
     const SourceOptions& opening = config_.opening;
-    std::string identity = encode(config_.partition, opening.stage, opening.link, opening.precision);
+    std::string identity =
+        encode(config_.partition, opening.stage, opening.link, opening.precision, opening.rows_independent);
     for (const auto& [file, checksum] : source_.snapshot->checksums()) identity += checksum;
     return identity;
   });

@@ -29,6 +29,8 @@ class OpenedModel {
   Plan plan(const PlanCache* cache = nullptr) const;
 
  private:
+  Plan place(const PlanCache* cache) const;
+
   ModelConfig config_;
   Source source_;
   std::optional<std::string> inline_reason_;

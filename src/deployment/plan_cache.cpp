@@ -19,7 +19,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::size_t kMostCachedPlans = 16;
+constexpr std::size_t kAlwaysKept = 16;
+constexpr std::size_t kKeptForEachModel = 2;  // the one in use, and the one to roll back to
+constexpr std::chrono::days kLongestUnused{30};
 constexpr std::string_view kEntryPrefix = "plan-";
 
 std::string entry_name(const Source& source, const PartitionOptions& options, const std::string& identity) {
@@ -64,6 +66,19 @@ Plan read_entry(const fs::path& entry, const Source& source) {
   return plan;
 }
 
+// Nothing if its model's files have gone, or it cannot be read.
+std::optional<std::string> model_of(const fs::path& entry) {
+  try {
+    const JsonValue json = JsonValue::parse(MappedFile(entry / "plan.json").text());
+    return fs::exists(json.at("source").text())
+               ? std::optional(json.at("model").text() + " " + json.at("source").text())
+               : std::nullopt;
+  } catch (const std::exception&) {
+    return std::nullopt;
+  }
+}
+
+// However many models a daemon has, each keeps its own plan.
 void remove_least_used(const fs::path& folder) {
   std::vector<std::pair<fs::file_time_type, fs::path>> entries;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
@@ -73,7 +88,14 @@ void remove_least_used(const fs::path& folder) {
     }
   }
   std::ranges::sort(entries, std::greater());
-  for (std::size_t i = kMostCachedPlans; i < entries.size(); ++i) fs::remove_all(entries[i].second);
+  std::map<std::string, std::size_t> counts;
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    const auto& [used, entry] = entries[i];
+    const std::optional<std::string> model = model_of(entry);
+    const bool is_wanted = model && ++counts[*model] <= kKeptForEachModel &&
+                           fs::file_time_type::clock::now() - used < kLongestUnused;
+    if (i >= kAlwaysKept && !is_wanted) fs::remove_all(entry);
+  }
 }
 
 }  // namespace
@@ -81,6 +103,7 @@ void remove_least_used(const fs::path& folder) {
 Plan PlanCache::plan(const Source& source, const PartitionOptions& options,
                      const std::function<std::string()>& identity) const {
   if (folder_.empty()) return plan_for_serving(source, options);
+  ScratchDir::remove_abandoned(folder_);
   const fs::path entry = folder_ / entry_name(source, options, identity());
   try {
     if (fs::exists(entry)) return read_entry(entry, source);
@@ -101,7 +124,9 @@ void PlanCache::store(const Source& source, const Plan& plan, const Forecast& fo
   if (fs::create_directories(folder_))
     fs::permissions(folder_, fs::perms::owner_all);  // it holds weights and code
   write_whole_folder(entry, [&](const fs::path& staged) {
-    Json json{{"reason", plan.reason},
+    Json json{{"model", model_},
+              {"source", fs::absolute(source.path).string()},
+              {"reason", plan.reason},
               {"batch", plan.pipeline.batch},
               {"forecast",
                {{"rate", forecast.rate},

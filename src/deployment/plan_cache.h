@@ -8,7 +8,9 @@ namespace sluice {
 // only time: it is reported, and never thrown.
 class PlanCache {
  public:
-  explicit PlanCache(std::filesystem::path folder) : folder_(std::move(folder)) {}  // empty for none
+  // An empty folder means none. `model` is the name that the plans are for.
+  explicit PlanCache(std::filesystem::path folder, std::string model = {})
+      : folder_(std::move(folder)), model_(std::move(model)) {}
 
   // Plans as plan_for_serving does. What `identity` gives must change with the model's files and with the
   // options.
@@ -20,6 +22,7 @@ class PlanCache {
              const std::filesystem::path& entry) const;
 
   std::filesystem::path folder_;
+  std::string model_;
 };
 
 }  // namespace sluice

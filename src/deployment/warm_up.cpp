@@ -61,13 +61,13 @@ std::optional<std::string> why_not_batched(Pipeline pipeline, const std::optiona
   if (!sample) return "it runs on no sample";
   try {
     try {
-      require_independent_rows(pipeline.signature, *sample, running);
+      probe_rows(pipeline.signature, *sample, running);
     } catch (const RowsDiffer&) {
       if (!has_gpu_stage_that_cpus_can_run(pipeline)) throw;
       for (Stage& stage : pipeline.stages) {
         if (!stage.is_remote() && !needs_gpu(*stage.model)) stage.devices = {first_core({})};
       }
-      require_independent_rows(pipeline.signature, *sample, *launch(pipeline));
+      probe_rows(pipeline.signature, *sample, *launch(pipeline));
     }
     return std::nullopt;
   } catch (const Error& error) {
@@ -89,10 +89,9 @@ Readiness warm_up(const ModelConfig& config, const Plan& plan, Batcher& running,
   Readiness readiness = known.value_or(
       Readiness{planner_chose_batch ? pipeline.batch : config.max_batch.value_or(pipeline.batch)});
   if (!known && readiness.max_batch > 1) {
-    readiness.provisional = outage && pipeline.batch == 1;  // a planned batch has been tried
-    if (readiness.provisional)
-      readiness.not_batched = "its rows could not be tried; reload when its hosts serve";
-    if (!outage) readiness.not_batched = why_not_batched(pipeline, sample, running).value_or("");
+    readiness.not_batched = plan.rows.objection;
+    if (readiness.not_batched.empty() && !outage)
+      readiness.not_batched = why_not_batched(pipeline, sample, running).value_or("");
     if (!readiness.not_batched.empty()) {
       log::warning("{}: '{}' has no effect: {}",
                    config.max_batch ? config.max_batch_where.text() : config.source.string(),

@@ -7,8 +7,7 @@ namespace sluice {
 // What a warm-up has shown.
 struct Readiness {
   std::size_t max_batch = 1;
-  std::string not_batched;   // why, if batches were asked for
-  bool provisional = false;  // a host was missing, so batches could not be tried
+  std::string not_batched;  // why, if batches were asked for
 };
 
 // Runs a sample on every replica, and tries whether requests may be batched, unless that is `known` from an

@@ -31,7 +31,7 @@ void perform(worker::DaemonLink& daemon, const OpenTask& task) {
 
   const auto order = decode<PlanOrder>(daemon.receive());
   if (!order.cores.empty()) model.give_cores(order.cores);
-  const PlanCache cache(order.cache.value_or(""));
+  const PlanCache cache(order.cache.value_or(""), task.config.name);
   Plan plan = model.plan(order.cache ? &cache : nullptr);
   const bool was_cut = model.source().kind == Source::Kind::kModel && !plan.pipeline.has_remote_replica();
   require_ranges_for_trusted_inputs(was_cut ? model.source().pipeline : plan.pipeline, task.config.limits);
@@ -60,6 +60,7 @@ void perform(worker::DaemonLink& daemon, const ServeTask& task) {
 int run_worker() {
   std::signal(SIGPIPE, SIG_IGN);
   worker::DaemonLink daemon;
+  log::never_block();
   try {
     std::visit([&](const auto& task) { perform(daemon, task); }, decode<WorkerTask>(daemon.task()));
     return 0;

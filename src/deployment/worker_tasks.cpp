@@ -1,13 +1,34 @@
 #include "deployment/worker_tasks.h"
 
 #include "engines/registry.h"
+#include "pipeline/bundle.h"
 #include "pipeline/lazy_model.h"
 
 namespace sluice {
 
+namespace {
+
+// Another Sluice may send it a stage's tensors under the stage's own names.
+bool is_one_stage(const Pipeline& pipeline) {
+  const Stage& stage = pipeline.stages.front();
+  const auto keeps_name = [&](const Binding& binding) {
+    return pipeline.spec_of(binding.source).name == stage.model->signature().inputs[binding.input].name;
+  };
+  for (std::size_t i = 0; i < pipeline.outputs.size(); ++i) {
+    if (pipeline.spec_of(pipeline.outputs[i]).name != pipeline.signature.outputs[i].name) return false;
+  }
+  return pipeline.stages.size() == 1 && std::ranges::all_of(stage.bindings, keeps_name);
+}
+
+}  // namespace
+
 SavedPlan save_plan(const OpenedModel& model, Plan plan, const std::filesystem::path& folder) {
-  SavedPlan saved{.plan = std::move(plan), .sample = encode(model.config().partition.sample)};
-  for (const Stage& stage : saved.plan.pipeline.stages) {
+  const Pipeline& source = model.source().pipeline;
+  SavedPlan saved{.plan = std::move(plan),
+                  .sample = encode(model.config().partition.sample.or_stored(source)),
+                  .checksum = is_one_stage(source) ? checksum_of(source.stages.front()) : ""};
+  for (Stage& stage : saved.plan.pipeline.stages) {
+    if (stage.has_remote_replica()) stage.checksum = checksum_of(stage);
     saved.signatures.push_back(stage.model->signature());
     StageFiles& files = saved.stage_files.emplace_back();
     if (stage.is_remote()) continue;

@@ -16,10 +16,14 @@ struct SavedPlan {
   std::vector<Signature> signatures;    // by stage
   std::string sample;  // encoded SampleHints: a worker may make no tensor before its CallServer
   FileChecksums sources;
+  std::string checksum;  // of the source, if that is one stage
 };
 
 template <typename Archive>
 void serialize(Archive& /*archive*/, ModelPtr& /*which a SavedPlan has as files*/) {}
+
+template <typename Archive>
+void serialize(Archive& /*archive*/, StoredSample& /*which a SavedPlan has among its hints*/) {}
 
 // The worker replies with the model's Opened, waits for a PlanOrder, and replies with a SavedPlan.
 struct OpenTask {

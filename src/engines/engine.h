@@ -42,6 +42,11 @@ class Engine {
   virtual Json describe_library() const { return {}; }
   virtual std::string version() const { return {}; }
 
+  // Reads a file that only the engine can decode, as a model of its format. Null for any other file.
+  virtual ModelPtr read_own_file(const std::filesystem::path& /*file*/, Snapshot& /*snapshot*/) const {
+    return nullptr;
+  }
+
   // Fills in what a model that was just read leaves to its engine, such as types that are not declared.
   virtual ModelPtr complete(ModelPtr model) const { return model; }
 

@@ -15,7 +15,8 @@ ModelPtr read_and_complete(const StageFiles& files, Snapshot& snapshot) {
   if (!std::filesystem::is_directory(files.lib)) require_file(files.lib);
   for (const Engine* engine : engines()) {
     if (!engine->format().recognizes(files.lib)) continue;
-    ModelPtr model = engine->format().read(files, snapshot);
+    ModelPtr model = engine->read_own_file(files.lib, snapshot);
+    if (!model) model = engine->format().read(files, snapshot);
     return with_context(files.lib.string(), [&] { return engine->complete(std::move(model)); });
   }
   fail("the folder {} has no {} and no TVM library; name a bundle, a pipeline file or a model",

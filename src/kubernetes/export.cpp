@@ -1,16 +1,15 @@
 #include "kubernetes/export.h"
 
-#include <fmt/ranges.h>
-
 #include <set>
 
 #include "base/checksum.h"
 #include "base/files.h"
 #include "base/folder.h"
-#include "base/json.h"
 #include "base/log.h"
 #include "engines/registry.h"
+#include "kubernetes/manifests.h"
 #include "pipeline/bundle.h"
+#include "pipeline/pipeline_file.h"
 #include "sites/local/launch.h"
 
 namespace sluice {
@@ -19,50 +18,45 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kLowerCaseAndDigits = "abcdefghijklmnopqrstuvwxyz0123456789";
-constexpr std::size_t kLongestHalfName = 28;  // two halves and a number fit a label's 63 characters
-constexpr int kGrpcPort = 8001;
-constexpr int kUser = 65532;
+// Both names, a number and the version fit a label's 63 characters.
+constexpr std::size_t kLongestModelName = 28;
+constexpr std::size_t kLongestStageName = 19;
 
-constexpr std::string_view kPodObjects =
-#include "kubernetes/pod.yaml.inc"
-    ;
-constexpr std::string_view kNetworkPolicy =
-#include "kubernetes/policy.yaml.inc"
-    ;
+// The checksums of the files that were generated, which tell whether they have been edited since.
+constexpr std::string_view kRecord = ".generated";
+constexpr std::string_view kManifest = "bundle/pipeline.yaml";
+constexpr std::array<std::string_view, 5> kGenerated{"Dockerfile", "build-images.sh", "deploy.sh",
+                                                     "kubernetes.yaml", "make-secret.sh"};
 
-// One `sluice serve` of the bundle in /bundle.
-struct Pod {
-  std::string name;       // of its Deployment, its Service and its image's target
-  bool is_front = false;  // the daemon that clients talk to, which calls the stages' pods
-  std::vector<std::string> arguments;
-  std::string image;
-  std::size_t cpus = 1;
-  std::size_t gpus = 0;
-  std::uint64_t memory_bytes = std::uint64_t{2} << 30U;  // room for the default max_bytes_in_flight
-};
+using kubernetes::Pod;
 
-// The names are DNS labels, which need no escapes. The image and the arguments are quoted with {:?}.
-std::string format_manifests(const std::string& name, const std::vector<Pod>& pods) {
-  std::string manifests;
-  for (const Pod& pod : pods) {
-    Json resources{{"cpu", std::to_string(pod.cpus)},
-                   {"memory", fmt::format("{}Mi", pod.memory_bytes >> 20U)}};
-    if (pod.gpus > 0) resources["nvidia.com/gpu"] = std::to_string(pod.gpus);
-    manifests += fmt::format(
-        fmt::runtime(kPodObjects), fmt::arg("model", name), fmt::arg("pod", pod.name),
-        fmt::arg("role", pod.is_front ? "entrance" : "stage"), fmt::arg("image", pod.image),
-        fmt::arg("arguments", fmt::format("{:?}", fmt::join(pod.arguments, ", "))),
-        fmt::arg("resources", dump(resources)), fmt::arg("user", kUser), fmt::arg("grpc_port", kGrpcPort));
+std::string short_hash(std::string_view text) {
+  const std::string checksum = checksum_of_text(text);
+  return checksum.substr(checksum.size() - 8);
+}
+
+std::string record_of(const fs::path& folder, std::string_view file) {
+  return fmt::format("{} {}\n", checksum_of(folder / file), file);
+}
+
+void require_no_edits(const fs::path& folder) {
+  const std::string record =
+      fs::exists(folder / kRecord) ? std::string(MappedFile(folder / kRecord).text()) : "";
+  std::vector<std::string_view> files(kGenerated.begin(), kGenerated.end());
+  files.push_back(kManifest);
+  for (const std::string_view file : files) {
+    if (!fs::exists(folder / file) || record.find(record_of(folder, file)) != std::string::npos) continue;
+    fail("{} may hold edits, which an export would discard; move it away, or choose another folder",
+         (folder / file).string());
   }
-  return manifests + fmt::format(fmt::runtime(kNetworkPolicy), fmt::arg("model", name));
 }
 
 // A DNS label that begins with a letter.
-std::string label_for(std::string_view name) {
+std::string label_for(std::string_view name, std::size_t longest) {
   std::string label = lower_case(name);
   for (char& c : label) c = kLowerCaseAndDigits.find(c) != std::string_view::npos ? c : '-';
   if (label.empty() || label.front() < 'a') label.insert(0, "x");
-  label.resize(std::min(label.size(), kLongestHalfName));
+  label.resize(std::min(label.size(), longest));
   return label.erase(label.find_last_not_of('-') + 1);
 }
 
@@ -84,9 +78,9 @@ bool is_for_a_gpu(const Model& model) {
          std::ranges::any_of(kGpuKinds, [&](Device::Kind kind) { return !why_unsupported(model, kind); });
 }
 
-Pod stage_pod(const Stage& stage, std::string name) {
+Pod stage_pod(const Stage& stage, std::string target) {
   constexpr std::uint64_t kCopiesWhileLoading = 3;
-  Pod pod{.name = std::move(name), .arguments = {"--stage=" + stage.name}};
+  Pod pod{.target = std::move(target), .arguments = {"--stage=" + stage.name}};
   pod.cpus = std::max<std::size_t>(1, cpus_of(stage.devices).size());
   pod.memory_bytes += kCopiesWhileLoading * stage.model->weight_bytes();
   std::set<std::string> gpus;
@@ -107,52 +101,70 @@ class ClusterExport {
  public:
   ClusterExport(Pipeline pipeline, const KubernetesNames& names)
       : pipeline_(std::move(pipeline)),
-        name_(label_for(names.model)),
-        image_(names.image.empty() ? name_ : names.image) {
-    pods_.push_back({.name = name_, .is_front = true, .arguments = {"--name=" + names.model}});
+        release_{label_for(names.model, kLongestModelName)},
+        image_(names.image.empty() ? release_.model : names.image),
+        base_(names.base.empty() ? "sluice:" SLUICE_VERSION : names.base),
+        build_(base_ + checksum_of("/proc/self/exe")) {
+    std::vector<Pod>& pods = release_.pods;
+    pods.push_back({release_.model, release_.model, true, {"--name=" + names.model}});
+    std::string contents = build_;
+    for (const Stage& stage : pipeline_.stages)
+      contents += stage.name + checksum_of(stage) + std::string(name_of(stage.precision));
+    release_.version = short_hash(contents);
     for (Stage& stage : pipeline_.stages) {
       if (stays_on_its_host(stage)) {
         // The front's image has no stage's files.
         std::erase_if(stage.devices, std::not_fn(&Device::is_remote));
         continue;
       }
-      std::string name = name_ + "-" + label_for(stage.name);
-      if (index_of(pods_, name)) name += fmt::format("--{}", pods_.size());
-      pods_.push_back(stage_pod(stage, name));
-      stage_of_[name] = stage.name;
-      stage.devices = {Device::parse(fmt::format("grpc://{}:{}", name, kGrpcPort))};
+      std::string target = release_.model + "-" + label_for(stage.name, kLongestStageName);
+      if (stage_of_.contains(target)) target += fmt::format("--{}", pods.size());
+      stage_of_[target] = stage.name;
+      Pod& pod = pods.emplace_back(stage_pod(stage, target));
+      pod.name = target + "-" + release_.version;
+      stage.devices = {Device::parse(fmt::format("grpcs://{}:{}", pod.name, kubernetes::kGrpcPort))};
     }
     require_fit_for_hosts(pipeline_);
   }
 
-  // The tag follows the bundle, so that applying a new export rolls every pod.
+  // The tags follow the bundle, the base image and this build of Sluice, so that no node runs a stale image.
   void write(const fs::path& folder) && {
     fs::create_directory(folder / "bundle");
     write_bundle_contents(pipeline_, folder / "bundle");
-    const std::string checksum = checksum_of(folder / "bundle" / kBundleManifest);
-    std::string dockerfile =
-        "# An image for each stage, with its files alone, and one for the front.\nARG "
-        "BASE=sluice:" SLUICE_VERSION "\nARG CUDA_BASE=sluice:" SLUICE_VERSION "-cuda\n";
+    const std::string tag = short_hash(build_ + checksum_of(folder / "bundle" / kBundleManifest));
+    std::string dockerfile = fmt::format(
+        "# An image for each stage, with its files alone, and one for the front.\nARG BASE={0}\nARG "
+        "CUDA_BASE={0}-cuda\n",
+        base_);
     std::string script =
-        "#!/bin/sh\n# Builds the images. Arguments, such as --push, go to `docker build`.\nset -e\ncd "
+        "#!/bin/sh\n# Builds the images with $BUILDER, or else docker. Arguments, such as --push, go to its "
+        "`build`.\nset -e\ncd "
         "\"$(dirname \"$0\")\"\n";
-    for (Pod& pod : pods_) {
-      pod.image = fmt::format("{}:{}-{}", image_, pod.name, checksum.substr(checksum.size() - 12));
-      dockerfile += fmt::format("\nFROM ${} AS {}\n", pod.gpus > 0 ? "CUDA_BASE" : "BASE", pod.name);
+    for (Pod& pod : release_.pods) {
+      pod.image = fmt::format("{}:{}-{}", image_, pod.target, tag);
+      dockerfile += fmt::format("\nFROM ${} AS {}\n", pod.gpus > 0 ? "CUDA_BASE" : "BASE", pod.target);
       for (const fs::path& file : files_for(pod, folder))
-        dockerfile += fmt::format("COPY --chown={0}:{0} {1} /{1}\n", kUser, file.string());
-      script += fmt::format("docker build --target {} --tag {} \"$@\" .\n", pod.name, pod.image);
+        dockerfile += fmt::format("COPY --chown={0}:{0} {1} /{1}\n", kubernetes::kUser, file.string());
+      script +=
+          fmt::format("${{BUILDER:-docker}} build --target {} --tag {} \"$@\" .\n", pod.target, pod.image);
     }
-    write_file(folder / "Dockerfile", dockerfile);
-    write_file(folder / "build-images.sh", script);
-    fs::permissions(folder / "build-images.sh", fs::perms::owner_exec, fs::perm_options::add);
-    write_file(folder / "kubernetes.yaml", format_manifests(name_, pods_));
+    std::string record = record_of(folder, kManifest);
+    const std::array texts{dockerfile, script, release_.deploy_script(), release_.manifests(),
+                           release_.secret_script()};
+    for (std::size_t i = 0; i < kGenerated.size(); ++i) {
+      write_file(folder / kGenerated[i], texts[i]);
+      if (kGenerated[i].ends_with(".sh"))
+        fs::permissions(folder / kGenerated[i], fs::perms::owner_exec, fs::perm_options::add);
+      record += record_of(folder, kGenerated[i]);
+    }
+    write_file(folder / kRecord, record);
   }
 
  private:
   std::vector<fs::path> files_for(const Pod& pod, const fs::path& folder) const {
     std::vector<fs::path> files{fs::path("bundle") / kBundleManifest};
-    if (!pod.is_front) files.push_back(fs::path("bundle") / stage_of_.at(pod.name));
+    if (!pod.is_front) files.push_back(fs::path("bundle") / stage_of_.at(pod.target));
+    if (pod.is_front && pipeline_.sample) files.push_back(fs::path("bundle") / kSampleFile);
     for (const Stage& stage : pipeline_.stages) {
       const fs::path signature = fs::path("bundle") / stage.name / "graph.json";
       if (pod.is_front && fs::exists(folder / signature)) files.push_back(signature);
@@ -161,10 +173,11 @@ class ClusterExport {
   }
 
   Pipeline pipeline_;
-  std::string name_;
+  kubernetes::Release release_;
   std::string image_;
-  std::vector<Pod> pods_;
-  std::map<std::string, std::string> stage_of_;  // by pod
+  std::string base_;
+  std::string build_;
+  std::map<std::string, std::string> stage_of_;  // by target
 };
 
 }  // namespace
@@ -181,12 +194,15 @@ void require_kubernetes_destination(const Pipeline& pipeline, const KubernetesNa
       names.image.find(':', names.image.rfind('/') + 1) != std::string::npos)
     fail(ErrorCode::kUsage, "{} is not an image's repository; write it like HOST/team/model, without a tag",
          quote(names.image));
-  const bool is_export = fs::exists(folder / "kubernetes.yaml") && fs::exists(folder / "build-images.sh");
+  if (!has_only(lower_case(names.base), "._-/:@") || names.base.starts_with('-'))
+    fail(ErrorCode::kUsage, "{} is not an image; write it like HOST/team/sluice:TAG", quote(names.base));
+  const bool is_export = fs::exists(folder / kRecord);
   if (is_export) require_bundle_destination(folder / "bundle");
   require_replaceable(folder, "Kubernetes export", [&](const fs::path& file) {
-    return is_export && (*file.begin() == "bundle" || file == "Dockerfile" || file == "build-images.sh" ||
-                         file == "kubernetes.yaml");
+    return is_export && (*file.begin() == "bundle" || file == kRecord ||
+                         std::ranges::count(kGenerated, file.native()) > 0);
   });
+  require_no_edits(folder);
 }
 
 void write_kubernetes(const Pipeline& pipeline, const KubernetesNames& names, const fs::path& folder) {

@@ -1,4 +1,4 @@
 sluice_library(pipeline
-  SOURCES bundle.cpp lazy_model.cpp pipeline_file.cpp precision.cpp resolve.cpp
+  SOURCES bundle.cpp independent_rows.cpp lazy_model.cpp pipeline_file.cpp precision.cpp resolve.cpp symbolic.cpp
   PUBLIC sluice_tensor
-  PRIVATE yaml-cpp::yaml-cpp)
+  PRIVATE sluice_numpy yaml-cpp::yaml-cpp)

@@ -5,8 +5,11 @@
 #include "base/checksum.h"
 #include "base/files.h"
 #include "base/folder.h"
+#include "base/scratch_dir.h"
 #include "base/yaml_value.h"
+#include "pipeline/independent_rows.h"
 #include "pipeline/pipeline_file.h"
+#include "tensor/npz.h"
 
 namespace sluice {
 namespace {
@@ -27,21 +30,39 @@ std::set<fs::path> files_of_bundle(const fs::path& folder) {
 
 }  // namespace
 
-void write_bundle_contents(const Pipeline& pipeline, const fs::path& folder) {
+std::string checksum_of(const Stage& stage) {
+  if (!stage.checksum.empty() || !can_read(*stage.model)) return stage.checksum;
+  const ScratchDir scratch;
+  const StageFiles files = stage.model->save(scratch.path());
+  std::string all;
+  for (const fs::path& file : {files.lib, files.json, files.params})
+    all += checksum_of(scratch.path() / file);
+  return checksum_of_text(all);
+}
+
+void write_bundle_contents(Pipeline pipeline, const fs::path& folder) {
   std::vector<StageFiles> files;
   std::map<std::string, std::string> checksums;
+  const auto add_sample = [&](const StoredSample& sample, const fs::path& file) {
+    if (!sample) return;
+    write_npz(folder / file, *sample);
+    checksums[file] = checksum_of(folder / file);
+  };
+  add_sample(pipeline.sample, kSampleFile);
   for (const Stage& stage : pipeline.stages) {
     fs::create_directories(folder / stage.name);
     StageFiles& saved = files.emplace_back(stage.model->save(folder / stage.name));
-    if (saved.lib.empty()) {  // it is only on its server
-      fs::remove(folder / stage.name);
-      continue;
-    }
+    if (saved.lib.empty()) fs::remove(folder / stage.name);  // it is only on its server
+    add_sample(stage.sample, fs::path(stage.name) / kSampleFile);
+    if (saved.lib.empty()) continue;
     for (fs::path* file : {&saved.lib, &saved.json, &saved.params}) {
       *file = stage.name / *file;
       checksums[*file] = checksum_of(folder / *file);
     }
   }
+  // The front need not have its remote stages' graphs, and could then prove nothing.
+  if (pipeline.batch > 1 && pipeline.has_remote_replica())
+    pipeline.rows_independent |= prove_independent_rows(pipeline).objection.empty();
   write_file(folder / kBundleManifest, format_pipeline_file(pipeline, files, checksums));
 }
 

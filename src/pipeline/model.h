@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "pipeline/symbolic.h"
 #include "tensor/signature.h"
 
 namespace sluice {
@@ -37,6 +38,16 @@ class Model {
 
   // Writes a portable copy into an empty folder, and returns the names of its files.
   virtual StageFiles save(const std::filesystem::path& folder) const = 0;
+
+  // What its outputs are for a batch, given its inputs, of which those that have defaults may be absent.
+  // Nothing if its graph cannot be followed.
+  virtual std::optional<std::vector<SymbolicTensor>> follow_rows(
+      const std::vector<std::optional<SymbolicTensor>>& /*inputs*/, Symbols& /*symbols*/) const {
+    return std::nullopt;
+  }
+
+  // The same model with tensors in place of outputs that no client could be sent. Null if it has none such.
+  virtual ModelPtr with_plain_outputs() const { return nullptr; }
 
   // A model of which only the signature has been read reads the rest now, and throws if it cannot.
   virtual const Model& contents() const { return *this; }

@@ -32,6 +32,9 @@ struct Binding {
   Port source;
 };
 
+// A typical request that a bundle keeps, to measure and warm up with. Null if there is none.
+using StoredSample = std::shared_ptr<const std::vector<NamedTensor>>;
+
 struct Stage {
   std::string name;
   std::shared_ptr<const Model> model;
@@ -42,6 +45,8 @@ struct Stage {
   std::map<std::string, LinkChoice> links;  // by the stage that it reads, in place of the pipeline's choice
   std::string checksum;                     // of its files together, if it is from a bundle
   Precision precision = Precision::kFp32;
+  bool rows_independent = false;  // the user's word that it may be batched
+  StoredSample sample;
 
   bool has_remote_replica() const { return std::ranges::any_of(devices, &Device::is_remote); }
   bool is_remote() const { return !devices.empty() && std::ranges::all_of(devices, &Device::is_remote); }
@@ -52,9 +57,11 @@ inline constexpr std::size_t kLargestPlannedBatch = 4096;
 // A valid pipeline: see `resolve`.
 struct Pipeline {
   Signature signature;
-  std::vector<Stage> stages;  // each after the stages that it reads
-  std::vector<Port> outputs;  // one for each of the signature's
-  std::size_t batch = 1;      // the rows that it was planned to run at once
+  std::vector<Stage> stages;      // each after the stages that it reads
+  std::vector<Port> outputs;      // one for each of the signature's
+  std::size_t batch = 1;          // the rows that it was planned to run at once
+  bool rows_independent = false;  // the same word for all stages together
+  StoredSample sample;
   LinkChoice link = LinkChoice::kAuto;
   RemoteOptions remote;
   bool is_inline = false;  // each request runs on the thread that submits it; never written to a bundle

@@ -11,6 +11,7 @@
 #include "base/yaml_value.h"
 #include "pipeline/lazy_model.h"
 #include "pipeline/resolve.h"
+#include "tensor/npz.h"
 
 namespace sluice {
 namespace {
@@ -69,7 +70,8 @@ class Manifest {
   Manifest(const fs::path& file, Snapshot& snapshot)
       : snapshot_(snapshot), root_(YamlValue::load(file, &snapshot)) {
     check_format(root_);  // first, as a newer format may have keys that we do not know
-    root_.expect_keys({"format", "batch", "link", "inputs", "stages", "outputs", "checksums"});
+    root_.expect_keys({"format", "batch", "rows_independent", "sample", "link", "inputs", "stages", "outputs",
+                       "checksums"});
     if (!is_bundle()) return;
     for (const YamlValue& entry : root_.at("checksums").entries())
       checksums_.emplace((file.parent_path() / entry.name()).lexically_normal(), entry);
@@ -82,6 +84,19 @@ class Manifest {
     const bool has_model = stage.find("model") != nullptr;
     if (has_model && stage.find("lib") != nullptr) refuse_files(stage);
     return {file_at(stage, has_model ? "model" : "lib"), file_at(stage, "json"), file_at(stage, "params")};
+  }
+
+  // A host need not have the sample of a stage that it does not run.
+  StoredSample sample_of(const YamlValue& owner, bool may_be_absent) {
+    const YamlValue* value = owner.find("sample");
+    if (value == nullptr) return nullptr;
+    named_.insert(value->path().lexically_normal());
+    if (may_be_absent && !fs::exists(value->path())) return nullptr;
+    const NamedFile file = file_at(owner, "sample");
+    file.verify(snapshot_);
+    return with_context(file.where.text(), [&] {
+      return std::make_shared<const std::vector<NamedTensor>>(read_npz(snapshot_.take(file.path).path));
+    });
   }
 
   // Verifies the files that no stage names, such as a model's external data.
@@ -117,6 +132,11 @@ class Manifest {
   std::set<fs::path> named_;
 };
 
+bool says_rows_are_independent(const YamlValue& owner) {
+  const YamlValue* word = owner.find("rows_independent");
+  return word != nullptr && word->truth();
+}
+
 std::vector<PipelineDraft::Binding> read_bindings(const YamlValue& mapping) {
   std::vector<PipelineDraft::Binding> bindings;
   for (const YamlValue& entry : mapping.entries()) {
@@ -127,8 +147,8 @@ std::vector<PipelineDraft::Binding> read_bindings(const YamlValue& mapping) {
 
 // Leaves the stage without its model.
 PipelineDraft::Stage read_stage(const YamlValue& value) {
-  value.expect_keys(
-      {"model", "lib", "json", "params", "device", "precision", "inputs", "param_groups", "links"});
+  value.expect_keys({"model", "lib", "json", "params", "device", "precision", "inputs", "param_groups",
+                     "links", "rows_independent", "sample"});
   PipelineDraft::Stage stage{.name = value.name(), .where = value.where()};
   if (const YamlValue* inputs = value.find("inputs")) stage.bindings = read_bindings(*inputs);
   if (const YamlValue* device = value.find("device")) stage.devices = read_devices(*device);
@@ -186,6 +206,8 @@ void emit_stage(YAML::Emitter& out, const Pipeline& pipeline, const Stage& stage
     out << YAML::EndSeq;
   }
   if (stage.precision != Precision::kFp32) out << "precision" << std::string(name_of(stage.precision));
+  if (stage.rows_independent) out << "rows_independent" << true;
+  if (stage.sample) out << "sample" << (fs::path(stage.name) / kSampleFile).string();
   if (!stage.param_groups.empty()) {
     out << "param_groups" << YAML::Flow << YAML::BeginSeq;
     for (const std::string& group : stage.param_groups) out << YAML::DoubleQuoted << group;
@@ -229,7 +251,6 @@ PipelineFile read_pipeline_file(const fs::path& file, const StageReaders& reader
     PipelineDraft::Stage& stage = draft.stages.emplace_back(read_stage(value));
     stage.model = read_model(value, stage, files[stage.name] = manifest.files_of(value), readers);
   }
-  manifest.verify_the_rest();
   draft.outputs = read_bindings(root.at("outputs"));
   Pipeline pipeline = resolve(draft);
   if (const YamlValue* batch = root.find("batch")) {
@@ -241,9 +262,14 @@ PipelineFile read_pipeline_file(const fs::path& file, const StageReaders& reader
   for (Stage& stage : pipeline.stages) {
     stage.checksum = files.at(stage.name).checksum();
     const YamlValue& written = *std::ranges::find(root.at("stages").entries(), stage.name, &YamlValue::name);
+    stage.rows_independent = says_rows_are_independent(written);
+    stage.sample = manifest.sample_of(written, stage.is_remote());
     if (const YamlValue* links = written.find("links"))
       read_links(links->about("stage " + quote(stage.name)), pipeline, stage);
   }
+  pipeline.rows_independent = says_rows_are_independent(root);
+  pipeline.sample = manifest.sample_of(root, false);
+  manifest.verify_the_rest();
   return {.pipeline = std::move(pipeline), .is_bundle = manifest.is_bundle()};
 }
 
@@ -265,6 +291,8 @@ PipelineFile read_one_stage(const fs::path& file, const std::string& stage, cons
   only.devices = drafted.devices;
   only.precision = drafted.precision;
   only.checksum = files.checksum();
+  only.rows_independent = says_rows_are_independent(value);
+  pipeline.sample = manifest.sample_of(value, false);
   return {.pipeline = std::move(pipeline), .is_bundle = manifest.is_bundle()};
 }
 
@@ -274,6 +302,8 @@ std::string format_pipeline_file(const Pipeline& pipeline, const std::vector<Sta
   YAML::Emitter out;
   out << YAML::BeginMap << "format" << kPipelineFormat;
   if (pipeline.batch > 1) out << "batch" << pipeline.batch;
+  if (pipeline.rows_independent) out << "rows_independent" << true;
+  if (pipeline.sample) out << "sample" << std::string(kSampleFile);
   if (pipeline.link != LinkChoice::kAuto) out << "link" << std::string(name_of(pipeline.link));
   out << "inputs" << YAML::Flow << YAML::BeginSeq;
   for (const TensorSpec& input : pipeline.signature.inputs) out << YAML::DoubleQuoted << input.name;

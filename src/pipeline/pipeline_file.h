@@ -11,6 +11,9 @@ namespace sluice {
 // The newest value of `format` that this build reads, and the one that it writes.
 inline constexpr std::size_t kPipelineFormat = 1;
 
+// The name of a sample in a bundle, at its top or in a stage's folder.
+inline constexpr std::string_view kSampleFile = "sample.npz";
+
 // What only the formats and the hosts can do.
 struct StageReaders {
   std::shared_ptr<Snapshot> snapshot;

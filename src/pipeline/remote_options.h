@@ -15,7 +15,8 @@ struct RemoteOptions {
   std::string token{trim(environment_variable("SLUICE_REMOTE_TOKEN"))};
   std::string trusted_certificates;                   // in PEM; empty for the system's
   Clock::duration timeout = std::chrono::seconds(3);  // a host that is silent for this long is lost
-  std::size_t in_flight = 8;                          // for each address
+  bool plaintext_token = environment_variable("SLUICE_PLAINTEXT_TOKEN") == "1";  // even to other hosts
+  std::size_t in_flight = 8;                                                     // for each address
 };
 
 }  // namespace sluice

@@ -1,4 +1,4 @@
 sluice_library(platform
-  SOURCES cgroup.cpp device.cpp division_guard.cpp machine.cpp pages.cpp process.cpp
+  SOURCES affinity.cpp cgroup.cpp device.cpp division_guard.cpp machine.cpp pages.cpp process.cpp socket.cpp
   PUBLIC sluice_base
   PRIVATE Hwloc::hwloc)

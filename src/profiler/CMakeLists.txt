@@ -9,8 +9,10 @@ file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/profiler/report/page.inc C
 
 # What makes sense of a scheduler's history, for the command line and the server alike.
 sluice_library(report
-  SOURCES report/advice.cpp report/documents.cpp report/page.cpp report/profile.cpp report/summary.cpp report/trace.cpp
-  PUBLIC sluice_scheduler)
+  SOURCES report/advice.cpp report/documents.cpp report/page.cpp report/profile.cpp report/rebalance.cpp
+          report/summary.cpp report/trace.cpp
+  PUBLIC sluice_scheduler
+  PRIVATE sluice_search)
 target_include_directories(sluice_report PRIVATE ${PROJECT_BINARY_DIR}/generated)
 
 sluice_library(profiler

@@ -41,6 +41,14 @@ Tensor generate(DataType type, const Shape& shape, bool all_ones, std::mt19937& 
   return tensor;
 }
 
+// Height, width and channels, without a batch.
+bool is_one_image(const std::vector<Dim>& dims) {
+  if (dims.size() != 3 || !dims[0].dynamic() || !dims[1].dynamic() || dims[2].dynamic()) return false;
+  const std::string first = lower_case(dims[0].symbol);
+  const bool is_a_batch = first == "n" || first == "b" || first.find("batch") != std::string::npos;
+  return !is_a_batch && (dims[2].size == 1 || dims[2].size == 3 || dims[2].size == 4);
+}
+
 Tensor example_from_stage(const Pipeline& pipeline, std::size_t input) {
   for (const Stage& stage : pipeline.stages) {
     for (const Binding& binding : stage.bindings) {
@@ -98,6 +106,7 @@ class SampleMaker {
         size = shape.size() == 1 ? std::min<std::int64_t>(3, guess.image_side) : guess.image_side;
       }
       if (shape.empty()) size = 1;
+      if (is_one_image(*spec.dims)) size = guess.image_side;
       if (!dim.symbol.empty()) size = symbols.emplace(dim.symbol, size).first->second;
       shape.push_back(dim.dynamic() ? size : dim.size);
     }
@@ -111,8 +120,21 @@ class SampleMaker {
 
 }  // namespace
 
+SampleHints SampleHints::or_stored(const Pipeline& pipeline) const {
+  if (!empty() || !pipeline.sample) return *this;
+  SampleHints stored{.tensors = *pipeline.sample};
+  // Its pipeline file may have been edited since.
+  std::erase_if(stored.tensors, [&](const NamedTensor& each) {
+    const auto input = index_of(pipeline.signature.inputs, each.name);
+    return !input || !compatible(pipeline.signature.inputs[*input],
+                                 fixed_spec("", each.tensor.type(), each.tensor.shape()));
+  });
+  return stored;
+}
+
 Sample find_sample(const Pipeline& pipeline, const SampleHints& hints, Batcher& running) {
-  const SampleMaker maker(pipeline, hints);
+  const SampleHints known = hints.or_stored(pipeline);
+  const SampleMaker maker(pipeline, known);
   std::string first_failure;
   for (const Guess& guess : kGuesses) {
     std::vector<NamedTensor> inputs = maker.make(guess);

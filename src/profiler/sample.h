@@ -11,6 +11,10 @@ namespace sluice {
 struct SampleHints {
   std::map<std::string, Shape> shapes;
   std::vector<NamedTensor> tensors;
+
+  bool empty() const { return shapes.empty() && tensors.empty(); }
+  // These, or if there are none, the sample that the pipeline's bundle keeps.
+  SampleHints or_stored(const Pipeline& pipeline) const;
 };
 
 // No made-up request runs. That says nothing against the devices or the model, which may well run on real

@@ -1,6 +1,6 @@
 sluice_library(server
-  SOURCES access.cpp byte_budget.cpp classification.cpp infer_request.cpp inference.cpp listener.cpp live_view.cpp
-          metadata.cpp metrics.cpp model_set.cpp servable.cpp service.cpp shared_memory.cpp statistics.cpp status.cpp
+  SOURCES access.cpp byte_budget.cpp classification.cpp client.cpp connections.cpp infer_request.cpp inference.cpp
+          listener.cpp live_view.cpp metadata.cpp metrics.cpp model_set.cpp servable.cpp service.cpp shared_memory.cpp statistics.cpp status.cpp
   PUBLIC sluice_deployment
   PRIVATE sluice_report OpenSSL::Crypto prometheus-cpp::core rt)
 
@@ -11,15 +11,16 @@ sluice_library(http_codec
   PRIVATE simdjson::simdjson ZLIB::ZLIB)
 
 sluice_library(http
-  SOURCES http/body.cpp http/channel.cpp http/connection.cpp http/http_server.cpp http/loop.cpp http/tls.cpp
+  SOURCES http/body.cpp http/channel.cpp http/connection.cpp http/http_server.cpp http/loop.cpp
+          http/request_head.cpp http/response.cpp http/tls.cpp
   PUBLIC sluice_http_codec
   PRIVATE OpenSSL::SSL)
 # Enough for a request's nested coroutines, whose frames Asio then reuses.
 target_compile_definitions(sluice_http PUBLIC BOOST_ASIO_RECYCLING_ALLOCATOR_CACHE_SIZE=8)
 
-sluice_library(grpc_codec SOURCES grpc/codec.cpp grpc/methods.cpp PUBLIC sluice_messages sluice_server)
+sluice_library(grpc_codec SOURCES grpc/codec.cpp PUBLIC sluice_messages sluice_server)
 
 sluice_library(grpc
-  SOURCES grpc/call.cpp grpc/grpc_server.cpp
+  SOURCES grpc/call.cpp grpc/grpc_server.cpp grpc/methods.cpp grpc/peer.cpp grpc/reflection.cpp
   PUBLIC sluice_server
-  PRIVATE sluice_grpc_codec sluice_grpc_support)
+  PRIVATE sluice_grpc_codec sluice_grpc_support sluice_reflection absl::strings)

@@ -27,9 +27,17 @@ void classify_row(std::span<const Element> scores, std::span<std::string> classe
 
 }  // namespace
 
-Tensor classify(const Tensor& scores, std::size_t count) {
+std::size_t memory_to_classify(const Tensor& scores, std::size_t count) {
+  constexpr std::size_t kForAClass = 96;  // its string, and that string in the reply
+  const std::size_t rows = scores.shape().size() > 1 ? std::max<std::size_t>(1, scores.shape().front()) : 1;
+  const std::size_t width = scores.size() / rows;
+  return (width * sizeof(std::size_t)) + (rows * std::min(count, width) * kForAClass);
+}
+
+Tensor classify(const Tensor& scores, std::size_t count, bool is_batched) {
   Shape shape;
-  if (scores.shape().size() > 1) shape.push_back(scores.shape().front());
+  if (scores.shape().size() > 1 && (is_batched || scores.shape().front() != 1))
+    shape.push_back(scores.shape().front());
   const std::size_t width = element_count({scores.shape().begin() + std::ssize(shape), scores.shape().end()});
   count = std::min(count, width);
   shape.push_back(static_cast<std::int64_t>(count));

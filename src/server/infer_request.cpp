@@ -21,6 +21,11 @@ void check_binary_size(const TensorSpec& spec, const BinaryInput& input, std::st
   about_input(spec, [&] { require_binary_size(spec.type, input.shape, input.size, parameter); });
 }
 
+std::size_t memory_to_adopt(const BinaryInput& input, const TensorSpec& spec) {
+  return is_numeric(spec.type) ? input.size
+                               : (2 * input.size) + (element_count(input.shape) * sizeof(std::string));
+}
+
 Tensor adopt_binary_input(const BinaryInput& input, const TensorSpec& spec, std::shared_ptr<void> buffer) {
   if (input.bare && spec.type == DataType::kBytes) {
     Tensor tensor = Tensor::allocate(DataType::kBytes, input.shape);
@@ -47,7 +52,8 @@ void add_requested_output(InferRequest& request, const Signature& signature, std
   if (!index) fail("the model has no output {}; {}", quote(name), suggest(name, names_of(signature.outputs)));
   const DataType type = signature.outputs[*index].type;
   if (type == DataType::kOpaque) {
-    fail("output {} is not a plain tensor, so the protocol cannot carry it", quote(name));
+    fail("output {} is not a plain tensor, so the protocol cannot carry it; make it one in the model",
+         quote(name));
   }
   if (output.top_classes > 0 && !is_numeric(type))
     fail("output {} is not numeric, so it has no classes", quote(name));

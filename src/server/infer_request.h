@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -11,6 +12,9 @@
 
 // An inference request, and the rules for it that do not depend on how it travels.
 namespace sluice {
+
+// Is told of each allocation before it is made, and throws if there is no room for it.
+using Reserve = std::function<void(std::size_t bytes)>;
 
 // Where a tensor's bytes lie in a client's shared memory.
 struct SharedRange {
@@ -32,6 +36,7 @@ struct RequestedOutput {
   bool binary = false;          // over HTTP, as bytes after the JSON
   std::size_t top_classes = 0;  // if not 0, the classification extension replaces the tensor
   SharedRange shared;
+  bool nan_is_null = false;  // the request wrote it so, and its client can read no other form
 };
 
 // A request that has been checked against its model.
@@ -73,6 +78,9 @@ decltype(auto) about_input(const TensorSpec& spec, const Function& function) {
 void check_declared_input(const TensorSpec& spec, std::string_view datatype, const Shape& shape);
 
 void check_binary_size(const TensorSpec& spec, const BinaryInput& input, std::string_view parameter);
+
+// The memory of a binary input's buffer, and of the strings that are made from it.
+std::size_t memory_to_adopt(const BinaryInput& input, const TensorSpec& spec);
 
 // Turns a binary input's bytes into its tensor. Numbers stay in the buffer, which the tensor then owns.
 Tensor adopt_binary_input(const BinaryInput& input, const TensorSpec& spec, std::shared_ptr<void> buffer);

@@ -20,8 +20,12 @@ std::size_t memory_of(const TensorList& tensors) {
 
 }  // namespace
 
-Inference::Inference(Service& service, std::string_view model, std::string_view version)
-    : service_(service), entry_(service.models().find(model, version)), lease_(service.budget()) {
+Inference::Inference(Service& service, std::shared_ptr<Client> client, std::string_view model,
+                     std::string_view version, std::string_view checksum)
+    : service_(service),
+      entry_(service.models().find(model, version, checksum)),
+      lease_(service.budget(), std::move(client), entry_.share.get()) {
+  sender = &lease_.client();
   if (!entry_.model) settle(ErrorCode::kUnavailable);
   entry_.loaded();
 }
@@ -31,17 +35,18 @@ Inference::~Inference() {
 }
 
 void Inference::require_room() const {
-  if (const auto refusal = model().batcher->refusal()) throw Error(*refusal);
+  if (const auto refusal = model().batcher->refusal(sender)) throw Error(*refusal);
 }
 
-SharedMemory::Region Inference::region_for(const SharedRange& range, Caller::Origin origin) const {
-  service_.access()->require(Privilege::kSharedMemory, origin);
+SharedMemory::Region Inference::region_for(const SharedRange& range, const Caller& caller) const {
+  service_.access()->require(Privilege::kSharedMemory, caller);
   SharedMemory::Region region = service_.shared_memory().find(range.region.value_or(""));
+  service_.access()->require_shared_memory(region->owner, caller);
   region->require_range(range.offset, range.size.value_or(0));
   return region;
 }
 
-void Inference::prepare(InferRequest request, Caller::Origin origin, Clock::time_point limit) {
+void Inference::prepare(InferRequest request, const Caller& caller, Clock::time_point limit) {
   const Signature& signature = model().signature;
   request_ = std::move(request);
   inputs = std::move(request_.inputs);
@@ -49,8 +54,8 @@ void Inference::prepare(InferRequest request, Caller::Origin origin, Clock::time
     const BinaryInput& input = shared.first;
     const TensorSpec& spec = signature.inputs[input.index];
     const auto region =
-        with_context("input " + quote(spec.name), [&] { return region_for(shared.second, origin); });
-    lease_.resize(memory_of(inputs) + input.size);
+        with_context("input " + quote(spec.name), [&] { return region_for(shared.second, caller); });
+    lease_.resize(memory_of(inputs) + memory_to_adopt(input, spec));
     std::shared_ptr<void> buffer = input_pool().acquire(input.size);
     region->read(shared.second.offset, {static_cast<std::byte*>(buffer.get()), input.size});
     inputs[input.index] = adopt_binary_input(input, spec, std::move(buffer));
@@ -58,7 +63,7 @@ void Inference::prepare(InferRequest request, Caller::Origin origin, Clock::time
   for (const RequestedOutput& output : request_.outputs) {
     if (!output.shared.region) continue;
     output_regions_[output.index] = with_context("output " + quote(signature.outputs[output.index].name),
-                                                 [&] { return region_for(output.shared, origin); });
+                                                 [&] { return region_for(output.shared, caller); });
   }
   lease_.resize(memory_of(inputs) + request_.id.size());
 
@@ -72,6 +77,8 @@ void Inference::prepare(InferRequest request, Caller::Origin origin, Clock::time
 }
 
 bool Inference::start() {
+  served_.emplace(lease_.client());
+  lease_.set_served(true);
   model().batcher->submit(shared_from_this());
   return one_is_set_.load();
 }
@@ -92,7 +99,13 @@ void Inference::answer(Answer answer, BatchRows batch) {
              .rows = model().max_batch() > 0 ? std::max<std::size_t>(1, rows_of(inputs)) : 1,
              .batch_rows = batch};
   if (!answer_.error) inputs.clear();
-  lease_.force(memory_of(inputs) + memory_of(answer_.outputs) + request_.id.size());
+  try {
+    if (!answer_.error) lease_.resize_for_reply(memory_of(answer_.outputs) + request_.id.size());
+  } catch (const Error& error) {
+    answer_ = {.error = error};
+  }
+  lease_.set_served(false);
+  served_.reset();
   notify_if_both_are_set();
 }
 
@@ -109,9 +122,12 @@ std::vector<ReplyOutput> Inference::outputs() {
   for (const RequestedOutput& requested : request_.outputs) {
     const Tensor& tensor = answer_.outputs[requested.index];
     if (!tensor.present()) continue;  // an optional output that holds nothing
-    const ReplyOutput& output =
-        outputs.emplace_back(&requested, signature.outputs[requested.index].name,
-                             requested.top_classes > 0 ? classify(tensor, requested.top_classes) : tensor);
+    if (requested.top_classes > 0)
+      lease_.resize_for_reply(lease_.size() + memory_to_classify(tensor, requested.top_classes));
+    const ReplyOutput& output = outputs.emplace_back(
+        &requested, signature.outputs[requested.index].name,
+        requested.top_classes > 0 ? classify(tensor, requested.top_classes, model().max_batch() > 0)
+                                  : tensor);
     if (!requested.shared.region) continue;
     const Tensor binary = as_binary(output.tensor);
     if (const std::uint64_t room = requested.shared.size.value_or(0); binary.bytes().size() > room) {

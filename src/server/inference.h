@@ -11,7 +11,8 @@ namespace sluice {
 class Inference final : public Request, public std::enable_shared_from_this<Inference> {
  public:
   // Throws if there is no such model, or it is unloaded.
-  Inference(Service& service, std::string_view model, std::string_view version);
+  Inference(Service& service, std::shared_ptr<Client> client, std::string_view model,
+            std::string_view version, std::string_view checksum = {});
   ~Inference() override;
   Inference(const Inference&) = delete;
   Inference& operator=(const Inference&) = delete;
@@ -25,7 +26,7 @@ class Inference final : public Request, public std::enable_shared_from_this<Infe
   void require_room() const;
 
   // Takes the request, and reads its shared memory. `limit` is the transport's own deadline.
-  void prepare(InferRequest request, Caller::Origin origin, Clock::time_point limit = kNever);
+  void prepare(InferRequest request, const Caller& caller, Clock::time_point limit = kNever);
 
   // Returns whether it is answered already, as a refused or an inline one is.
   bool start();
@@ -46,12 +47,13 @@ class Inference final : public Request, public std::enable_shared_from_this<Infe
  private:
   void answer(Answer answer, BatchRows batch) override;
   void notify_if_both_are_set();
-  SharedMemory::Region region_for(const SharedRange& range, Caller::Origin origin) const;
+  SharedMemory::Region region_for(const SharedRange& range, const Caller& caller) const;
 
   Service& service_;
   const ModelSet::Entry entry_;
   const Clock::time_point began_ = Clock::now();
   ByteBudget::Lease lease_;
+  std::optional<Client::Served> served_;  // from its start to its answer
   InferRequest request_;
   std::map<std::size_t, SharedMemory::Region> output_regions_;  // by output
   std::function<void()> answered_;

@@ -1,6 +1,5 @@
 #include "server/listener.h"
 
-#include <arpa/inet.h>
 #include <fcntl.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
@@ -23,30 +22,9 @@ namespace {
 constexpr int kAcceptBackoffMilliseconds = 100;
 constexpr int kSocketFlags = SOCK_NONBLOCK | SOCK_CLOEXEC;
 
-struct SocketAddress {
-  sockaddr_storage storage{};
-  socklen_t length = sizeof storage;
-
-  sockaddr* generic() { return reinterpret_cast<sockaddr*>(&storage); }
-
-  bool is_loopback() const {
-    if (storage.ss_family == AF_INET)
-      return ntohl(reinterpret_cast<const sockaddr_in&>(storage).sin_addr.s_addr) >> 24U == IN_LOOPBACKNET;
-    const in6_addr& host = reinterpret_cast<const sockaddr_in6&>(storage).sin6_addr;
-    return storage.ss_family == AF_UNIX || IN6_IS_ADDR_LOOPBACK(&host) ||
-           (IN6_IS_ADDR_V4MAPPED(&host) && host.s6_addr[12] == IN_LOOPBACKNET);
-  }
-};
-
 void turn_on(const Descriptor& socket, int level, int option) {
   const int on = 1;
   setsockopt(socket.get(), level, option, &on, sizeof on);
-}
-
-// Tells a socket from a later one that reuses its descriptor. Returns 0 for anything but a socket.
-ino_t inode_of(int descriptor) {
-  struct stat status{};
-  return fstat(descriptor, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
 }
 
 [[noreturn]] void fail_to_listen(std::string_view address, const std::string& cause) {
@@ -117,24 +95,14 @@ Listener::~Listener() {
 }
 
 void Listener::describe() {
-  SocketAddress bound;
-  getsockname(socket_.get(), bound.generic(), &bound.length);
+  const SocketAddress bound = SocketAddress::of(socket_.get());
   loopback_ = bound.is_loopback();
-  if (bound.storage.ss_family == AF_UNIX) {
-    address_ = fmt::format("unix:{}", reinterpret_cast<const sockaddr_un&>(bound.storage).sun_path);
-    return;
-  }
-  std::array<char, NI_MAXHOST> host{};
-  std::array<char, NI_MAXSERV> port{};
-  getnameinfo(bound.generic(), bound.length, host.data(), host.size(), port.data(), port.size(),
-              NI_NUMERICHOST | NI_NUMERICSERV);
-  address_ = bound.storage.ss_family == AF_INET6 ? fmt::format("[{}]:{}", host.data(), port.data())
-                                                 : fmt::format("{}:{}", host.data(), port.data());
+  address_ = bound.text();
 }
 
 void Listener::start(std::size_t max_connections, Handlers handlers) {
   if (!inherited_ && listen(socket_.get(), SOMAXCONN) != 0) fail_to_listen(address_, system_error_text());
-  max_connections_ = max_connections;
+  connections_ = Connections(max_connections);
   handlers_ = std::move(handlers);
   stop_signal_ = Descriptor(eventfd(0, EFD_CLOEXEC));
   if (!stop_signal_) fail_to_listen(address_, system_error_text());
@@ -157,7 +125,8 @@ void Listener::run() {
     const int error = accept_waiting_clients();
     if (error != EAGAIN && !failing) log::warning("cannot accept a connection: {}", system_error_text(error));
     failing = error != EAGAIN;  // out of descriptors, most likely; the clients wait in the backlog
-    poll(watched.data(), failing ? 1 : 2, failing ? kAcceptBackoffMilliseconds : -1);
+    poll(watched.data(), failing ? 1 : 2,
+         connections_.promote() || failing ? kAcceptBackoffMilliseconds : -1);
   }
   if (!inherited_) accept_waiting_clients();
 }
@@ -169,28 +138,17 @@ int Listener::accept_waiting_clients() {
     Descriptor client(accept4(socket_.get(), peer.generic(), &peer.length, kSocketFlags));
     if (!client && errno == ECONNABORTED) continue;
     if (!client) return errno;
-    if (!has_room()) {
+    const Client::Door door = loopback_ ? Client::Door::kLoopback : Client::Door::kOpen;
+    auto admitted = connections_.admit(client, peer, control_socket_.empty() ? door : Client::Door::kControl);
+    if (!admitted) {
       handlers_.refuse(client);
       continue;
     }
-    connections_[client.get()] = inode_of(client.get());
     turn_on(client, IPPROTO_TCP, TCP_NODELAY);
     turn_on(client, SOL_SOCKET, SO_KEEPALIVE);  // finds idle clients that have vanished
-    const Caller::Origin origin = peer.is_loopback() ? Caller::Origin::kLocal : Caller::Origin::kRemote;
-    handlers_.accept(std::move(client), control_socket_.empty() ? origin : Caller::Origin::kOperator);
+    handlers_.accept(std::move(client), std::move(admitted));
   }
   return EAGAIN;
-}
-
-// gRPC does not say when it closes a connection, so at the limit we look which are still open.
-bool Listener::has_room() {
-  if (connections_.size() < max_connections_) return true;
-  constexpr std::size_t kQuickToCount = 256;
-  if (connections_.size() <= kQuickToCount || Clock::now() > last_count_ + std::chrono::milliseconds(20)) {
-    std::erase_if(connections_, [](const auto& known) { return inode_of(known.first) != known.second; });
-    last_count_ = Clock::now();
-  }
-  return connections_.size() < max_connections_;
 }
 
 }  // namespace sluice

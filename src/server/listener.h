@@ -6,11 +6,10 @@
 #include <filesystem>
 #include <functional>
 #include <thread>
-#include <unordered_map>
 
-#include "base/clock.h"
 #include "base/descriptor.h"
 #include "server/access.h"
+#include "server/connections.h"
 
 namespace sluice {
 
@@ -28,8 +27,9 @@ struct ListenAddress {
 class Listener {
  public:
   struct Handlers {
-    std::function<void(Descriptor socket, Caller::Origin origin)> accept;  // the socket does not block
-    std::function<void(const Descriptor& socket)> refuse;  // for a client over max_connections
+    std::function<void(Descriptor socket, std::shared_ptr<Client> client)>
+        accept;                                            // the socket does not block
+    std::function<void(const Descriptor& socket)> refuse;  // for one that has no room even to probe
   };
 
   // Binds at once, so that a bad address shows before the models load. Clients are refused until start.
@@ -57,7 +57,6 @@ class Listener {
   void describe();
   void run();
   int accept_waiting_clients();
-  bool has_room();
 
   Descriptor socket_;
   bool inherited_ = false;
@@ -65,10 +64,8 @@ class Listener {
   std::string address_;
   bool loopback_ = true;
 
-  std::size_t max_connections_ = 0;
   Handlers handlers_;
-  std::unordered_map<int, ino_t> connections_;  // by descriptor; some have closed since
-  Clock::time_point last_count_;
+  Connections connections_{1};
   Descriptor stop_signal_;
   std::thread thread_;
 };

@@ -27,7 +27,7 @@ void ModelSet::apply(Changes changes) {
   const Lock lock(mutex_);
   for (auto& model : adopted) {
     if (!index_of(entries_, model->name))
-      entries_.push_back({model->name, nullptr, std::make_shared<ModelStatistics>()});
+      entries_.push_back({model->name, nullptr, std::make_shared<ModelStatistics>(), budget_.add_share()});
     Entry& entry = *std::ranges::find(entries_, model->name, &Entry::name);
     entry.model = std::move(model);
     ++entry.loads;
@@ -37,9 +37,21 @@ void ModelSet::apply(Changes changes) {
   }
   std::erase_if(entries_,
                 [&](const Entry& entry) { return std::ranges::count(changes.removed, entry.name) > 0; });
+  std::erase_if(wanted_, [&entries = entries_](const Wanted& wanted) {
+    const auto entry = std::ranges::find(entries, wanted.model->name, &Entry::name);
+    return entry == entries.end() || !entry->model ||
+           (entry->model != wanted.model && entry->model->stage_checksum == wanted.model->stage_checksum);
+  });
 }
 
-ModelSet::Entry ModelSet::find(std::string_view name, std::string_view version) const {
+void ModelSet::release_unwanted() {
+  static constexpr std::chrono::seconds kLongestSilence{10};  // a front probes each second
+  const Lock lock(mutex_);
+  std::erase_if(wanted_, [](const Wanted& wanted) { return Clock::now() > wanted.when + kLongestSilence; });
+}
+
+ModelSet::Entry ModelSet::find(std::string_view name, std::string_view version,
+                               std::string_view checksum) const {
   const Lock lock(mutex_);
   const auto index = index_of(entries_, name);
   if (!index) {
@@ -49,7 +61,16 @@ ModelSet::Entry ModelSet::find(std::string_view name, std::string_view version) 
     fail(ErrorCode::kNotFound, "model {} has no version {}; it has only version {}", quote(name),
          quote(version), kModelVersion);
   }
-  return entries_[*index];
+  Entry entry = entries_[*index];
+  if (checksum.empty() || !entry.model) return entry;
+  for (Wanted& wanted : wanted_) {
+    if (wanted.model->name != name || wanted.model->stage_checksum != checksum) continue;
+    wanted.when = Clock::now();
+    entry.model = wanted.model;
+    return entry;
+  }
+  if (entry.model->stage_checksum == checksum) wanted_.push_back({entry.model, Clock::now()});
+  return entry;
 }
 
 std::vector<ModelSet::Entry> ModelSet::entries() const {

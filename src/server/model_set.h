@@ -1,6 +1,7 @@
 #pragma once
 
 #include "deployment/deployment.h"
+#include "server/byte_budget.h"
 #include "server/servable.h"
 #include "server/statistics.h"
 
@@ -13,6 +14,7 @@ class ModelSet {
     std::string name;
     std::shared_ptr<const Deployment> model;  // null while it is unloaded
     std::shared_ptr<ModelStatistics> statistics;
+    std::shared_ptr<ByteBudget::Share> share;
     std::uint64_t loads = 0;
 
     // Why it answers no requests.
@@ -27,7 +29,7 @@ class ModelSet {
     std::vector<std::string> removed;
   };
 
-  ModelSet() = default;
+  explicit ModelSet(ByteBudget& budget) : budget_(budget) {}
   ~ModelSet() { close(); }
   ModelSet(const ModelSet&) = delete;
   ModelSet& operator=(const ModelSet&) = delete;
@@ -35,8 +37,12 @@ class ModelSet {
   // Makes all of the changes at once.
   void apply(Changes changes);
 
-  // An empty version means any. Throws kNotFound.
-  Entry find(std::string_view name, std::string_view version) const;
+  // An empty version means any. Throws kNotFound. A front names the checksum of the stage that it expects,
+  // and goes on getting that one after a reload, until it has reloaded too.
+  Entry find(std::string_view name, std::string_view version, std::string_view checksum = {}) const;
+
+  // Lets go of the deployments for which no front has asked lately.
+  void release_unwanted();
 
   std::vector<Entry> entries() const;
 
@@ -46,9 +52,16 @@ class ModelSet {
   void close();
 
  private:
+  struct Wanted {
+    std::shared_ptr<const Deployment> model;
+    Clock::time_point when;
+  };
+
+  ByteBudget& budget_;
   LiveDeployments alive_;
   mutable Mutex mutex_;
   std::vector<Entry> entries_ SLUICE_GUARDED_BY(mutex_);
+  mutable std::vector<Wanted> wanted_ SLUICE_GUARDED_BY(mutex_);
 };
 
 }  // namespace sluice

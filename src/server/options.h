@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 
 #include "base/clock.h"
+#include "platform/machine.h"
 
 namespace sluice {
 
@@ -14,10 +16,15 @@ struct TlsFiles {
   bool operator==(const TlsFiles&) const = default;
 };
 
+// Requests and replies may hold three times this, which must leave room for the models.
+inline std::size_t default_bytes_in_flight(std::size_t max_body) {
+  return std::min<std::size_t>(std::max(std::size_t{1} << 30U, 4 * max_body), usable_memory_bytes() / 4);
+}
+
 // What both protocols enforce.
 struct ServerLimits {
   std::size_t max_body = std::size_t{256} << 20U;
-  std::size_t max_bytes_in_flight = std::size_t{1} << 30U;
+  std::size_t max_bytes_in_flight = default_bytes_in_flight(max_body);
   std::size_t max_connections = 4096;  // for each protocol
   Clock::duration client_timeout = std::chrono::seconds(60);
 

@@ -8,11 +8,32 @@
 
 namespace sluice {
 
+namespace {
+
+constexpr std::size_t kLongestName = 128;
+
+bool allowed(unsigned char letter) {
+  return std::isalnum(letter) != 0 || letter == '_' || letter == '-' || letter == '.';
+}
+
+}  // namespace
+
+std::string nearest_model_name(std::string name) {
+  std::string nearest;
+  for (const char letter : name.erase(0, name.find_first_not_of('.'))) {
+    if (allowed(letter)) {
+      nearest += letter;
+    } else if (!nearest.empty() && nearest.back() != '_') {
+      nearest += '_';
+    }
+  }
+  if (nearest != name && nearest.ends_with('_')) nearest.pop_back();
+  return nearest.empty() || nearest == "stats" ? "model" : nearest.substr(0, kLongestName);
+}
+
 void check_model_name(std::string_view name) {
-  const auto allowed = [](unsigned char c) {
-    return std::isalnum(c) != 0 || c == '_' || c == '-' || c == '.';
-  };
-  if (name.empty() || name.size() > 128 || name.starts_with('.') || !std::ranges::all_of(name, allowed)) {
+  if (name.empty() || name.size() > kLongestName || name.starts_with('.') ||
+      !std::ranges::all_of(name, allowed)) {
     fail("{} cannot name a model: use up to 128 letters, digits, '_', '-' and '.', with no dot first",
          quote(name));
   }

@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "base/json_value.h"
+#include "platform/machine.h"
 #include "profiler/report/page.h"
 #include "server/live_view.h"
 #include "server/metadata.h"
@@ -62,7 +63,11 @@ Reply readiness(Json json, const std::optional<std::string>& outage) {
 }  // namespace
 
 Service::Service(const ServerLimits& limits, Repository& repository)
-    : limits_(limits), repository_(repository), budget_(limits.max_bytes_in_flight) {}
+    : limits_(limits),
+      repository_(repository),
+      budget_(limits),
+      arrivals_(limits),
+      bulk_work_("bulk", std::clamp<std::size_t>(usable_cpus().size() / 2, 1, 8)) {}
 
 std::shared_ptr<const Access> Service::access() const {
   const Lock lock(access_mutex_);
@@ -76,10 +81,14 @@ void Service::set_access(Access access) {
 
 void Service::authorize(Kind kind, const Caller& caller) {
   if (kind == Kind::kLive || kind == Kind::kReady || kind == Kind::kPage) return;
+  if (caller.client->over_limit && kind != Kind::kModelReady && kind != Kind::kMetrics) {
+    ++refused_connections;
+    fail(ErrorCode::kOverloaded, "the daemon has max_connections in use; retry later");
+  }
   try {
     const auto rules = access();
     rules->authenticate(caller);
-    if (const auto privilege = privilege_for(kind)) rules->require(*privilege, caller.origin);
+    if (const auto privilege = privilege_for(kind)) rules->require(*privilege, caller);
   } catch (const Error&) {
     ++denied_requests;
     throw;
@@ -92,6 +101,17 @@ std::optional<std::string> Service::outage() const {
       return fmt::format("model {}: {}", entry.name, *outage);
   }
   return std::nullopt;
+}
+
+// A restart of the whole daemon, or of its container, may mend what new workers do not.
+Reply Service::liveness() const {
+  for (const ModelSet::Entry& entry : models_.entries()) {
+    if (!entry.model || !entry.model->runner().worker().is_stuck) continue;
+    return {
+        .body = dump({{"live", false}, {"error", fmt::format("model {} cannot get a worker", entry.name)}}),
+        .denies = true};
+  }
+  return {R"({"live":true})"};
 }
 
 void Service::perform(const Operation& operation, const ReplyHandler& done) {
@@ -117,16 +137,17 @@ std::vector<ModelSet::Entry> Service::entries_for(const Operation& operation) co
 }
 
 Reply Service::answer(const Operation& operation) {
-  const auto entry = [&] { return models_.find(operation.name, operation.version); };
+  const auto entry = [&] { return models_.find(operation.name, operation.version, operation.checksum); };
   const auto unless_stopping = [&](const std::optional<std::string>& outage) {
     return stopping() ? "the daemon is stopping" : outage;
   };
   const auto status = [&] {
-    return read_status(models_.entries(), {unless_stopping(outage()), Clock::now() - began_, budget_.used(),
-                                           refused_connections.load(), denied_requests.load()});
+    return read_status(models_.entries(),
+                       {unless_stopping(outage()), Clock::now() - began_, budget_.used() + arrivals_.used(),
+                        refused_connections.load(), denied_requests.load()});
   };
   switch (operation.kind) {
-    case Kind::kLive: return {R"({"live":true})"};
+    case Kind::kLive: return liveness();
     case Kind::kReady: return readiness(Json::object(), unless_stopping(outage()));
     case Kind::kModelReady: return readiness({{"name", operation.name}}, unless_stopping(entry().outage()));
     case Kind::kServerMetadata: return {server_metadata()};
@@ -139,10 +160,15 @@ Reply Service::answer(const Operation& operation) {
     case Kind::kRegisterRegion: {
       SharedRegion region = read_arguments(operation, read_region);
       region.name = operation.name;
+      region.open();
+      access()->require_shared_memory(region.owner, operation.caller);
       shared_memory_.add(std::move(region));
       return {"{}"};
     }
     case Kind::kUnregisterRegion: shared_memory_.remove(operation.name); return {"{}"};
+    case Kind::kCudaRegionStatus: return {"[]"};
+    case Kind::kRegisterCudaRegion: fail("Sluice has no CUDA shared memory; use system shared memory");
+    case Kind::kUnregisterCudaRegion: return {"{}"};  // Triton's examples begin with this
     case Kind::kMetrics: return {format_metrics(status())};
     case Kind::kStatus: return {format_status(status())};
     case Kind::kPage: return {format_page(nullptr)};  // holds no data; it asks for the report

@@ -25,6 +25,9 @@ struct Operation {
     kRegionStatus,
     kRegisterRegion,
     kUnregisterRegion,
+    kCudaRegionStatus,
+    kRegisterCudaRegion,
+    kUnregisterCudaRegion,
     kMetrics,
     kStatus,
     kReload,
@@ -37,6 +40,8 @@ struct Operation {
   std::string name;       // of a model or a region; where it is optional, empty means all
   std::string version;    // empty means any
   std::string arguments;  // the HTTP body's JSON, if any
+  std::string checksum;   // of the files that another Sluice expects the model to have
+  Caller caller;          // valid only while `perform` is called
 };
 
 // The most that a request other than for inference may carry.
@@ -68,6 +73,10 @@ class Service {
   const ServerLimits& limits() const { return limits_; }
   ModelSet& models() { return models_; }
   ByteBudget& budget() { return budget_; }
+  ByteBudget& arrivals() { return arrivals_; }  // for gRPC's messages, until they are whole
+  WorkQueue& bulk_work() {
+    return bulk_work_;
+  }  // for what would keep a network thread from its other clients
   const SharedMemory& shared_memory() const { return shared_memory_; }
 
   std::shared_ptr<const Access> access() const;
@@ -91,6 +100,7 @@ class Service {
 
  private:
   std::vector<ModelSet::Entry> entries_for(const Operation& operation) const;
+  Reply liveness() const;
   Reply answer(const Operation& operation);
 
   const ServerLimits limits_;
@@ -100,8 +110,10 @@ class Service {
   mutable Mutex access_mutex_;
   std::shared_ptr<const Access> access_ SLUICE_GUARDED_BY(access_mutex_) = std::make_shared<const Access>();
   ByteBudget budget_;
+  ByteBudget arrivals_;
+  WorkQueue bulk_work_;
   SharedMemory shared_memory_;
-  ModelSet models_;  // last, so that its requests end while the rest is alive
+  ModelSet models_{budget_};  // last, so that its requests end while the rest is alive
 };
 
 }  // namespace sluice

@@ -26,6 +26,12 @@ Descriptor open_object(const std::string& key) {
     fail("{} is not a shared memory key; write it like /input0", quote(key));
   }
   Descriptor object(shm_open(key.c_str(), O_RDWR | O_NONBLOCK, 0));
+  if (!object && errno == EACCES) {
+    fail(
+        "the daemon's user, number {}, may not read and write the shared memory {}; give it access, as with "
+        "`setfacl -m u:{}:rw /dev/shm/NAME`, or run the daemon as your user",
+        geteuid(), quote(key), geteuid());
+  }
   if (!object) fail("cannot open the shared memory {}: {}", quote(key), system_error_text());
   return object;
 }
@@ -44,6 +50,15 @@ void transfer_all(const SharedRegion& region, std::uint64_t position, std::span<
 }
 
 }  // namespace
+
+void SharedRegion::open() {
+  object = open_object(key);
+  struct stat status{};
+  if (fstat(object.get(), &status) != 0)
+    fail("cannot open the shared memory {}: {}", quote(key), system_error_text());
+  owner = status.st_uid;
+  require_range(0, size);
+}
 
 void SharedRegion::require_range(std::uint64_t position, std::uint64_t length) const {
   if (!lies_within(position, length, size))
@@ -67,8 +82,6 @@ void SharedRegion::write(std::uint64_t position, std::span<const std::byte> byte
 void SharedMemory::add(SharedRegion region) {
   if (region.name.empty() || region.name.size() > NAME_MAX)
     fail("a region's name needs 1 to {} bytes", NAME_MAX);
-  region.object = open_object(region.key);
-  region.require_range(0, region.size);
   const Lock lock(mutex_);
   if (regions_.contains(region.name)) {
     fail(ErrorCode::kAlreadyExists, "region {} is registered already; unregister it first",

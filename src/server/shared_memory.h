@@ -19,6 +19,9 @@ struct SharedRegion {
   std::uint64_t offset = 0;
   std::uint64_t size = 0;
   Descriptor object;
+  uid_t owner = 0;
+
+  void open();  // sets those two, from the key
 
   // Positions are within the window. Throws unless the bytes lie in the window and in the object.
   void read(std::uint64_t position, std::span<std::byte> bytes) const;
@@ -32,7 +35,7 @@ class SharedMemory {
  public:
   using Region = std::shared_ptr<const SharedRegion>;
 
-  void add(SharedRegion region);  // opens the region's shared memory object
+  void add(SharedRegion region);  // it must be open
 
   void remove(const std::string& name);                     // an empty name removes all
   std::vector<Region> list(const std::string& name) const;  // an empty name lists all

@@ -46,6 +46,26 @@ void keep_only(Source& source, const std::string& name) {
   source.pipeline.stages.front().devices = stages[*index].devices;
 }
 
+void make_outputs_plain(Pipeline& pipeline) {
+  for (std::size_t index = 0; index < pipeline.stages.size(); ++index) {
+    Stage& stage = pipeline.stages[index];
+    const auto reads_a_map_of_it = [&](const Stage& reader) {
+      return std::ranges::any_of(reader.bindings, [&](const Binding& binding) {
+        return binding.source.stage == index && pipeline.spec_of(binding.source).type == DataType::kOpaque;
+      });
+    };
+    ModelPtr plain = stage.model->with_plain_outputs();
+    if (!plain || std::ranges::any_of(pipeline.stages, reads_a_map_of_it)) continue;
+    stage.checksum = checksum_of(stage);
+    stage.model = std::move(plain);
+    for (std::size_t i = 0; i < pipeline.outputs.size(); ++i) {
+      if (pipeline.outputs[i].stage != index) continue;
+      pipeline.signature.outputs[i].type = pipeline.spec_of(pipeline.outputs[i]).type;
+      pipeline.signature.outputs[i].dims = pipeline.spec_of(pipeline.outputs[i]).dims;
+    }
+  }
+}
+
 Source read_source(const fs::path& path, const SourceOptions& options,
                    const std::shared_ptr<Snapshot>& snapshot) {
   const StageReaders readers{
@@ -76,6 +96,8 @@ Source read_source(const fs::path& path, const SourceOptions& options,
   source.pipeline.link = options.link.value_or(source.pipeline.link);
   for (Stage& stage : source.pipeline.stages) stage.precision = options.precision.value_or(stage.precision);
   source.pipeline.remote = options.remote;
+  source.pipeline.rows_independent |= options.rows_independent;
+  if (options.plain_outputs) make_outputs_plain(source.pipeline);
   return source;
 }
 

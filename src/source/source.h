@@ -23,6 +23,8 @@ struct SourceOptions {
   std::optional<LinkChoice> link;      // in place of the pipeline's own
   std::optional<Precision> precision;  // in place of each stage's own
   RemoteOptions remote;
+  bool rows_independent = false;  // the user's word that the whole may be batched
+  bool plain_outputs = false;     // as in Model::with_plain_outputs
 };
 
 // Reads one version of the files: if any changes meanwhile, it starts again.

@@ -88,6 +88,7 @@ Pipeline with_weights(Pipeline pipeline, std::string_view stage, std::vector<Nam
     if (changed.has_remote_replica())
       fail("it runs on another host, whose weights only that host can change");
     check_weights(changed.model->weight_specs(), weights, which);
+    changed.checksum.clear();
     changed.model = changed.model->with_weights(weights);
   });
   return pipeline;

@@ -11,6 +11,9 @@ inline constexpr const char* kLatencyKey = "sluice_latency_ns";  // from the req
 inline constexpr const char* kComputeKey = "sluice_compute_ns";  // the part of that in its stages
 inline constexpr const char* kAsksForTheseKey = "sluice_stage";  // of the request
 
+// In the metadata of every call: the checksum that the front expects.
+inline constexpr const char* kWantedChecksumHeader = "sluice-stage-checksum";
+
 // A numeric tensor as it is; for BYTES, one that holds each element's length and bytes.
 Tensor as_binary(const Tensor& tensor);
 

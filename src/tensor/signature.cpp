@@ -9,16 +9,12 @@
 #include "platform/pages.h"
 
 namespace sluice {
-namespace {
 
-// Exporters also use symbols to say no more than "any size".
-bool names_one_size(const std::string& symbol) {
+bool Dim::is_named() const {
   constexpr std::array<std::string_view, 8> kAnySize{"",     "?",    "*",       "-1",
                                                      "None", "none", "dynamic", "unknown"};
   return std::ranges::find(kAnySize, symbol) == kAnySize.end();
 }
-
-}  // namespace
 
 TensorSpec fixed_spec(std::string name, DataType type, const Shape& shape) {
   std::vector<Dim> dims;
@@ -97,7 +93,7 @@ std::optional<std::string> find_size_conflict(const Signature& signature, std::s
     if (!inputs[i].present() || !input.dims) continue;
     for (std::size_t axis = 0; axis < input.dims->size(); ++axis) {
       const std::string& symbol = (*input.dims)[axis].symbol;
-      if (!names_one_size(symbol)) continue;
+      if (!(*input.dims)[axis].is_named()) continue;
       const std::int64_t size = inputs[i].shape()[axis];
       const auto first = std::ranges::find_if(first_uses, [&](const Use& use) {
         return use.symbol == symbol && use.input->symbol_scope == input.symbol_scope;

@@ -17,6 +17,7 @@ struct Dim {
   std::string symbol;  // dynamic dimensions with one symbol have one size
 
   bool dynamic() const { return size < 0; }
+  bool is_named() const;  // exporters also use symbols to say no more than "any size"
 };
 
 struct TensorSpec {

@@ -87,7 +87,9 @@ def test_a_request_that_is_still_arriving_is_answered():
     body = json.dumps(json_request(example_request())).encode()
     with Daemon(EXAMPLE) as daemon, connect(daemon) as idle, connect(daemon) as raw:
         raw.sendall(
-            b"POST /v2/models/three-stage/infer HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % len(body) + body[:9]
+            b"POST /v2/models/three-stage/infer HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n"
+            % len(body)
+            + body[:9]
         )
         daemon.process.terminate()
         assert idle.recv(1) == b""  # so the daemon is stopping
@@ -105,7 +107,9 @@ def test_a_request_that_is_still_arriving_is_answered():
 def test_requests_sent_back_to_back_are_all_answered(slow_model):
     body = json.dumps(json_request({"x": floats(1, 512)})).encode()
     with Daemon(slow_model, "--stages=1") as daemon, connect(daemon) as raw:
-        request = b"POST /v2/models/slow/infer HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % (len(body) + 8000)
+        request = b"POST /v2/models/slow/infer HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n" % (
+            len(body) + 8000
+        )
         raw.sendall((request + body + b" " * 8000) * 3)  # each is too long for the daemon to read ahead
         daemon.process.terminate()
         assert raw.makefile("rb").read().count(b"HTTP/1.1 200") == 3

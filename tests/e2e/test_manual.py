@@ -21,7 +21,17 @@ from support import CONFIGS, blocks_of, floats, parse, save, sluice
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 # They need root, a cluster or a long build. tests/{system,hosts,kit} and `make test-transport` cover them.
-ELSEWHERE = {"sudo", "docker", "kubectl", "deploy/build-images.sh", "cmake", "ctest", "tar", "gpu-kit/run"}
+ELSEWHERE = {
+    "sudo",
+    "docker",
+    "kubectl",
+    "deploy/build-images.sh",
+    "deploy/deploy.sh",
+    "cmake",
+    "ctest",
+    "tar",
+    "gpu-kit/run",
+}
 
 
 def furnish(folder, page):

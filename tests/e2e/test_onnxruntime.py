@@ -77,5 +77,5 @@ def test_an_error_keeps_a_name_that_looks_like_a_source_file(tmp_path):
     model = parse("g (float[N] x) => (float[2] y) { s = Constant<value_ints=[2]>() y = Reshape(x, s) }")
     model.graph.node[1].name = "rnn.h:0"
     error = refusal("profile", save(model, tmp_path / "m.onnx"), "--shape=x=3", "--stages=1")
-    assert "Name:'rnn.h:0'" in error
+    assert "node 'rnn.h:0'" in error
     assert "reshape_helper" not in error

@@ -138,7 +138,8 @@ def test_classification_ranks_whole_rows(client):
         wanted = [triton.InferRequestedOutput("y", class_count=2)]
         return client.infer("int32", inputs, outputs=wanted).as_numpy("y").tolist()
 
-    assert classes([[[[5]], [[9]], [[7]]]]) == [[b"9:1", b"7:2"]]
+    assert classes([[[[5]], [[9]], [[7]]]]) == [b"9:1", b"7:2"]
+    assert classes([[[5], [9]], [[7], [1]]]) == [[b"9:1", b"5:0"], [b"7:0", b"1:1"]]
     assert classes([5, 9, 7]) == [b"9:1", b"7:2"]
 
 
@@ -291,7 +292,9 @@ def test_a_wrong_tensor_is_refused_before_its_bytes_arrive(daemon):
     header = json.dumps({"inputs": [tensor]})
     lengths = f"{JSON_LENGTH}: {len(header)}\r\nContent-Length: {len(header) + 4 * 10**6}"
     with connect(daemon) as raw:
-        raw.sendall(f"POST /v2/models/negate/infer HTTP/1.1\r\n{lengths}\r\n\r\n{header}".encode())
+        raw.sendall(
+            f"POST /v2/models/negate/infer HTTP/1.1\r\nHost: localhost\r\n{lengths}\r\n\r\n{header}".encode()
+        )
         assert raw.recv(4096).startswith(b"HTTP/1.1 400")
 
 
@@ -309,7 +312,7 @@ def test_limits_and_unknown_routes(daemon):
     assert call(daemon, INFER, iter([too_large]))[0] == 413  # chunked
     assert call(daemon, INFER, gzip.compress(too_large), {"Content-Encoding": "gzip"})[0] == 413
     assert call(daemon, INFER, gzip.compress(b"{}")[:-4], {"Content-Encoding": "gzip"})[0] == 400
-    assert call(daemon, INFER, b"{}", {"Content-Encoding": "br"})[0] == 400
+    assert call(daemon, INFER, b"{}", {"Content-Encoding": "br"})[0] == 415
     assert call(daemon, INFER, b"{}", {JSON_LENGTH: "3"})[0] == 400
     assert call(daemon, "/v2", headers={"X": "x" * 40000})[0] == 400
     assert call(daemon, INFER)[0] == 405
@@ -320,7 +323,9 @@ def test_limits_and_unknown_routes(daemon):
 
 def test_requests_in_pieces_back_to_back_or_abandoned(daemon):
     body = json.dumps(json_request(example_request()))
-    request = f"POST {INFER} HTTP/1.1\r\ncontent-length: {len(body)}\r\n\r\n{body}".encode()
+    request = (
+        f"POST {INFER} HTTP/1.1\r\nHost: localhost\r\ncontent-length: {len(body)}\r\n\r\n{body}".encode()
+    )
     for size in (0, 10, len(request) - 10, len(request)):
         with connect(daemon) as raw:
             raw.sendall(request[:size])
@@ -328,7 +333,9 @@ def test_requests_in_pieces_back_to_back_or_abandoned(daemon):
         raw.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         for byte in request:
             raw.sendall(bytes([byte]))
-        raw.sendall(request * 3 + b"HEAD /v2 HTTP/1.1\r\n\r\n\x16\x03\x01 not HTTP\r\n\r\n")
+        raw.sendall(
+            request * 3 + b"HEAD /v2 HTTP/1.1\r\nHost: localhost\r\n\r\n\x16\x03\x01 not HTTP\r\n\r\n"
+        )
         replies = raw.makefile("rb").read().split(b"HTTP/1.1 ")[1:]
     assert [reply[:3] for reply in replies] == [b"200"] * 5 + [b"400"]
     assert replies[4].endswith(b"\r\n\r\n")

@@ -8,11 +8,7 @@
 // The bytes are a target, a compressed body, and a request's JSON with its binary part after the first NUL.
 void sluice::fuzz::try_input(std::string_view bytes) {
   unless_refused([&] { return parse_route(bytes); });
-  unless_refused([&] {
-    ByteBudget budget(1U << 20U);
-    ByteBudget::Lease lease(budget);
-    return inflate_body(bytes, 1U << 18U, lease);
-  });
+  unless_refused([&] { return inflate_body(bytes, 1U << 18U, [](std::size_t /*bytes*/) {}); });
 
   const std::string_view json = bytes.substr(0, bytes.find('\0'));
   std::string_view binary = bytes.substr(std::min(json.size() + 1, bytes.size()));

@@ -1,12 +1,16 @@
 """`export --format kubernetes`, against Kubernetes' own API server, and started as its files say."""
 
+import base64
 import contextlib
 import json
+import os
 import re
 import shlex
 import shutil
+import ssl
 import subprocess
 import urllib.request
+from collections import Counter
 
 import pytest
 import yaml
@@ -69,6 +73,7 @@ def kubectl(new_host, tmp_path):
                 == 0
             )
         )
+        call.flags = client.split()[1:]
         yield call
 
 
@@ -81,11 +86,61 @@ def test_the_api_server_takes_the_manifests_without_a_warning(kubectl, export):
         listed = kubectl(
             "get", kind, "--selector=app.kubernetes.io/part-of=my-example", "--output=json"
         ).stdout
-        assert [item["metadata"]["name"] for item in json.loads(listed)["items"]] == names
+        assert [
+            re.sub("-[0-9a-f]{8}$", "", item["metadata"]["name"]) for item in json.loads(listed)["items"]
+        ] == names
     (export / "bad.yaml").write_text(
         (export / "kubernetes.yaml").read_text().replace("readinessProbe", "readyProbe")
     )
     assert "readyProbe" in kubectl(*apply, export / "bad.yaml").stderr
+
+
+def test_a_rollout_keeps_the_old_stages_until_the_front_has_moved(kubectl, export, tmp_path):
+    def versions():
+        listed = kubectl(
+            "get",
+            "deployments,services,secrets",
+            "--selector=app.kubernetes.io/component in (stage,links)",
+            "--output=json",
+        )
+        return Counter(
+            item["metadata"]["labels"]["app.kubernetes.io/version"]
+            for item in json.loads(listed.stdout)["items"]
+        )
+
+    def deploy(generation, count):
+        """No controller runs here, so the test says when the front has moved."""
+        with subprocess.Popen(
+            [export / "deploy.sh", *kubectl.flags], env={"PATH": f"{TOOLS}:{os.environ['PATH']}"}
+        ) as script:
+            eventually(lambda: versions().total() == count)
+            status = dict.fromkeys(
+                ("replicas", "updatedReplicas", "readyReplicas", "availableReplicas"), 1
+            ) | {"observedGeneration": generation}
+            kubectl(
+                "patch",
+                "deployment",
+                "my-example",
+                "--subresource=status",
+                "--type=merge",
+                "--patch",
+                json.dumps({"status": status}),
+            )
+            assert script.wait(60) == 0
+        return versions()
+
+    old = deploy(1, 7)
+    sluice(
+        "export",
+        EXAMPLE,
+        "--format=kubernetes",
+        "--name=My_Example",
+        "--base-image=sluice:next",
+        "-o",
+        export,
+    )
+    new = deploy(2, 14)
+    assert (new.total(), old.keys() & new.keys()) == (7, set())
 
 
 def assemble_image(export, image, root):
@@ -102,7 +157,7 @@ def assemble_image(export, image, root):
         (root / place).parent.mkdir(parents=True, exist_ok=True)
         (shutil.copytree if (export / source).is_dir() else shutil.copy)(export / source, root / place)
         subprocess.run(["chown", "-R", owner, root / place], check=True)
-    for folder in ("usr", "lib", "lib64", "proc", "sys", "dev", "etc", "tmp", "package"):
+    for folder in ("usr", "lib", "lib64", "proc", "sys", "dev", "etc", "tmp", "links", "package"):
         (root / folder).mkdir()
 
 
@@ -114,7 +169,11 @@ def pod_command(pod, root, package):
         *(f"mount --rbind /{f} {root}/{f}" for f in ("usr", "lib", "lib64", "proc", "sys", "dev")),
     ]
     steps += [f"mount --bind {package} {root}/package", f"mount -o remount,bind,ro {root}"]
-    steps += [f"mount -t tmpfs tmpfs {root}{mount['mountPath']}" for mount in container["volumeMounts"]]
+    steps += [
+        f"mount -t tmpfs tmpfs {root}{mount['mountPath']}"
+        for mount in container["volumeMounts"]
+        if not mount.get("readOnly")
+    ]
     variables = [
         "PATH=/package/usr/bin",
         *(f"{variable['name']}={variable['value']}" for variable in container["env"]),
@@ -136,8 +195,12 @@ def pod_command(pod, root, package):
 def passes(host, container, probe):
     request = container[probe]["httpGet"]
     (port,) = (port["containerPort"] for port in container["ports"] if port["name"] == request["port"])
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-        f"http://{host.address}:{port}{request['path']}"
+    handlers = (
+        urllib.request.ProxyHandler({}),
+        urllib.request.HTTPSHandler(context=ssl._create_unverified_context()),
+    )
+    with urllib.request.build_opener(*handlers).open(
+        f"{request['scheme'].lower()}://{host.address}:{port}{request['path']}"
     ) as reply:
         return reply.status == 200
 
@@ -148,6 +211,7 @@ def test_the_pods_serve_when_started_as_the_files_say(new_host, export, tmp_path
     )
     objects = list(yaml.safe_load_all((export / "kubernetes.yaml").read_text()))
     pods = [(new_host(), each["spec"]["template"]) for each in objects if each["kind"] == "Deployment"]
+    secret = yaml.safe_load(subprocess.check_output([export / "make-secret.sh"]))
     names = ""
     for service in (each for each in objects if each["kind"] == "Service"):
         ((host, pod),) = (
@@ -164,6 +228,10 @@ def test_the_pods_serve_when_started_as_the_files_say(new_host, export, tmp_path
             root, (container,) = tmp_path / f"root{number}", pod["spec"]["containers"]
             assemble_image(export, container["image"], root)
             (root / "etc/hosts").write_text(names)
+            (mounted,) = (volume["secret"] for volume in pod["spec"]["volumes"] if "secret" in volume)
+            assert mounted["secretName"] == secret["metadata"]["name"]
+            for item in mounted["items"]:
+                (root / "links" / item["path"]).write_bytes(base64.b64decode(secret["data"][item["key"]]))
             stack.enter_context(
                 running(
                     [*host.launcher, *pod_command(pod["spec"], root, tmp_path / "package")],
@@ -185,6 +253,9 @@ def test_the_pods_serve_when_started_as_the_files_say(new_host, export, tmp_path
             infer_all(f"{pods[0][0].address}:8000", "My_Example", requests), requests, strict=True
         ):
             assert_same(answer, example_answer(request))
+        assert b"Bearer" in subprocess.check_output(
+            ["curl", "-sk", f"https://{pods[1][0].address}:8000/v2/models/first"]
+        )
 
 
 def test_a_stage_that_asks_for_a_gpu_starts_from_the_cuda_image(tmp_path):

@@ -2,15 +2,16 @@
 
 import os
 import signal
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from service_support import post, restarts_of, save_adder, write_config
-from sluice_tools.program import Daemon
+from sluice_tools.program import SLUICE, Daemon
 from sluice_tools.real_tvm import FIXTURES
-from support import save
+from support import needs_two_cpus, save, save_layers
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 MIB = 2**20
@@ -36,6 +37,39 @@ def test_as_pid_1_it_restarts_and_reaps_its_workers(tmp_path):
         )
         os.kill(int(first.name), signal.SIGTERM)
         daemon.process.wait(60)
+
+
+def test_as_pid_1_a_signal_ends_it_while_it_loads(tmp_path):
+    command = [
+        "unshare",
+        "--pid",
+        "--fork",
+        "--kill-child",
+        SLUICE,
+        "serve",
+        save_layers(tmp_path / "m.onnx"),
+        "--stages=2",
+        "--http=0",
+        "--grpc=off",
+    ]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as outer:
+        try:
+            outer.stderr.readline()
+            os.kill(int(Path(f"/proc/{outer.pid}/task/{outer.pid}/children").read_text()), signal.SIGTERM)
+            assert outer.wait(60) == 128 + signal.SIGTERM
+        finally:
+            outer.kill()
+
+
+@needs_two_cpus
+def test_under_a_quota_no_thread_is_pinned(tmp_path):
+    def pinned_threads(launcher):
+        with Daemon(save_layers(tmp_path / "m.onnx", 1), "--stages=1", launcher=launcher) as daemon:
+            return [thread for thread in daemon.threads() if len(os.sched_getaffinity(int(thread.name))) == 1]
+
+    quota = 'mount -t tmpfs none /sys/fs/cgroup && echo 100000 100000 > /sys/fs/cgroup/cpu.max && exec "$@"'
+    assert pinned_threads([])
+    assert not pinned_threads(["unshare", "--mount", "sh", "-c", quota, "-"])
 
 
 @pytest.fixture

@@ -112,7 +112,7 @@ def test_large_and_compressed_messages(daemon):
             {"x": np.float32([[1, 5, 3, 2]])},
             outputs=[triton.InferRequestedOutput("y", class_count=1)],
         )
-        assert top.as_numpy("y").tolist() == [[b"6.000000:1"]]
+        assert top.as_numpy("y").tolist() == [b"6.000000:1"]
 
 
 def test_a_stream_keeps_its_order_and_survives_a_bad_request(daemon):
@@ -214,9 +214,9 @@ def test_one_bad_member_of_a_batch_fails_alone(daemon, protocol):
         ("y = Concat<axis=0>(x, x)", "do not have a row for each row"),
     ],
 )
-def test_rows_that_depend_on_each_other_are_not_batched(body, reason, tmp_path):
+def test_the_probe_catches_a_wrong_word_on_rows(body, reason, tmp_path):
     model = save(f"g (float[N,4] x) => (float[M,4] y) {{ {body} }}", tmp_path / "m.onnx")
-    config = write_config(tmp_path, {"m": {"source": model, "max_batch": 8}})
+    config = write_config(tmp_path, {"m": {"source": model, "max_batch": 8, "rows_independent": True}})
     warning = sluice("check", config).stderr
     assert "'max_batch' has no effect" in warning
     assert reason in warning

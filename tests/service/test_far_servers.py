@@ -1,8 +1,11 @@
 """A remote stage on a server that the test scripts, built from Triton's own protocol files."""
 
 import contextlib
+import itertools
 import queue
+import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -11,7 +14,7 @@ import pytest
 import tritonclient.grpc
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
-from service_support import amount_added, client_of, infer
+from service_support import amount_added, client_of, infer, save_adder
 from sluice_tools.client import triton_inputs
 from sluice_tools.program import Daemon
 from support import call, json_request
@@ -145,3 +148,51 @@ def test_a_bad_reply_fails_only_its_request(served, act, status, error):
     assert code == status
     assert "stage 'far' failed: grpc://127.0.0.1:" in reply["error"]
     assert error in reply["error"]
+
+
+def test_a_full_queue_fails_only_what_was_refused(served):
+    """Triton says UNAVAILABLE then."""
+    numbers = itertools.count()
+
+    def refuse_some(_reply, context):
+        if next(numbers) % 10 == 0:
+            context.abort(grpc.StatusCode.UNAVAILABLE, "Exceeds maximum queue size")
+
+    with acting(served, refuse_some) as daemon:
+        statuses = [call(daemon, "/v2/models/add/infer", json_request(X))[0] for _ in range(100)]
+    assert statuses == ([503] + [200] * 9) * 10
+
+
+def test_a_slow_host_that_is_listed_first_gets_few_requests(tmp_path):
+    servers, devices, slow_calls = [], [], []
+    for act in (lambda *_: slow_calls.append(time.sleep(0.5)), lambda *_: None):
+        far, server = Adder(), grpc.server(ThreadPoolExecutor(4))
+        far.act = act
+        service_pb2_grpc.add_GRPCInferenceServiceServicer_to_server(far, server)
+        devices.append(f"grpc://127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}")
+        servers.append(server)
+        server.start()
+    with Daemon(
+        write_pipeline(tmp_path, {"far": {"device": devices, "inputs": {"x": "input.x"}}}, y="far.y"),
+        "--name=add",
+    ) as daemon:
+        slow_calls.clear()
+        assert {call(daemon, "/v2/models/add/infer", json_request(X))[0] for _ in range(40)} == {200}
+    assert len(slow_calls) < 10
+    for server in servers:
+        server.stop(None)
+
+
+def test_a_lost_host_is_dialled_ever_less_often(tmp_path):
+    model = save_adder(1, tmp_path / "add.onnx")
+    with (
+        socket.create_server(("127.0.0.1", 0)) as far,
+        Daemon(model, f"--device=grpc://127.0.0.1:{far.getsockname()[1]}", "--remote-timeout=50ms"),
+    ):
+        far.settimeout(4)
+        end, dials = time.monotonic() + 4, 0
+        with contextlib.suppress(TimeoutError):
+            while time.monotonic() < end:
+                far.accept()[0].close()
+                dials += 1
+    assert 1 <= dials <= 10  # a slow machine can only make them fewer

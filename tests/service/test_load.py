@@ -27,7 +27,7 @@ from service_support import (
     write_config,
 )
 from sluice_tools.program import Daemon
-from support import CPUS, call, connect, raw_request, save
+from support import CPUS, connect, raw_request, save
 
 pytestmark = [pytest.mark.parsers, pytest.mark.threads]
 
@@ -68,7 +68,11 @@ def test_requests_behind_an_endless_run(tmp_path):
             stub = service_pb2_grpc.GRPCInferenceServiceStub(channel)
             with pytest.raises(InferenceServerException, match="DEADLINE_EXCEEDED"):
                 infer(client, "spin", {"n": np.array(1)}, timeout=20_000)
-            calls = [stub.ModelInfer.future(spin_message(1)) for _ in range(2)]
+            other = grpc.insecure_channel(daemon.grpc_address, [("grpc.use_local_subchannel_pool", 1)])
+            calls = [
+                service_pb2_grpc.GRPCInferenceServiceStub(each).ModelInfer.future(spin_message(1))
+                for each in (channel, other)
+            ]
             eventually(lambda: status_of(daemon, "spin")["queue_depth"] == 2)
             assert "503" in status_line_of(send_spin(daemon, 1))
             assert stub.ModelInfer.future(spin_message(1)).code() == grpc.StatusCode.RESOURCE_EXHAUSTED
@@ -142,25 +146,11 @@ def test_clients_that_hang_up_at_every_moment(tmp_path):
         assert {"cancelled", "ok"} <= outcomes(daemon).keys() <= {"cancelled", "ok", "expired"}
 
 
-def test_the_budget_of_bytes(tmp_path):
-    def announce(size):
-        connection = connect(daemon)
-        connection.sendall(b"POST /v2/models/add/infer HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % size)
-        return connection
-
+def test_messages_that_swell_and_long_ids_are_refused(tmp_path):
     with (
         Daemon("--config", config_of(tmp_path, {"max_bytes_in_flight": "1MB"})) as daemon,
         client_of(daemon, triton) as client,
     ):
-        assert "413" in status_line_of(announce(1_000_001))
-        with announce(999_990):
-            eventually(lambda: status_of(daemon)["bytes_in_flight"] == 999_990)
-            assert "503" in status_line_of(announce(11))
-            with pytest.raises(InferenceServerException, match="RESOURCE_EXHAUSTED"):
-                amount_added(client)
-            assert call(daemon, "/v2/repository/index", {"ready": True})[0] == 200
-        eventually(lambda: status_of(daemon)["bytes_in_flight"] == 0)
-
         with grpc.insecure_channel(
             daemon.grpc_address
         ) as channel:  # 100 kB of empty inputs would take megabytes
@@ -170,11 +160,6 @@ def test_the_budget_of_bytes(tmp_path):
             assert swelling.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
         with pytest.raises(InferenceServerException, match="id is over the limit"):
             amount_added(client, request_id="x" * 1025)
-
-        with connect(daemon) as reader:  # a reply that nobody reads counts too
-            reader.sendall(large_request(2**23))
-            eventually(lambda: status_of(daemon)["bytes_in_flight"] >= 2**25)
-            assert "503" in status_line_of(announce(11))
         eventually(lambda: status_of(daemon)["bytes_in_flight"] == 0)
         assert amount_added(client) == 1
 
@@ -192,7 +177,7 @@ def test_slow_clients_are_cut_off(tmp_path):
             deaf.sendall(large_request(2**23))
             assert deaf.recv(1) == b"H"
             with pytest.raises(ConnectionError):  # noqa: PT012
-                trickling.sendall(b"GET /v2 HTTP/1.1\r\nX: ")
+                trickling.sendall(b"GET /v2 HTTP/1.1\r\nHost: localhost\r\nX: ")
                 for _ in range(1200):
                     trickling.sendall(b"x")
                     time.sleep(0.05)
@@ -201,23 +186,6 @@ def test_slow_clients_are_cut_off(tmp_path):
             idle.sendall(spin_request(1))
             assert "200" in status_line_of(idle)
         ended.put(None)
-
-
-def test_the_limit_on_connections(tmp_path):
-    def is_live():
-        with grpc.insecure_channel(daemon.grpc_address, options) as channel:
-            return (
-                channel.unary_unary("/grpc.health.v1.Health/Check").future(b"").code() == grpc.StatusCode.OK
-            )
-
-    options = [("grpc.use_local_subchannel_pool", 1)]
-    with Daemon("--config", config_of(tmp_path, {"max_connections": 1})) as daemon:
-        with connect(daemon), grpc.insecure_channel(daemon.grpc_address, options) as held:
-            held.unary_unary("/grpc.health.v1.Health/Check")(b"")
-            assert "503" in status_line_of(connect(daemon))
-            assert not is_live()
-        eventually(lambda: call(daemon, "/v2")[0] == 200)
-        eventually(is_live)
 
 
 def test_stopping_answers_grpc_calls_and_ends_streams(tmp_path):
@@ -234,7 +202,9 @@ def test_stopping_answers_grpc_calls_and_ends_streams(tmp_path):
         assert not next(stream).error_message
         calls = [stub.ModelInfer.future(spin_message(20_000 + i)) for i in range(10)]
         eventually(
-            lambda: (s := status_of(daemon))["models"][0]["requests"]["ok"] + s["bytes_in_flight"] // 8 >= 11
+            lambda: (
+                (s := status_of(daemon))["models"][0]["requests"]["ok"] + s["bytes_in_flight"] // 1024 >= 11
+            )
         )
         daemon.process.terminate()
         assert [struct.unpack("q", c.result().raw_output_contents[0])[0] for c in calls] == list(

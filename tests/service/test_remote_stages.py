@@ -3,6 +3,8 @@
 import contextlib
 import shutil
 import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from service_support import (
     client_of,
     eventually,
     metrics_of,
+    post,
     save_adder,
     status_of,
     write_certificate,
@@ -155,21 +158,64 @@ def test_a_lost_host_fails_requests_shows_in_readiness_and_recovers(bundle):
     assert set(clients.outcomes) == {"ok", "UNAVAILABLE"}
 
 
-def test_a_host_with_other_weights_is_refused_even_after_a_reload(tmp_path):
-    for amount, folder in ((1, "far"), (1, "add"), (2, "other")):
-        sluice("export", save_adder(amount, tmp_path / "add.onnx"), "-o", tmp_path / folder)
-    with serve_stage(tmp_path / "far", "stage0") as far:
-        move_stages(tmp_path / "other", {"stage0": address_of(far)})
-        assert "give both hosts the same bundle" in refusal("check", tmp_path / "other")
-        with Daemon(move_stages(tmp_path / "add", {"stage0": address_of(far)})) as daemon:
-            x = np.zeros((1, 4), np.float32)
-            with Clients(daemon, "add", [({"x": x}, {"y": x + 1})]) as clients:
-                clients.wait_for("ok")
-                sluice("export", tmp_path / "add.onnx", "-o", tmp_path / "far")
-                sluice("reload", f"http://{far.address}")
-                clients.wait_for("UNAVAILABLE", count=100)
-            assert set(clients.outcomes) == {"ok", "UNAVAILABLE"}
-            assert "the same bundle" in status_of(daemon, "add")["reason"]
+@pytest.mark.threads
+def test_a_rollout_over_three_hosts_fails_no_request(tmp_path):
+    def release(amount):
+        graph = f"g (float[N,4] x) => (float[N,4] y) <float c = {{{amount}}}> {{ a = Add(x, c) b = Abs(a) y = Mul(b, c) }}"
+        for folder in ("far", "m"):
+            sluice("export", save(graph, tmp_path / "m.onnx"), "--cut=a", "-o", tmp_path / folder)
+
+    def move():
+        return move_stages(tmp_path / "m", {"stage0": address_of(first), "stage1": address_of(second)}).parent
+
+    def ask():
+        while not done.is_set():
+            status, reply = post(front, "m", {"x": np.zeros((1, 4), np.float32)})
+            answers.append(reply["outputs"][0]["data"][0] if status == 200 else reply)
+
+    release(2)
+    answers, done = [], threading.Event()
+    with (
+        serve_stage(tmp_path / "far", "stage0") as first,
+        serve_stage(tmp_path / "far", "stage1") as second,
+        Daemon(move()) as front,
+        ThreadPoolExecutor() as pool,
+    ):
+        clients = [pool.submit(ask) for _ in range(4)]
+        try:
+            release(3)
+            move()
+            assert "reload that one first" in refusal("reload", front.address)
+            for daemon in (first, second, front):
+                sluice("reload", daemon.address)
+                goal = len(answers) + 50
+                eventually(lambda goal=goal: len(answers) > goal)
+        finally:
+            done.set()
+        assert [client.result() for client in clients] == [None] * 4
+        assert (set(answers), answers[-1]) == ({4, 9}, 9)
+
+
+@pytest.mark.parametrize("far_source", ["bundle", "edited", "bundle/stage0/lib.onnx", "add.onnx"])
+def test_a_far_sluice_proves_its_weights_however_it_serves_them(far_source, tmp_path):
+    for folder, amount in (("same", 1), ("other", 2)):
+        sluice(
+            "export", save_adder(amount, tmp_path / folder / "add.onnx"), "-o", tmp_path / folder / "bundle"
+        )
+        edited = shutil.copytree(tmp_path / folder / "bundle", tmp_path / folder / "edited") / "pipeline.yaml"
+        edited.write_text(edited.read_text().split("checksums:")[0])
+    with Daemon(tmp_path / "same" / far_source, "--name=stage0", "--device=cpu") as far:
+        for near in ("bundle", "add.onnx"):
+            flags = ["--seconds=0.01", f"--device={address_of(far)}"]
+            sluice("profile", tmp_path / "same" / near, *flags)
+            assert "give both hosts the same bundle" in refusal("profile", tmp_path / "other" / near, *flags)
+
+
+def test_a_far_sluice_that_cannot_prove_them_is_refused(tmp_path):
+    model = save_adder(1, tmp_path / "add.onnx")
+    sluice("export", model, "--cut=a", "-o", tmp_path / "stage0")
+    with Daemon(tmp_path / "stage0") as far:
+        assert "does not say which files" in refusal("profile", model, f"--device={address_of(far)}")
 
 
 @pytest.mark.parametrize(
@@ -304,18 +350,6 @@ def test_a_tensor_over_the_hosts_limit_is_no_overload(tmp_path):
         status, reply = call(daemon, "/v2/models/add/infer", json_request({"x": floats(1000, 4)}))
     assert status == 413
     assert "raise that host's max_body" in reply["error"]
-
-
-def test_a_reload_turns_on_the_batching_that_an_absent_host_prevented(tmp_path):
-    sluice("export", save_adder(1, tmp_path / "add.onnx"), "-o", tmp_path / "add")
-    with serve_stage(tmp_path / "add", "stage0") as far:
-        move_stages(tmp_path / "add", {"stage0": address_of(far)})
-    with Daemon("--config", write_config(tmp_path, {"add": {"source": "add", "max_batch": 4}})) as daemon:
-        assert call(daemon, "/v2/models/add/config")[1]["max_batch_size"] == 0
-        with serve_stage(tmp_path / "add", "stage0", grpc=far.grpc_address):
-            sluice("reload", f"http://{daemon.address}")
-            assert call(daemon, "/v2/models/add/config")[1]["max_batch_size"] == 4
-            assert sluice_json("reload", f"http://{daemon.address}")["unchanged"] == ["add"]
 
 
 def test_an_unknown_stage(bundle):

@@ -81,7 +81,7 @@ def test_sockets_from_systemd_outlive_the_daemon(tmp_path):
         script = 'LISTEN_PID=$$ exec "$@" 3<&0 4<&1 </dev/null >/dev/null'
         for _ in range(2):
             early = connect(addresses)
-            early.sendall(b"GET /v2/models/add/ready HTTP/1.1\r\n\r\n")
+            early.sendall(b"GET /v2/models/add/ready HTTP/1.1\r\nHost: localhost\r\n\r\n")
             with subprocess.Popen(
                 ["sh", "-c", script, "sh", SLUICE, "serve", model, "--stages=1"],
                 stdin=rpc,

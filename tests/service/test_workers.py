@@ -230,8 +230,10 @@ def test_a_worker_that_cannot_start_again_makes_its_model_unready_until_it_can(t
         status, reply = post(daemon, "m", {"x": ones(1, 4)})
         assert (status, "cannot start again" in reply["error"]) == (503, True)
         assert call(daemon, "/v2/models/m/ready")[0] == 400
+        eventually(lambda: call(daemon, "/v2/health/live")[0] == 400)  # so that its container is restarted
         (tmp_path / "away").rename(saved)
         eventually(lambda: call(daemon, "/v2/models/m/ready")[0] == 200)
+        assert call(daemon, "/v2/health/live")[0] == 200
         assert post(daemon, "m", {"x": ones(1, 4)})[0] == 200
 
 

@@ -44,6 +44,29 @@ def test_it_serves_its_example_with_its_own_libraries(prefix):
         assert not any(str(program.ROOT) in (each / "maps").read_text() for each in daemon.processes())
 
 
+def test_every_library_has_its_notice_and_none_is_under_the_gpl_without_an_exception(prefix):
+    notices = prefix / "share/doc/sluice/notices"
+    listed = re.findall(r"^(\S+) \S+ \((.*)\): (.*)$", (notices / "README").read_text(), re.M)
+    libraries = {file.name for file in prefix.glob("lib*/sluice/lib*") if not file.is_symlink()}
+    assert {name for _, _, files in listed for name in files.split()} == libraries - {"libonnxruntime.so"} | {
+        "headers"
+    }
+    for project in ("onnxruntime", *(project for project, _, _ in listed)):
+        assert any(file.is_file() and file.stat().st_size > 300 for file in (notices / project).rglob("*")), (
+            project
+        )
+    under_the_gpl = {project: licence for project, licence, _ in listed if re.search(r"\bA?GPL", licence)}
+    assert all("WITH GCC-exception" in licence for licence in under_the_gpl.values()), under_the_gpl
+    assert "libstdcxx" in under_the_gpl
+
+
+def test_no_library_looks_where_it_was_built(prefix):
+    """Whoever owns that folder on another host could give OpenSSL a configuration, and so code to load."""
+    assert b"/nonexistent/ssl" in next(prefix.glob("lib*/sluice/libcrypto.so*")).read_bytes()
+    for file in prefix.glob("lib*/sluice/*"):
+        assert bytes(program.ROOT / "build/env") not in file.read_bytes(), file.name
+
+
 def test_the_manual_page_and_completion(prefix):
     page = (prefix / "share/man/man1/sluice.1").read_text()
     assert {"serve", "status", "reload", "partition"} <= set(re.findall(r"\.SS sluice (\w+)", page))
@@ -58,7 +81,6 @@ def test_the_manual_page_and_completion(prefix):
 def test_systemd_accepts_the_units_and_finds_them_hardened(prefix, gpu, tmp_path):
     units = shutil.copytree(prefix / "lib/systemd/system", tmp_path / "units")
     service = units / "sluice.service"
-    service.write_text(re.sub(r"(Exec\w+=)sluice", rf"\1{prefix}/bin/sluice", service.read_text()))
     if gpu:
         (units / "sluice.service.d").mkdir()
         shutil.copy(prefix / "share/sluice/gpu.conf", units / "sluice.service.d")

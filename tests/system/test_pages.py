@@ -1,11 +1,16 @@
 """The saved report and the daemon's live view, as a real browser draws them."""
 
+import functools
+import http.server
+import json
 import re
 import shutil
 import subprocess
+import threading
 
 import pytest
 
+from service_support import status_of, write_config
 from sluice_tools.program import Daemon
 from sluice_tools.three_stage import EXAMPLE
 from support import CPUS, call, example_request, json_request, save, sluice
@@ -25,7 +30,7 @@ def drawn(address, folder):
     offline = [
         "--disable-background-networking",
         "--no-proxy-server",
-        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+        "--host-resolver-rules=MAP rebound.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     ]
     done = subprocess.run(
         [*browser, *offline, "--virtual-time-budget=500", "--dump-dom", address],
@@ -47,6 +52,7 @@ def test_the_saved_report(tmp_path):
     assert page.count('<g class="run">') >= 3 * 24
     assert page.count("<polyline") == 2
     assert "each stage with" in page
+    assert "Measured on data_0 [3, 3] (made up)" in page
 
 
 def test_names_stay_text(tmp_path):
@@ -76,3 +82,33 @@ def test_the_live_view_shows_nothing_without_a_token(tmp_path):
         assert [call(daemon, f"/sluice/{route}")[0] for route in ("report", "trace", "trace/m")] == [401] * 3
     assert '<form id="login">' in page
     assert "<article" not in page
+
+
+@pytest.mark.parametrize(("allowed", "shown"), [(False, "refused"), (True, "result")])
+def test_a_web_page_runs_a_model_only_if_it_is_allowed(allowed, shown, tmp_path):
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as site:
+        threading.Thread(target=site.serve_forever, daemon=True).start()
+        origin = f"http://127.0.0.1:{site.server_port}"
+        with Daemon(
+            "--config",
+            write_config(
+                tmp_path, {"m": {"source": EXAMPLE, "stages": None}}, allow_origins=[origin] * allowed
+            ),
+        ) as daemon:
+            (tmp_path / "index.html").write_text(f"""<body><p id="out"></p><script>
+                const send = options => fetch("http://{daemon.address}/v2/models/m/infer",
+                  {{method: "POST", body: '{json.dumps(json_request(example_request()))}', ...options}});
+                send({{mode: "no-cors"}}).then(() => send({{headers: {{"Content-Type": "application/json"}}}}))
+                  .then(reply => reply.json()).then(reply => reply.outputs[0].name, () => "refused")
+                  .then(text => out.textContent = text);</script>""")
+            assert f">{shown}<" in drawn(origin, tmp_path)
+            assert status_of(daemon, "m")["requests"]["ok"] == 2 * allowed
+        site.shutdown()
+
+
+def test_a_name_that_has_come_to_mean_loopback_reads_nothing(tmp_path):
+    with Daemon(EXAMPLE, "--name=m") as daemon:
+        assert "is not known as" in drawn(
+            f"http://rebound.test:{daemon.address.split(':')[1]}/sluice/status", tmp_path
+        )

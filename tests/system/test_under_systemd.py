@@ -130,3 +130,21 @@ def test_the_life_of_the_service(guest):
     guest("systemctl stop sluice")
     assert shown("Result") == "success"
     guest("dpkg --purge sluice && test ! -e /etc/sluice")
+
+
+def test_the_unit_of_a_tar_finds_its_program_and_knows_its_callers(guest):
+    shutil.copy(next((ROOT / "build/packages").glob("*.tar.gz")), guest.root / "srv/sluice.tar.gz")
+    guest("mkdir /opt/sluice /etc/sluice && tar -xf /srv/sluice.tar.gz -C /opt/sluice --strip-components=1")
+    config = "server: {allow_users: [daemon]}\nmodels: {m: {source: /opt/sluice/share/sluice/three-stage/pipeline.yaml}}"
+    (guest.root / "etc/sluice/sluice.yaml").write_text(config)
+    guest("systemctl enable --now /opt/sluice/lib/systemd/system/sluice.service && systemctl reload sluice")
+    load = "curl -s -o /dev/null -w %{http_code} -d '' localhost:8000/v2/repository/models/m/load"
+    assert [guest(f"runuser -u {user} -- {load}") for user in ("root", "daemon", "nobody")] == [
+        "200",
+        "200",
+        "403",
+    ]
+    guest("printf 12345678 > /dev/shm/mine && chmod 600 /dev/shm/mine")
+    assert "setfacl" in guest(
+        """curl -s localhost:8000/v2/systemsharedmemory/region/r/register -d '{"key": "/mine", "byte_size": 8}'"""
+    )

@@ -4,7 +4,6 @@
 #include <random>
 
 #include "deployment/core_shares.h"
-#include "server/byte_budget.h"
 #include "tests/unit/support.h"
 
 namespace sluice::test {
@@ -216,22 +215,6 @@ TEST(CoreShares, AModelThatNeedsNoCoresLeavesTheMachineToAnother) {
   EXPECT_EQ(place_models({{}, {.wants_a_share = true}}, {{}}), Shares(2));
   EXPECT_THAT(place_models({{.chosen = {allowed_cpus()[0]}}, {.wants_a_share = true}}, {}).at(1),
               testing::Not(testing::IsEmpty()));
-}
-
-TEST(ByteBudget, RefusesWhatDoesNotFitAndGetsEverythingBack) {
-  ByteBudget budget(100);
-  {
-    ByteBudget::Lease first(budget);
-    ByteBudget::Lease second(budget);
-    first.resize(60);
-    EXPECT_THAT([&] { second.resize(41); }, fails_with("retry later"));
-    EXPECT_THAT([&] { second.resize(101); }, fails_with("max_bytes_in_flight"));
-    second.resize(40);
-    first.add(500);
-    second.resize(10);
-    EXPECT_EQ(budget.used(), 570);
-  }
-  EXPECT_EQ(budget.used(), 0);
 }
 
 }  // namespace

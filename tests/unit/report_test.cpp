@@ -51,15 +51,28 @@ TEST(Report, AccountsForAllOfEachStagesTime) {
 
 TEST(Report, AdvisesByTheCause) {
   EXPECT_THAT(advise(recent_profile(two_stages(1))), HasSubstr("'second' holds the others back"));
-  History history = two_stages(0);
-  history.stages.push_back({.name = "idle", .replicas = {{Device({1}), {}, at_ms(0)}}});
-  EXPECT_THAT(advise(recent_profile(history)), HasSubstr("'second' shares cpu:0"));
-  history = two_stages(1);
+  History history = two_stages(1);
   history.stages.erase(history.stages.begin());
   EXPECT_THAT(advise(recent_profile(history)), HasSubstr("evenly loaded"));
   history.stages[0].replicas[0].running_since = kNever;
   history.taken = at_ms(1000);
   EXPECT_THAT(advise(recent_profile(history)), HasSubstr("No core is busier than 8%"));
+}
+
+// Moving the light stage away would gain nothing.
+TEST(Report, PromisesWhatItsPlacementGives) {
+  const auto stage = [](const char* name, int cpu, double milliseconds) {
+    return StageProfile{.name = name,
+                        .devices = {Device({cpu})},
+                        .capacity = 1000 / milliseconds,
+                        .service_ms = {.mean = milliseconds},
+                        .busy = milliseconds / 250};
+  };
+  Profile profile{.throughput = 4,
+                  .stages = {stage("heavy", 0, 249.93), stage("light", 0, 0.07), stage("other", 1, 0.07)}};
+  EXPECT_THAT(advise(profile), HasSubstr("For about 8.0 requests/s, give 'heavy' `device: [cpu:0, cpu:1]`"));
+  profile.stages.back().devices = {Device::gpu(Device::Kind::kCuda, 0)};
+  EXPECT_THAT(advise(profile), testing::Not(HasSubstr("requests/s")));
 }
 
 Flow echo_flow(const std::function<void()>& work) {

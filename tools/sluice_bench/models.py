@@ -10,7 +10,7 @@ import numpy as np
 from sluice_bench.race import FOLDER
 from sluice_tools import hub, seeded
 from sluice_tools.client import Tensors
-from sluice_tools.program import sluice_json
+from sluice_tools.program import SLUICE, sluice_json
 
 
 @dataclass
@@ -47,8 +47,9 @@ COMPARED = {
 
 
 @cache
-def bundle_of(name: str, *flags: str) -> Path:
+def bundle_of(name: str, *flags: str, program: Path = SLUICE) -> Path:
     """Planned once in a run. Without flags, the arrangement is Sluice's own choice."""
-    folder = FOLDER / "".join([name, *flags])
-    sluice_json("partition", COMPARED[name].locate(), *COMPARED[name].shape_flags(), *flags, "-o", folder)
+    folder = FOLDER / "".join([name, *flags, "" if program == SLUICE else "-of-the-release"])
+    model = COMPARED[name]
+    sluice_json("partition", model.locate(), *model.shape_flags(), *flags, "-o", folder, program=program)
     return folder

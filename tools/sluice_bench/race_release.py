@@ -1,4 +1,4 @@
-"""This build beside an earlier release, on the same bundles and under the same clients."""
+"""This build beside an earlier release, on the bundles that the release writes and under the same clients."""
 
 from collections.abc import Callable
 from functools import partial
@@ -41,10 +41,9 @@ class ServedBesideRelease(ReleaseRace):
         self.daemons: dict[str, Daemon] = {}
 
     def set_up(self) -> None:
+        source = self.event.source(self.programs[RELEASE])
         for contender, program in self.programs.items():
-            daemon = Daemon(
-                self.event.source(), "--name", self.event.model, *self.flags[contender], program=program
-            )
+            daemon = Daemon(source, "--name", self.event.model, *self.flags[contender], program=program)
             self.daemons[contender] = self.running.enter_context(daemon)
 
     def measure(self, contender: str, round_number: int, seconds: float) -> Result:
@@ -65,14 +64,14 @@ class ProfiledBesideRelease(ReleaseRace):
 
     def __init__(
         self,
-        arguments: Callable[[], list[object]],
+        arguments: Callable[[Path], list[object]],
         name: str,
         cpus: list[int],
         release: Path,
         target: float = MODEL_TARGET,
     ) -> None:
         super().__init__(name, cpus, release, target)
-        self.arguments = arguments()
+        self.arguments = arguments(release)
 
     def measure(self, contender: str, round_number: int, seconds: float) -> Result:
         return run_timed([self.programs[contender], "profile", *self.arguments, "--json", "--quiet"], seconds)
@@ -84,8 +83,8 @@ class LibraryBesideRelease(ReleaseRace):
         return run_timed([program, real_tvm.FIXTURES / "three_stage/plain"], seconds)
 
 
-def two_stages_of(model: str) -> list[object]:
-    return [bundle_of(model, "--stages=2"), *COMPARED[model].shape_flags()]
+def two_stages_of(model: str, release: Path) -> list[object]:
+    return [bundle_of(model, "--stages=2", program=release), *COMPARED[model].shape_flags()]
 
 
 RACES: dict[str, Callable[..., Race]] = {
@@ -95,9 +94,11 @@ RACES: dict[str, Callable[..., Race]] = {
         f"release_{model}_two_stages": partial(ProfiledBesideRelease, partial(two_stages_of, model))
         for model in COMPARED
     },
-    "release_ten_stages": partial(ProfiledBesideRelease, lambda: [write_chain(10, 9)[0]], target=TINY_TARGET),
+    "release_ten_stages": partial(
+        ProfiledBesideRelease, lambda _: [write_chain(10, 9)[0]], target=TINY_TARGET
+    ),
     "release_tvm_resnet18": partial(
-        ProfiledBesideRelease, lambda: [real_tvm.FIXTURES / "resnet18/model", "--stages=1", "--device=cpu"]
+        ProfiledBesideRelease, lambda _: [real_tvm.FIXTURES / "resnet18/model", "--stages=1", "--device=cpu"]
     ),
     "release_example_library": partial(LibraryBesideRelease, target=TINY_TARGET),
 }

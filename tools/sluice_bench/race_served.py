@@ -11,7 +11,7 @@ from sluice_bench.models import COMPARED, bundle_of
 from sluice_bench.race import FOLDER, PEERS, Race, Result, profile_command, run_timed, spread, verdict
 from sluice_bench.triton_models import Settings, write_repository
 from sluice_tools.client import Reference
-from sluice_tools.program import Daemon, Server
+from sluice_tools.program import SLUICE, Daemon, Server
 from sluice_tools.three_stage import EXAMPLE
 from sluice_tools.triton_server import Triton
 
@@ -30,8 +30,8 @@ class Event:
     latency_target: float | None = None
     memory_target: float | None = None
 
-    def source(self) -> Path:
-        return bundle_of(self.model) if self.model in COMPARED else EXAMPLE
+    def source(self, program: Path = SLUICE) -> Path:
+        return bundle_of(self.model, program=program) if self.model in COMPARED else EXAMPLE
 
     def calls(self) -> list[Call]:
         if self.model not in COMPARED:

@@ -1,4 +1,4 @@
-"""`make soak`: what a daemon must show over time, under overload and over a million requests."""
+"""`make soak`: what a daemon must show over time, under overload, under siege and over a million requests."""
 
 import argparse
 import asyncio
@@ -18,6 +18,7 @@ import tritonclient.grpc
 from onnx import numpy_helper
 
 from sluice_bench.race import MIB, verdict
+from sluice_bench.siege import besiege
 from sluice_tools.client import triton_inputs
 from sluice_tools.program import ROOT, Daemon
 
@@ -39,7 +40,7 @@ def http_request(model: str, **tensors: list[float]) -> bytes:
     text = json.dumps({"inputs": inputs}).encode()
     body = text + b"".join(np.array(data, np.float32).tobytes() for data in tensors.values())
     header = f"Content-Length: {len(body)}\r\nInference-Header-Content-Length: {len(text)}"
-    return f"POST /v2/models/{model}/infer HTTP/1.1\r\n{header}\r\n\r\n".encode() + body
+    return f"POST /v2/models/{model}/infer HTTP/1.1\r\nHost: localhost\r\n{header}\r\n\r\n".encode() + body
 
 
 def write_swelling_model(file: Path) -> None:
@@ -161,9 +162,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--requests", type=int, default=1_000_000)
+    parser.add_argument("--siege-seconds", type=float, default=60)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        results = [asyncio.run(overload(Path(folder), arguments.rounds)), marathon(arguments.requests)]
+        results = [
+            asyncio.run(overload(Path(folder), arguments.rounds)),
+            asyncio.run(besiege(Path(folder), arguments.siege_seconds)),
+            marathon(arguments.requests),
+        ]
     sys.exit(0 if all(results) else 1)
 
 

@@ -1,4 +1,4 @@
-"""Exports pretrained vision models from PyTorch. Runs in tools/export-environment.yml."""
+"""Exports pretrained models from PyTorch. Runs in tools/export-environment.yml."""
 
 import argparse
 import shutil
@@ -39,7 +39,25 @@ def export_vit(path: Path) -> None:
     )
 
 
-EXPORTERS: dict[str, Callable[[Path], None]] = {"resnet50": export_resnet50, "vit": export_vit}
+def export_distilgpt2(path: Path) -> None:
+    """Without a cache: each request has the whole text."""
+    model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2", use_cache=False)
+    tokens = {name: torch.ones(2, 5, dtype=torch.int64) for name in ("input_ids", "attention_mask")}
+    torch.onnx.export(
+        model.eval(),
+        (),
+        path,
+        kwargs=tokens,
+        output_names=["logits"],
+        dynamic_shapes={name: {0: "batch", 1: "length"} for name in tokens},
+    )
+
+
+EXPORTERS: dict[str, Callable[[Path], None]] = {
+    "resnet50": export_resnet50,
+    "vit": export_vit,
+    "distilgpt2": export_distilgpt2,
+}
 
 
 def main() -> None:

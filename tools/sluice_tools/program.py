@@ -12,9 +12,9 @@ ROOT = Path(__file__).resolve().parents[2]
 SLUICE = ROOT / os.environ.get("SLUICE", "build/bin/sluice")
 
 
-def sluice_json(*arguments: object) -> Any:
+def sluice_json(*arguments: object, program: Path = SLUICE) -> Any:
     """The result of a command that must succeed. Its warnings and errors pass through."""
-    command = [str(SLUICE), *map(str, arguments), "--json", "--quiet"]
+    command = [str(program), *map(str, arguments), "--json", "--quiet"]
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
 
 

@@ -52,6 +52,11 @@ void warn_of_half_precision(const Pipeline& pipeline) {
 [[noreturn]] void refuse_cut(const SplitGraph& graph, const std::string& tensor) {
   std::vector<std::string> known;
   for (const onnx::NodeProto& node : graph.index().graph().node()) {
+    if (any_nested(node, [&](const auto& inner) { return std::ranges::count(inner.output(), tensor) > 0; })) {
+      fail(
+          "cannot cut after {}: it lies inside the {} node that writes {}, which stays whole; cut after that",
+          quote(tensor), printable(node.op_type()), quote(node.output(0)));
+    }
     known.insert(known.end(), node.output().begin(), node.output().end());
   }
   refuse_unknown_cut(tensor, known);

@@ -1,3 +1,4 @@
+#include "base/files.h"
 #include "base/log.h"
 #include "engines/onnxruntime/cuda/executor.h"
 #include "engines/onnxruntime/cuda/libraries.h"
@@ -32,6 +33,12 @@ class OnnxRuntimeEngine final : public Engine {
             {"cuda_provider", runtime.has_cuda_provider},
             {"missing_libraries",
              runtime.has_cuda_provider ? load_cuda_libraries() : std::vector<std::string>()}};
+  }
+
+  ModelPtr read_own_file(const std::filesystem::path& file, Snapshot& snapshot) const override {
+    const MappedFile mapped(snapshot.take(file).path);
+    if (mapped.text().size() < 8 || mapped.text().substr(4, 4) != "ORTM") return nullptr;
+    return with_context(file.string(), [&] { return make_onnx_stage(convert_ort_format(mapped.text())); });
   }
 
   // ONNX Runtime accepts outputs without types.

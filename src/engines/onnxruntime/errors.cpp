@@ -1,6 +1,8 @@
 #include "engines/onnxruntime/errors.h"
 
 #include <algorithm>
+#include <array>
+#include <optional>
 
 #include "base/text.h"
 
@@ -62,6 +64,48 @@ void shorten_failed_call(std::string& message) {
       message.substr(0, details) + ", in " + message.substr(name, message.find_first_of("(;", name) - name);
 }
 
+// Whether a kernel failed for want of memory, or through its device, and not because of its inputs.
+bool is_our_fault(const std::string& cause) {
+  const std::string lower = lower_case(cause);
+  return std::ranges::any_of(
+      std::array{"allocat", "bad_alloc", "out of memory", "cuda", "cudnn", "cublas", "not implemented"},
+      [&](const char* sign) { return lower.find(sign) != kAbsent; });
+}
+
+std::string in_plain_words(std::string cause) {
+  constexpr std::string_view kBroadcast = "Attempting to broadcast an axis by a dimension other than 1. ";
+  if (std::string_view sizes = cause; take_prefix(sizes, kBroadcast)) {
+    return fmt::format("the sizes {} and {} do not match; an input may be longer than the model allows",
+                       split(sizes, ' ').front(), split(sizes, ' ').back());
+  }
+  if (cause.starts_with("sto") && cause.size() <= 6) return "a string is not a number, or is out of range";
+  for (const std::string_view function : {"Compute ", "ComputeInternal "}) {
+    if (cause.starts_with(function)) cause.erase(0, function.size());
+  }
+  return cause;
+}
+
+// A model that has loaded runs on some inputs, so what its kernel refuses is the request. Of nested nodes,
+// the innermost has the cause.
+std::optional<Error> kernel_failure(const std::string& message) {
+  constexpr std::string_view kStart = "Non-zero status code returned while running ";
+  constexpr std::string_view kName = " node. Name:'";
+  constexpr std::string_view kCause = "' Status Message: ";
+  const std::size_t start = message.rfind(kStart);
+  const std::size_t name = message.find(kName, start);
+  const std::size_t cause = message.find(kCause, name);
+  if (cause == kAbsent) return std::nullopt;
+  const auto between = [&](std::size_t begin, std::size_t end) { return message.substr(begin, end - begin); };
+  const std::string op = between(start + kStart.size(), name);
+  const std::string node = between(name + kName.size(), cause);
+  const std::string why = message.substr(cause + kCause.size());
+  const std::string subject =
+      node.empty() ? fmt::format("a node ({})", op) : fmt::format("node {} ({})", quote(node), op);
+  if (is_our_fault(why)) return Error(ErrorCode::kInternal, fmt::format("{} failed: {}", subject, why));
+  return Error(ErrorCode::kInvalid,
+               fmt::format("{} cannot take this request: {}", subject, in_plain_words(why)));
+}
+
 }  // namespace
 
 Error bad_division() {
@@ -75,6 +119,7 @@ Error translate(const Ort::Exception& exception) {
   std::ranges::replace(message, '\n', ' ');
   shorten_failed_call(message);
   erase_citations(message);
+  if (const std::optional<Error> failure = kernel_failure(message)) return *failure;
   return {exception.GetOrtErrorCode() == ORT_INVALID_ARGUMENT ? ErrorCode::kInvalid : ErrorCode::kInternal,
           message};
 }

@@ -14,6 +14,7 @@
 #include "engines/onnxruntime/values.h"
 #include "engines/onnxruntime/worst_case.h"
 #include "formats/onnx/types.h"
+#include "platform/affinity.h"
 #include "platform/division_guard.h"
 #include "platform/machine.h"
 

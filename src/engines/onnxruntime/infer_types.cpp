@@ -4,7 +4,9 @@
 #include "engines/onnxruntime/executor.h"
 #include "engines/onnxruntime/session.h"
 #include "formats/onnx/graph.h"
+#include "formats/onnx/rows/follow.h"
 #include "formats/onnx/types.h"
+#include "pipeline/independent_rows.h"
 
 namespace sluice {
 namespace {
@@ -64,6 +66,30 @@ void forget_declarations(onnx::GraphProto& main) {
   main.clear_output();
 }
 
+// ONNX Runtime loses fixed sizes at a Reshape whose shape is worked out as the model runs.
+void restore_fixed_sizes(const onnx::ModelProto& model, TypesByName& types) {
+  Symbols symbols;
+  SymbolicTensors known;
+  for (TensorSpec& input : signature_of(model).inputs) {
+    known[input.name] = {};
+    if (!input.dims) continue;
+    for (Dim& dim : *input.dims) dim.symbol.clear();  // nothing enforces them
+    known[input.name].shape = symbolic_shape(input, symbols);
+  }
+  known = follow_rows(model, std::move(known), symbols);
+  for (auto& [name, type] : types) {
+    const std::optional<Extents>& shape = known[name].shape;
+    if (!shape || !type.has_tensor_type()) continue;
+    const bool had_rank = type.tensor_type().has_shape();
+    auto& dims = *type.mutable_tensor_type()->mutable_shape()->mutable_dim();
+    while (!had_rank && dims.size() < std::ssize(*shape)) dims.Add();
+    for (int axis = 0; axis < dims.size() && dims.size() == std::ssize(*shape); ++axis) {
+      const std::int64_t size = (*shape)[axis].constant().value_or(-1);
+      if (size >= 0 && !dims[axis].has_dim_value()) dims[axis].set_dim_value(size);
+    }
+  }
+}
+
 void drop_contradictions(onnx::TypeProto& type, const Tensor& found) {
   if (!type.tensor_type().has_shape() || found.type() == DataType::kOpaque) return;
   auto& dims = *type.mutable_tensor_type()->mutable_shape()->mutable_dim();
@@ -94,6 +120,7 @@ TypesByName infer_types(const OnnxModel& model, const std::vector<std::string>& 
                  [&] { copy_type(opened->session.GetOutputTypeInfo(i).GetConst(), types[names[i]]); });
   }
   if (sample == nullptr) return types;
+  restore_fixed_sizes(model.proto, types);
 
   const Signature signature = signature_of(probe);
   std::vector<Tensor> found(names.size());

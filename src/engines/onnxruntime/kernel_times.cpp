@@ -6,10 +6,10 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "base/thread.h"
 #include "engines/onnxruntime/executor.h"
 #include "engines/onnxruntime/session.h"
 #include "formats/onnx/types.h"
+#include "platform/affinity.h"
 #include "platform/machine.h"
 
 namespace sluice {

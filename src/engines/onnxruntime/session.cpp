@@ -47,23 +47,47 @@ void remove_leftovers(onnx::ModelProto& saved, const onnx::ModelProto& original)
   list_initializers_if_required(saved);
 }
 
-}  // namespace
+Ort::Session open_bytes(std::string_view bytes, const Ort::SessionOptions& options,
+                        OrtPrepackedWeightsContainer* packed_weights = nullptr) {
+  try {
+    if (packed_weights == nullptr) return {environment(), bytes.data(), bytes.size(), options};
+    return {environment(), bytes.data(), bytes.size(), options, packed_weights};
+  } catch (const Ort::Exception& exception) {
+    fail("ONNX Runtime cannot load the model: {}", translate(exception).what());
+  }
+}
 
-OnnxModel optimize(const OnnxModel& model, Ort::SessionOptions options) {
+// Has the engine load a model and save it again.
+OnnxModel resave(std::string_view bytes, Ort::SessionOptions options) {
   const auto folder = std::make_shared<ScratchDir>();
   const std::filesystem::path file = folder->path() / "optimized.onnx";
   options.SetOptimizedModelFilePath(file.c_str());
   options.AddConfigEntry(kOrtSessionOptionsOptimizedModelExternalInitializersFileName, "weights");
   options.AddConfigEntry(kOrtSessionOptionsOptimizedModelExternalInitializersMinSizeInBytes,
                          std::to_string(kSmallestExternalTensor).c_str());
-  open_session(model.proto, options);
+  open_bytes(bytes, options);
   release_free_memory();
 
   Snapshot in_place;
-  OnnxModel optimized = load_onnx_model(file, {}, in_place);
-  optimized.storage.push_back(folder);
+  OnnxModel saved = load_onnx_model(file, {}, in_place);
+  saved.storage.push_back(folder);
+  return saved;
+}
+
+}  // namespace
+
+OnnxModel optimize(const OnnxModel& model, Ort::SessionOptions options) {
+  OnnxModel optimized = resave(model.proto.SerializeAsString(), std::move(options));
   remove_leftovers(optimized.proto, model.proto);
   return optimized;
+}
+
+OnnxModel convert_ort_format(std::string_view bytes) {
+  OnnxModel model = resave(bytes, analysis_options(ORT_DISABLE_ALL));
+  onnx::ModelProto inputs;
+  *inputs.mutable_graph()->mutable_input() = model.proto.graph().input();
+  remove_leftovers(model.proto, inputs);
+  return model;
 }
 
 Ort::SessionOptions session_options(GraphOptimizationLevel level) {
@@ -84,13 +108,7 @@ Ort::SessionOptions analysis_options(GraphOptimizationLevel level) {
 
 Ort::Session open_session(const onnx::ModelProto& model, const Ort::SessionOptions& options,
                           OrtPrepackedWeightsContainer* packed_weights) {
-  const std::string bytes = model.SerializeAsString();
-  try {
-    if (packed_weights == nullptr) return {environment(), bytes.data(), bytes.size(), options};
-    return {environment(), bytes.data(), bytes.size(), options, packed_weights};
-  } catch (const Ort::Exception& exception) {
-    fail("ONNX Runtime cannot load the model: {}", translate(exception).what());
-  }
+  return open_bytes(model.SerializeAsString(), options, packed_weights);
 }
 
 std::uint64_t arena_statistic(const Ort::Session& session, const Ort::MemoryInfo& memory, const char* key) {

@@ -22,6 +22,9 @@ std::uint64_t arena_statistic(const Ort::Session& session, const Ort::MemoryInfo
 // The model as a session with these options would run it.
 OnnxModel optimize(const OnnxModel& model, Ort::SessionOptions options);
 
+// Turns the contents of a .ort file back into ONNX.
+OnnxModel convert_ort_format(std::string_view bytes);
+
 // The model after ONNX Runtime's constant folding and fusions, valid on any CPU.
 OnnxModel optimize_portably(const OnnxModel& model);
 

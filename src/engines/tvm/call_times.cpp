@@ -1,9 +1,9 @@
 #include <algorithm>
 
 #include "base/clock.h"
-#include "base/thread.h"
 #include "engines/tvm/gpu_graph.h"
 #include "engines/tvm/parts.h"
+#include "platform/affinity.h"
 
 namespace sluice::tvm {
 namespace {

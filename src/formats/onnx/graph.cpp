@@ -214,15 +214,6 @@ void remove_dead_nodes(onnx::GraphProto& graph) {
   graph.mutable_node()->Swap(&live);
 }
 
-void remove_repeated_initializers(onnx::GraphProto& graph) {
-  for_each_graph(graph, [](onnx::GraphProto& nested) {
-    std::unordered_map<std::string, int> copies;
-    for (const onnx::TensorProto& tensor : nested.initializer()) ++copies[tensor.name()];
-    erase_from(*nested.mutable_initializer(),
-               [&](const auto& tensor) { return --copies[tensor.name()] > 0; });
-  });
-}
-
 void list_initializers_if_required(onnx::ModelProto& model) {
   if (model.ir_version() >= kIrWithOverridableInitializers) return;
   onnx::GraphProto& graph = *model.mutable_graph();

@@ -80,10 +80,6 @@ class GraphIndex {
 // Drops the nodes that no output needs, and sorts the rest if they are out of order.
 void remove_dead_nodes(onnx::GraphProto& graph);
 
-// Of initializers with one name, keeps the last, as ONNX Runtime does. When it saves a model with external
-// data, it writes each initializer of a body twice, and then cannot load the file.
-void remove_repeated_initializers(onnx::GraphProto& graph);
-
 // Gives old IR versions the input listing that they demand for each initializer.
 void list_initializers_if_required(onnx::ModelProto& model);
 

@@ -8,6 +8,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "formats/onnx/graph.h"
+#include "formats/onnx/repairs.h"
 #include "formats/onnx/types.h"
 
 namespace sluice {
@@ -188,7 +189,7 @@ std::optional<FileRange> external_range(const TensorProto& tensor) {
 OnnxModel load_onnx_model(const fs::path& file, const fs::path& params, Snapshot& snapshot) {
   OnnxModel model{.proto = parse(file, snapshot)};
   model.proto.clear_training_info();
-  remove_repeated_initializers(*model.proto.mutable_graph());
+  remove_repeated_constants(*model.proto.mutable_graph());
   // By stated location: the original file, and where to read it.
   std::map<fs::path, std::pair<fs::path, fs::path>> data_files;
   const auto locate = [&](const fs::path& location) {

@@ -3,6 +3,8 @@
 #include "base/files.h"
 #include "base/json_value.h"
 #include "formats/onnx/graph.h"
+#include "formats/onnx/repairs.h"
+#include "formats/onnx/rows/follow.h"
 #include "formats/onnx/types.h"
 #include "platform/machine.h"
 #include "tensor/signature_json.h"
@@ -31,19 +33,10 @@ class OnnxFormat final : public Format {
     return !std::filesystem::is_directory(lib);
   }
 
-  // Accepts what ONNX Runtime accepts beyond the standard: unsorted nodes, and repeated outputs.
   ModelPtr read(const StageFiles& files, Snapshot& snapshot) const override {
     OnnxModel model = load_onnx_model(files.lib, files.params, snapshot);
     release_free_memory();
-    return with_context(files.lib.string(), [&] {
-      onnx::GraphProto& graph = *model.proto.mutable_graph();
-      if (graph.output().empty()) fail("the model has no outputs");
-      NameSet seen;
-      erase_from(*graph.mutable_output(),
-                 [&](const auto& output) { return !seen.insert(output.name()).second; });
-      remove_dead_nodes(graph);
-      return std::make_shared<OnnxStage>(std::move(model));
-    });
+    return with_context(files.lib.string(), [&] { return make_onnx_stage(std::move(model)); });
   }
 
   std::optional<Signature> read_signature(std::string_view text,
@@ -58,6 +51,16 @@ class OnnxFormat final : public Format {
 const Format& onnx_format() {
   static const OnnxFormat format;
   return format;
+}
+
+ModelPtr make_onnx_stage(OnnxModel model) {
+  onnx::GraphProto& graph = *model.proto.mutable_graph();
+  if (graph.output().empty()) fail("the model has no outputs");
+  NameSet seen;
+  erase_from(*graph.mutable_output(), [&](const auto& output) { return !seen.insert(output.name()).second; });
+  remove_dead_nodes(graph);
+  use_builtin_locale(graph);
+  return std::make_shared<OnnxStage>(std::move(model));
 }
 
 OnnxStage::OnnxStage(OnnxModel model) : model_(std::move(model)), signature_(signature_of(model_.proto)) {}
@@ -75,6 +78,28 @@ std::vector<TensorSpec> OnnxStage::weight_specs() const {
 std::shared_ptr<const Model> OnnxStage::with_weights(const std::vector<NamedTensor>& weights) const {
   OnnxModel model = model_;
   replace_weights(model, weights);
+  return std::make_shared<OnnxStage>(std::move(model));
+}
+
+std::optional<std::vector<SymbolicTensor>> OnnxStage::follow_rows(
+    const std::vector<std::optional<SymbolicTensor>>& inputs, Symbols& symbols) const {
+  SymbolicTensors known;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (const auto& input = inputs[i]) known[signature_.inputs.at(i).name] = *input;
+  }
+  known = sluice::follow_rows(model_.proto, std::move(known), symbols);
+  std::vector<SymbolicTensor> outputs;
+  for (const TensorSpec& output : signature_.outputs) outputs.push_back(known[output.name]);
+  return outputs;
+}
+
+ModelPtr OnnxStage::with_plain_outputs() const {
+  if (std::ranges::count(signature_.outputs, DataType::kOpaque, &TensorSpec::type) == 0) return nullptr;
+  OnnxModel model = model_;
+  if (!bypass_zip_maps(*model.proto.mutable_graph())) return nullptr;
+  auto& opsets = *model.proto.mutable_opset_import();
+  if (std::ranges::none_of(opsets, [](const auto& opset) { return opset.domain().empty(); }))
+    opsets.Add()->set_version(7);  // the oldest that ONNX Runtime supports
   return std::make_shared<OnnxStage>(std::move(model));
 }
 

@@ -8,6 +8,10 @@ namespace sluice {
 // A stage's `json`, if it has one, only describes the model.
 const Format& onnx_format();
 
+// For a user's model. It accepts what ONNX Runtime does beyond the standard: unsorted nodes, and repeated
+// outputs.
+ModelPtr make_onnx_stage(OnnxModel model);
+
 class OnnxStage final : public Model {
  public:
   explicit OnnxStage(OnnxModel model);
@@ -21,6 +25,9 @@ class OnnxStage final : public Model {
   std::vector<TensorSpec> weight_specs() const override;
   ModelPtr with_weights(const std::vector<NamedTensor>& weights) const override;
   StageFiles save(const std::filesystem::path& folder) const override;
+  std::optional<std::vector<SymbolicTensor>> follow_rows(
+      const std::vector<std::optional<SymbolicTensor>>& inputs, Symbols& symbols) const override;
+  ModelPtr with_plain_outputs() const override;
 
  private:
   OnnxModel model_;

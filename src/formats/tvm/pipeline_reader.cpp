@@ -52,6 +52,7 @@ class TvmPipelineReader {
           with_context("stage " + quote(draft_.stages[i].name), [&] { return readers_.load(files_[i]); });
     }
     bind_the_rest_to_inputs();
+    draft_.inputs = std::move(inputs_);
     return resolve(draft_);
   }
 
@@ -98,11 +99,11 @@ class TvmPipelineReader {
   }
 
   void bind_to_input(PipelineDraft::Stage& stage, const std::string& input, const std::string& name) {
-    if (!has_input(name)) draft_.inputs->push_back(name);
+    if (!has_input(name)) inputs_.push_back(name);
     bind(stage, input, "input." + name);
   }
 
-  bool has_input(const std::string& name) const { return std::ranges::count(*draft_.inputs, name) > 0; }
+  bool has_input(const std::string& name) const { return std::ranges::count(inputs_, name) > 0; }
 
   // TVM v0.8 wrote the modules alone. Later versions added the other keys, one at a time.
   void read_connections(const JsonValue& root) {
@@ -166,7 +167,8 @@ class TvmPipelineReader {
   fs::path load_config_;
   std::map<std::size_t, std::size_t> position_of_;  // by mod_idx
   std::vector<StageFiles> files_;
-  PipelineDraft draft_{.inputs = std::vector<std::string>()};
+  std::vector<std::string> inputs_;
+  PipelineDraft draft_;
 };
 
 }  // namespace

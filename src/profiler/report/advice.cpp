@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <map>
@@ -6,6 +7,7 @@
 
 #include "base/text.h"
 #include "profiler/report/profile.h"
+#include "profiler/report/rebalance.h"
 
 namespace sluice {
 namespace {
@@ -74,17 +76,17 @@ std::string advise(const Profile& profile) {
         core, 100 * std::min(1.0, mean), quote(slowest.name));
   }
   const StageProfile& heaviest = **std::ranges::max_element(busiest.stages, {}, &StageProfile::busy);
-  const std::string gain = fmt::format("even {}s would give about {:.1f} requests/s", core,
-                                       profile.throughput * busiest.busy / mean);
-  if (busiest.stages.size() > 1) {
-    return fmt::format("Stage {} shares {}, the busiest {}, with {}. Move one of them to an idler {}: {}.",
-                       quote(heaviest.name), name, core, count_of(busiest.stages.size() - 1, "other stage"),
-                       core, gain);
+  const std::string cause = fmt::format("Stage {} holds the others back on {}.", quote(heaviest.name), name);
+  const std::optional<Rebalance> better = rebalance(profile, busiest.busy);
+  if (!better) return cause + " Give it more devices, or let `sluice partition` cut the model anew.";
+  std::vector<std::string> moves;
+  for (std::size_t i = 0; i < profile.stages.size(); ++i) {
+    if (better->devices[i] == profile.stages[i].devices) continue;
+    moves.push_back(fmt::format("{} `device: [{}]`", quote(profile.stages[i].name),
+                                fmt::join(device_names(better->devices[i]), ", ")));
   }
-  return fmt::format(
-      "Stage {} holds the others back. Give it another replica, or move about {:.0f}% of its work to other "
-      "stages (sluice partition): {}.",
-      quote(heaviest.name), 100 * (1 - (mean / busiest.busy)), gain);
+  return fmt::format("{} For about {:.1f} requests/s, give {}.", cause, better->throughput,
+                     fmt::join(moves, " and "));
 }
 
 }  // namespace sluice

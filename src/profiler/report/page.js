@@ -148,10 +148,16 @@ function stageTable(stages) {
       s.service_ms.max].map(number), s.queue_depth.toFixed(1), ...[s.bytes_in, s.bytes_out, s.memory_bytes].map(bytes)]));
 }
 
+// A daemon's view is of real requests, and lists no inputs.
+function measuredOn(inputs) {
+  const describe = input => `${input.name} [${input.shape.join(", ")}]${input.made_up ? " (made up)" : ""}`;
+  return inputs?.length ? `Measured on ${inputs.map(describe).join(", ")}.` : "";
+}
+
 function draw(model, loadsSeen) {
   const figure = (value, caption) => html("div", {}, html("b", {}, value), caption);
   const unit = model.batched ? "batches/s" : "requests/s";
-  return html("article", {}, html("h1", {}, model.name), html("p", {}, model.plan),
+  return html("article", {}, html("h1", {}, model.name), html("p", {}, model.plan), html("p", {}, measuredOn(model.inputs)),
     html("section", {}, html("div", { class: "figures" }, figure(number(model.throughput), unit),
       figure(`${number(model.latency_ms.median)} ms`, "median latency"), figure(`${number(model.latency_ms.p99)} ms`, "p99 latency"),
       figure(shorten(model.bottleneck, 24), "bottleneck")), html("p", { class: "advice" }, model.advice)),

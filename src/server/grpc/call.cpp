@@ -14,6 +14,13 @@ constexpr std::size_t kMostUnansweredOnAStream = 1024;  // beyond that, flow con
 
 constexpr std::size_t kLongestId = 1024;
 
+// Keeps a client, and counts it as served.
+struct Held {
+  explicit Held(std::shared_ptr<Client> held) : client(std::move(held)), served(*client) {}
+  std::shared_ptr<Client> client;
+  Client::Served served;
+};
+
 grpc::Status status_for(const Error& error) {
   const auto code = [&] {
     switch (error.code()) {
@@ -42,13 +49,10 @@ std::string metadata_of(const grpc::GenericCallbackServerContext& context, const
                                                   : std::string(found->second.data(), found->second.size());
 }
 
-Caller::Origin origin_of(const grpc::GenericCallbackServerContext& context) {
-  const std::string peer = context.peer();
-  const bool local = peer.starts_with("ipv4:127.") || peer.starts_with("ipv6:%5B::1%5D") ||
-                     peer.starts_with("ipv6:%5B::ffff:127.") || peer.starts_with("unix:");
-  const bool forwarded = std::ranges::any_of(
-      kForwardingHeaders, [&](const char* key) { return context.client_metadata().contains(key); });
-  return local && !forwarded ? Caller::Origin::kLocal : Caller::Origin::kRemote;
+bool is_forwarded(const grpc::GenericCallbackServerContext& context) {
+  return std::ranges::any_of(context.client_metadata(), [](const auto& entry) {
+    return is_forwarding_header({entry.first.data(), entry.first.size()});
+  });
 }
 
 Clock::time_point deadline_of(const grpc::GenericCallbackServerContext& context) {
@@ -58,16 +62,20 @@ Clock::time_point deadline_of(const grpc::GenericCallbackServerContext& context)
 
 }  // namespace
 
-GrpcCall::GrpcCall(grpc::GenericCallbackServerContext& context, Service& service, WorkQueue& replies,
-                   std::function<void(GrpcCall&)> on_done)
+GrpcCall::GrpcCall(grpc::GenericCallbackServerContext& context, std::shared_ptr<GrpcPeer> peer,
+                   Service& service, WorkQueue& replies, std::function<void(GrpcCall&)> on_done)
     : context_(context),
       service_(service),
       replies_(replies),
       on_done_(std::move(on_done)),
       method_(find_method(context.method())),
-      origin_(origin_of(context)),
+      peer_(std::move(peer)),
       authorization_(metadata_of(context, "authorization")),
-      deadline_(deadline_of(context)) {}
+      checksum_(metadata_of(context, kWantedChecksumHeader)),
+      caller_{peer_->client().get(), is_forwarded(context), authorization_},
+      deadline_(deadline_of(context)) {
+  for (const auto& [key, value] : context.client_metadata()) peer_->note_delivered(key.size() + value.size());
+}
 
 void GrpcCall::begin() {
   hand_to_grpc(this);
@@ -77,7 +85,7 @@ void GrpcCall::begin() {
     return;
   }
   try {
-    service_.authorize(method_->kind, {origin_, authorization_});
+    service_.authorize(method_->kind, caller_);
     if (method_->kind == Operation::Kind::kInfer && service_.stopping()) throw shutting_down();
     advance();
   } catch (const Error& error) {
@@ -115,7 +123,8 @@ void GrpcCall::advance() {
     finish(status_for(shutting_down()));
   }
   if (finished_ || broken_ || draining_ || reading_since_ || reads_no_more_ ||
-      slots_.size() >= kMostUnansweredOnAStream)
+      slots_.size() >= kMostUnansweredOnAStream ||
+      (!slots_.empty() && (service_.budget().holds_plenty(*peer_->client()) || has_uncounted_reply_)))
     return;
   reading_since_ = Clock::now();
   StartRead(&incoming_);
@@ -132,7 +141,9 @@ void GrpcCall::OnReadDone(bool ok) {
     ok = ok && !finished_;
     if (ok) slots_.push_back(slot);
   }
+  peer_->note_delivered(request.Length());
   try {
+    const Client::Served served(*peer_->client());
     if (ok && method_->kind == Operation::Kind::kInfer) infer(request, slot);
     if (ok && method_->kind != Operation::Kind::kInfer) perform(request, slot);
   } catch (const std::exception& error) {
@@ -148,9 +159,12 @@ void GrpcCall::perform(const grpc::ByteBuffer& request, const std::shared_ptr<Sl
     fail(ErrorCode::kTooLarge, "the request is over {}", format_bytes(kLargestOperation));
   grpc::Slice whole;
   if (request.Length() > 0 && !request.DumpToSingleSlice(&whole).ok()) fail("the request cannot be read");
-  Operation operation{method_->kind};
+  if (method_->answer != nullptr)
+    return complete(*slot, [&] { return buffer_of({{method_->answer({whole.begin(), whole.end()})}}); });
+  Operation operation{.kind = method_->kind, .checksum = checksum_, .caller = caller_};
   method_->read({whole.begin(), whole.end()}, operation);
-  service_.perform(operation, [self = shared_from_this(), slot](const Reply& reply) {
+  service_.perform(operation, [self = shared_from_this(), slot,
+                               served = std::make_shared<Held>(peer_->client())](const Reply& reply) {
     self->complete(*slot, [&] {
       // As in Triton, ModelReady answers no instead of failing.
       const bool says_no = reply.error && self->method_->kind == Operation::Kind::kModelReady;
@@ -161,7 +175,8 @@ void GrpcCall::perform(const grpc::ByteBuffer& request, const std::shared_ptr<Sl
 }
 
 void GrpcCall::infer(grpc::ByteBuffer& request, const std::shared_ptr<Slot>& slot) {
-  ByteBudget::Lease swelling(service_.budget());  // for a message that takes far more memory than bytes
+  ByteBudget::Lease swelling(service_.budget(),
+                             peer_->client());  // for a message that takes far more memory than bytes
   wire::InferRequest message;
   if (request.Length() > 0) {
     grpc::ProtoBufferReader scanner(&request);
@@ -173,22 +188,22 @@ void GrpcCall::infer(grpc::ByteBuffer& request, const std::shared_ptr<Slot>& slo
   }
   if (message.id().size() > kLongestId) fail("the request's id is over the limit of {} bytes", kLongestId);
   slot->id = message.id();
-  if (method_->streams)
-    service_.authorize(method_->kind, {origin_, authorization_});  // a reload may revoke its token
-  const auto inference = std::make_shared<Inference>(service_, message.model_name(), message.model_version());
+  if (method_->streams) service_.authorize(method_->kind, caller_);  // a reload may revoke its token
+  const auto inference = std::make_shared<Inference>(service_, peer_->client(), message.model_name(),
+                                                     message.model_version(), checksum_);
   {
     const std::scoped_lock lock(mutex_);
     slot->inference = inference;
     if (broken_) inference->cancel();
   }
   inference->require_room();
-  inference->lease().resize(request.Length());
+  inference->lease().resize((2 * request.Length()) + memory_of_strings(message, request.Length()));
   InferRequest decoded = [&] {
     grpc::ProtoBufferReader reader(&request);
     return decode_message(message, reader, inference->model().signature, inference->input_pool());
   }();
   request.Clear();
-  inference->prepare(std::move(decoded), origin_, deadline_);
+  inference->prepare(std::move(decoded), caller_, deadline_);
   if (inference->start()) return reply(*slot);
   inference->when_answered(
       [self = shared_from_this(), slot] { self->replies_.post([self, slot] { self->reply(*slot); }); });
@@ -214,6 +229,13 @@ void GrpcCall::complete(Slot& slot, const Encode& encode) {
   if (slot.inference) slot.inference->settle(slot.error ? std::optional(slot.error->code()) : std::nullopt);
   const std::scoped_lock lock(mutex_);
   if (slot.error) slot.inference.reset();
+  try {
+    if (method_->streams && !slot.inference)
+      slot.lease.emplace(service_.budget(), peer_->client())
+          .resize_for_reply(sizeof slot + slot.message.Length());
+  } catch (const Error&) {
+    has_uncounted_reply_ = true;
+  }
   slot.ready = true;
   advance();
 }
@@ -223,6 +245,7 @@ void GrpcCall::OnWriteDone(bool ok) {
   const std::scoped_lock lock(mutex_);
   writing_since_.reset();
   slots_.pop_front();
+  if (slots_.empty()) has_uncounted_reply_ = false;
   if (!ok) OnCancel();
   advance();
 }
@@ -253,6 +276,18 @@ void GrpcCall::begin_draining() {
   if (method_ == nullptr || !method_->streams) return;
   draining_ = true;
   advance();
+}
+
+Clock::time_point GrpcCall::reading_since() {
+  const std::scoped_lock lock(mutex_);
+  return finished_ || reads_no_more_ ? kNever : reading_since_.value_or(kNever);
+}
+
+bool GrpcCall::end_if_idle(const Error& why) {
+  const std::scoped_lock lock(mutex_);
+  if (reading_since() == kNever || !slots_.empty()) return false;
+  finish(status_for(why));
+  return true;
 }
 
 void GrpcCall::cancel_if_stalled_since(Clock::time_point time) {

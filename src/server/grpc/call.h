@@ -6,6 +6,7 @@
 
 #include "base/work_queue.h"
 #include "server/grpc/methods.h"
+#include "server/grpc/peer.h"
 #include "server/inference.h"
 
 namespace sluice {
@@ -15,8 +16,8 @@ namespace sluice {
 class GrpcCall final : public grpc::ServerGenericBidiReactor, public std::enable_shared_from_this<GrpcCall> {
  public:
   // The owner keeps the call until `on_done`. `replies` encodes and sends answers, to spare stage threads.
-  GrpcCall(grpc::GenericCallbackServerContext& context, Service& service, WorkQueue& replies,
-           std::function<void(GrpcCall&)> on_done);
+  GrpcCall(grpc::GenericCallbackServerContext& context, std::shared_ptr<GrpcPeer> peer, Service& service,
+           WorkQueue& replies, std::function<void(GrpcCall&)> on_done);
 
   void begin();
 
@@ -26,10 +27,17 @@ class GrpcCall final : public grpc::ServerGenericBidiReactor, public std::enable
   // Cancels the call if its client has kept it waiting since before `time`.
   void cancel_if_stalled_since(Clock::time_point time);
 
+  GrpcPeer& peer() const { return *peer_; }
+  // Since when it has waited for a message. kNever if it does not.
+  Clock::time_point reading_since();
+  // Ends the call if it waits for a message, and has no request to answer. Returns whether it did.
+  bool end_if_idle(const Error& why);
+
  private:
   struct Slot {
     std::string id;
-    std::shared_ptr<Inference> inference;  // holds the reply's share of the budget until it is sent
+    std::shared_ptr<Inference> inference;    // holds the reply's share of the budget until it is sent
+    std::optional<ByteBudget::Lease> lease;  // or this does, for a stream's other replies
     bool ready = false;
     grpc::ByteBuffer message;
     std::optional<Error> error;
@@ -53,8 +61,10 @@ class GrpcCall final : public grpc::ServerGenericBidiReactor, public std::enable
   WorkQueue& replies_;
   const std::function<void(GrpcCall&)> on_done_;
   const Method* const method_;
-  const Caller::Origin origin_;
+  const std::shared_ptr<GrpcPeer> peer_;
   const std::string authorization_;
+  const std::string checksum_;
+  const Caller caller_;
   const Clock::time_point deadline_;
 
   std::recursive_mutex mutex_;  // recursive, as gRPC may call back inside TryCancel
@@ -63,6 +73,8 @@ class GrpcCall final : public grpc::ServerGenericBidiReactor, public std::enable
   std::optional<Clock::time_point> reading_since_;
   std::optional<Clock::time_point> writing_since_;
   bool reads_no_more_ = false;
+  bool has_uncounted_reply_ =
+      false;  // the budget had no room, so nothing is read until all replies have gone
   bool draining_ = false;
   bool broken_ = false;
   bool finished_ = false;

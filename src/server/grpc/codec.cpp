@@ -4,6 +4,8 @@
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 #include <google/protobuf/wire_format_lite.h>
 
+#include <numeric>
+
 #include "base/text.h"
 #include "server/servable.h"
 
@@ -108,6 +110,18 @@ std::size_t memory_to_parse(google::protobuf::io::ZeroCopyInputStream& bytes) {
   google::protobuf::io::CodedInputStream stream(&bytes);
   static const google::protobuf::Descriptor& type = *wire::InferRequest::descriptor();
   return memory_of_fields(stream, type);
+}
+
+std::size_t memory_of_strings(const wire::InferRequest& message, std::size_t size) {
+  double count = 0;
+  for (const wire::InferTensor& input : message.inputs()) {
+    if (parse_data_type(input.datatype()) == DataType::kBytes)
+      count += std::abs(std::accumulate(input.shape().begin(), input.shape().end(), 1.0, std::multiplies()));
+  }
+  const std::size_t most = size / 2;  // each takes two bytes at least
+  return count == 0 ? 0
+                    : size + (sizeof(std::string) *
+                              (count < static_cast<double>(most) ? static_cast<std::size_t>(count) : most));
 }
 
 wire::InferRequest parse_without_raw_contents(google::protobuf::io::ZeroCopyInputStream& bytes) {

@@ -11,6 +11,9 @@ namespace sluice {
 // About the most that parsing a request from these bytes allocates.
 std::size_t memory_to_parse(google::protobuf::io::ZeroCopyInputStream& bytes);
 
+// A bound on the strings that decode_message makes for a message of this size.
+std::size_t memory_of_strings(const wire::InferRequest& message, std::size_t size);
+
 // Leaves out the raw contents, which decode_message reads once the model is known.
 wire::InferRequest parse_without_raw_contents(google::protobuf::io::ZeroCopyInputStream& bytes);
 

@@ -3,10 +3,12 @@
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/passive_listener.h>
 
+#include <ranges>
 #include <unordered_map>
 
 #include "base/log.h"
 #include "base/mutex.h"
+#include "base/thread.h"
 #include "platform/machine.h"
 #include "protocol/grpc_support.h"
 #include "server/grpc/call.h"
@@ -16,6 +18,8 @@ namespace {
 
 constexpr unsigned kCertificateCheckSeconds = 5;
 constexpr int kMostCallsOnAConnection = 1024;
+constexpr std::size_t kMostCalls = 8192;  // each takes about 20 KiB
+constexpr std::chrono::milliseconds kWatchPeriod{50};
 constexpr int kKeepAliveMilliseconds = 10'000;  // the most often that a client may ping
 
 std::shared_ptr<grpc::ServerCredentials> credentials_for(const std::optional<TlsFiles>& tls) {
@@ -39,9 +43,9 @@ void apply_limits(grpc::ServerBuilder& builder, const ServerLimits& limits) {
                              at_most_int(limits.client_timeout / std::chrono::milliseconds(1)));
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, kKeepAliveMilliseconds);
-  // gRPC holds a message until all of it has come, before our own budget sees it.
-  constexpr std::size_t kForItsOwnUse = std::size_t{64} << 20U;
-  builder.SetResourceQuota(grpc::ResourceQuota().Resize(limits.max_bytes_in_flight + kForItsOwnUse));
+  // A last resort: as gRPC nears its quota it turns every client away, so our own limits must come first.
+  constexpr std::size_t kForItsOwnUse = std::size_t{512} << 20U;
+  builder.SetResourceQuota(grpc::ResourceQuota().Resize((2 * limits.max_bytes_in_flight) + kForItsOwnUse));
 }
 
 class RunningGrpcServer final : public GrpcServer, public grpc::CallbackGenericService {
@@ -56,11 +60,25 @@ class RunningGrpcServer final : public GrpcServer, public grpc::CallbackGenericS
     server_ = builder.BuildAndStart();
     if (!server_) fail(ErrorCode::kInternal, "cannot start the gRPC server");
     tick();
+    watcher_ = std::thread([this] { watch(); });
+    name_thread(watcher_.native_handle(), "grpc-watch");
   }
+
+  ~RunningGrpcServer() override {
+    {
+      const Lock lock(calls_mutex_);
+      ended_ = true;
+      stirred_.notify_one();
+    }
+    watcher_.join();
+  }
+  RunningGrpcServer(const RunningGrpcServer&) = delete;
+  RunningGrpcServer& operator=(const RunningGrpcServer&) = delete;
 
   void serve(Listener& listener) override {
     hand_to_grpc(this);
-    const auto accept = [this](Descriptor socket, Caller::Origin /*as gRPC tells it for each call*/) {
+    const auto accept = [this](Descriptor socket, const std::shared_ptr<Client>& client) {
+      if (!peers_.add(client)) return;
       if (const absl::Status status = intake_->AcceptConnectedFd(socket.release()); !status.ok()) {
         log::warning("gRPC cannot take a connection: {}", status.ToString());
       }
@@ -70,6 +88,12 @@ class RunningGrpcServer final : public GrpcServer, public grpc::CallbackGenericS
   }
 
   void tick() override {
+    peers_.forget_closed();
+    if (!peers_.all().empty()) {  // or their pings would add up, and later pass for a message
+      const Lock lock(calls_mutex_);
+      has_news_ = counts_all_ = true;
+      stirred_.notify_one();
+    }
     for (const auto& call : calls())
       call->cancel_if_stalled_since(Clock::now() - service_.limits().client_timeout);
 
@@ -104,17 +128,86 @@ class RunningGrpcServer final : public GrpcServer, public grpc::CallbackGenericS
  private:
   grpc::ServerGenericBidiReactor* CreateReactor(grpc::GenericCallbackServerContext* context) override {
     take_from_grpc(this);
-    const auto call = std::make_shared<GrpcCall>(*context, service_, replies_, [this](GrpcCall& done) {
-      const Lock lock(calls_mutex_);
-      calls_.erase(&done);
-      if (calls_.empty()) all_done_.notify_all();
-    });
+    const auto call = std::make_shared<GrpcCall>(*context, peers_.find(context->peer()), service_, replies_,
+                                                 [this](GrpcCall& done) {
+                                                   const Lock lock(calls_mutex_);
+                                                   calls_.erase(&done);
+                                                   if (calls_.empty()) all_done_.notify_all();
+                                                 });
+    bool is_crowded = false;
     {
       const Lock lock(calls_mutex_);
       calls_[call.get()] = call;
+      if (!std::exchange(has_news_, true)) stirred_.notify_one();
+      is_crowded = calls_.size() > kMostCalls && calls_.size() % (kMostCalls / 16) == 1;
     }
+    if (is_crowded) end_idlest_calls();
     call->begin();
     return call.get();
+  }
+
+  // Idle calls make way, first those of the connection that has the most, and of those the oldest.
+  void end_idlest_calls() {
+    std::map<const GrpcPeer*, std::multimap<Clock::time_point, std::shared_ptr<GrpcCall>>> by_peer;
+    for (const auto& call : calls()) {
+      if (const Clock::time_point since = call->reading_since(); since != kNever)
+        by_peer[&call->peer()].emplace(since, call);
+    }
+    std::multimap<std::size_t, GrpcCall*, std::greater<>> by_rank;
+    for (const auto& [peer, idle] : by_peer) {
+      std::size_t rank = idle.size();
+      for (const auto& [since, call] : idle) by_rank.emplace(rank--, call.get());
+    }
+    const Error why(ErrorCode::kUnavailable, "the call was idle, and others need its place; start another");
+    const std::size_t kept = kMostCalls * 3 / 4;
+    for (GrpcCall* call :
+         by_rank | std::views::values | std::views::take(std::max(by_rank.size(), kept) - kept))
+      call->end_if_idle(why);
+  }
+
+  // Returns whether there is more to watch.
+  bool count_arrivals(bool of_all) {
+    std::map<GrpcPeer*, std::vector<std::shared_ptr<GrpcCall>>> by_peer;
+    const std::vector<std::shared_ptr<GrpcPeer>> peers = peers_.all();
+    for (const auto& peer : peers) {
+      if (of_all || peer->needs_counting()) by_peer[peer.get()];
+    }
+    for (const auto& call : calls()) by_peer[&call->peer()].push_back(call);
+    const auto is_reading = [](const auto& call) { return call->reading_since() != kNever; };
+    for (const auto& [peer, own] : by_peer) {
+      try {
+        peer->count_arrivals(std::ranges::any_of(own, is_reading));
+        if (peer->is_in_a_message() &&
+            peer->client()->stalled_for(Clock::now()) > service_.limits().client_timeout)
+          fail(ErrorCode::kCancelled, "a message has stalled for longer than the daemon's client_timeout");
+      } catch (const Error& error) {
+        for (const auto& call : own) call->end_if_idle(error);
+        if (std::ranges::any_of(own, is_reading)) peer->client()->hang_up();
+        peer->count_arrivals(false);
+      }
+    }
+    return std::ranges::any_of(by_peer, [](const auto& each) { return !each.second.empty(); });
+  }
+
+  // It sleeps while there are no calls.
+  void watch() {
+    const Lock lock(calls_mutex_);
+    while (!ended_) {
+      if (!has_news_) {
+        stirred_.wait(calls_mutex_);
+        continue;
+      }
+      for (const auto due = Clock::now() + kWatchPeriod; !ended_ && stirred_.wait_until(calls_mutex_, due);)
+        continue;
+      has_news_ = false;
+      const bool of_all = std::exchange(counts_all_, false);
+      bool has_more = false;
+      {
+        const Unlock unlocked(calls_mutex_);
+        has_more = count_arrivals(of_all);
+      }
+      has_news_ |= has_more;
+    }
   }
 
   std::vector<std::shared_ptr<GrpcCall>> calls() {
@@ -125,7 +218,12 @@ class RunningGrpcServer final : public GrpcServer, public grpc::CallbackGenericS
   }
 
   Service& service_;
+  GrpcPeers peers_{service_.arrivals()};
   Mutex calls_mutex_;
+  Condition stirred_;
+  bool has_news_ SLUICE_GUARDED_BY(calls_mutex_) = false;
+  bool counts_all_ SLUICE_GUARDED_BY(calls_mutex_) = false;
+  bool ended_ SLUICE_GUARDED_BY(calls_mutex_) = false;
   Condition all_done_;
   std::unordered_map<const GrpcCall*, std::shared_ptr<GrpcCall>> calls_ SLUICE_GUARDED_BY(calls_mutex_);
   Mutex health_mutex_;
@@ -133,6 +231,7 @@ class RunningGrpcServer final : public GrpcServer, public grpc::CallbackGenericS
   WorkQueue replies_{"grpc-reply", std::clamp<std::size_t>(usable_cpus().size() / 4, 1, 8)};
   std::unique_ptr<grpc::Server> server_;
   std::unique_ptr<grpc::experimental::PassiveListener> intake_;
+  std::thread watcher_;
 };
 
 }  // namespace

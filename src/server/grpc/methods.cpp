@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "protocol/inference.pb.h"
+#include "server/grpc/reflection.h"
 
 namespace sluice {
 namespace {
@@ -22,6 +23,8 @@ void read_name(const std::string& bytes, Operation& operation) {
   operation.name = message.name();
   operation.version = message.version();
 }
+
+void read_nothing(const std::string& /*bytes*/, Operation& /*operation*/) {}
 
 void read_index_request(const std::string& bytes, Operation& operation) {
   operation.arguments = dump({{"ready", parse_message<wire::IndexRequest>(bytes).ready()}});
@@ -80,7 +83,7 @@ std::string write_regions(const Reply& reply) {
 }
 
 using Kind = Operation::Kind;
-constexpr std::array<Method, 15> kMethods{{
+constexpr std::array<Method, 18> kMethods{{
     {"ModelInfer", Kind::kInfer},
     {.name = "ModelStreamInfer", .kind = Kind::kInfer, .streams = true},
     {"ServerLive", Kind::kLive, read_name, write_verdict},
@@ -96,11 +99,19 @@ constexpr std::array<Method, 15> kMethods{{
     {"SystemSharedMemoryStatus", Kind::kRegionStatus, read_name, write_regions},
     {"SystemSharedMemoryRegister", Kind::kRegisterRegion, read_registration, write_nothing},
     {"SystemSharedMemoryUnregister", Kind::kUnregisterRegion, read_name, write_nothing},
+    {"CudaSharedMemoryStatus", Kind::kCudaRegionStatus, read_name, write_nothing},
+    {"CudaSharedMemoryRegister", Kind::kRegisterCudaRegion, read_nothing, write_nothing},
+    {"CudaSharedMemoryUnregister", Kind::kUnregisterCudaRegion, read_name, write_nothing},
 }};
+
+constexpr Method kReflection{.kind = Kind::kServerMetadata, .streams = true, .answer = reflect};
 
 }  // namespace
 
 const Method* find_method(std::string_view path) {
+  if (path == "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo" ||
+      path == "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo")
+    return &kReflection;
   if (!take_prefix(path, "/inference.GRPCInferenceService/")) return nullptr;
   const auto index = index_of(kMethods, path);
   return index ? &kMethods[*index] : nullptr;

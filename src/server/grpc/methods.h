@@ -11,6 +11,7 @@ struct Method {
   void (*read)(const std::string& message, Operation& operation) = nullptr;
   std::string (*write)(const Reply& reply) = nullptr;
   bool streams = false;
+  std::string (*answer)(const std::string& message) = nullptr;  // in place of the Service
 };
 
 // Finds a method by its full path. Null if there is none.

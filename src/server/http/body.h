@@ -20,8 +20,15 @@ class Body {
  public:
   Body(Channel& channel, RequestParser& parser, std::size_t limit);
 
-  // Call first. The lease covers the body, and a declared length over it or the limit is refused unread.
+  bool has_known_encoding() const;
+
+  // Call first. From then on the lease grows as the body arrives. A declared length that is over the limit,
+  // or that the lease could never have, is refused unread.
   Task<> open(ByteBudget::Lease& lease, std::size_t limit);
+
+  // After open, a compressed body must be unpacked. Any one thread may do that.
+  bool is_packed() const;
+  void unpack(std::size_t limit);
 
   std::uint64_t remaining() const { return unpacked_ ? unpacked_->size() - position_ : on_socket_; }
 
@@ -34,13 +41,14 @@ class Body {
   Task<> skip_rest() { return channel_.discard(on_socket_); }
 
  private:
-  Task<std::string> read_whole(ByteBudget::Lease& lease, std::size_t limit);
+  Task<std::string> read_whole(std::size_t limit);
 
   Channel& channel_;
   RequestParser& parser_;
   std::size_t limit_;  // of what is worth skipping
   std::uint64_t on_socket_;
   bool client_waits_;  // for "100 Continue"
+  ByteBudget::Lease* lease_ = nullptr;
   std::optional<std::string> unpacked_;
   std::size_t position_ = 0;
 };

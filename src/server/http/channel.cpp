@@ -25,10 +25,10 @@ struct Channel::Tls {
   asio::ssl::stream<Socket&> stream;
 };
 
-Channel::Channel(Socket socket, Caller::Origin origin, TlsContext tls, Clock::duration timeout,
+Channel::Channel(Socket socket, std::shared_ptr<Client> client, TlsContext tls, Clock::duration timeout,
                  Clock::time_point& loop_awake_until)
     : socket_(std::move(socket)),
-      origin_(origin),
+      client_(std::move(client)),
       tls_(tls ? std::make_unique<Tls>(socket_, std::move(tls)) : nullptr),
       loop_awake_until_(loop_awake_until),
       timeout_(timeout) {}
@@ -58,6 +58,7 @@ Task<std::size_t> Channel::read_some(Buffer buffer) {
     count = co_await socket_.async_read_some(buffer);
   }
   transferred_ += count;
+  client_->note_transfer(count);
   co_return count;
 }
 
@@ -93,6 +94,7 @@ Task<bool> Channel::await_request() {
     idle_ = false;
     const auto& [error, count] = result;
     buffer_.commit(count);
+    client_->note_progress();
     if (error && error != asio::error::operation_aborted) co_return false;
   }
   co_return true;
@@ -106,6 +108,7 @@ Task<> Channel::read(std::span<std::byte> destination) {
   asio::mutable_buffer rest(destination.data(), destination.size());
   const std::size_t buffered = asio::buffer_copy(rest, buffer_.data());
   buffer_.consume(buffered);
+  if (buffer_.capacity() > 8 * kReadAhead) buffer_.shrink_to_fit();
   for (rest += buffered; rest.size() > 0;) rest += co_await read_some(rest);
 }
 
@@ -130,6 +133,7 @@ Task<> Channel::write(std::span<asio::const_buffer> parts) {
     } else {
       sent = co_await socket_.async_write_some(parts);
     }
+    client_->note_transfer(sent);
   }
 }
 

@@ -9,7 +9,7 @@
 #include <span>
 
 #include "base/clock.h"
-#include "server/access.h"
+#include "server/client.h"
 #include "server/http/tls.h"
 
 namespace sluice {
@@ -24,14 +24,14 @@ using Task = boost::asio::awaitable<Result, IoExecutor>;
 // The operations throw boost::system::system_error when the client is gone or too slow.
 class Channel {
  public:
-  Channel(Socket socket, Caller::Origin origin, TlsContext tls, Clock::duration timeout,
+  Channel(Socket socket, std::shared_ptr<Client> client, TlsContext tls, Clock::duration timeout,
           Clock::time_point& loop_awake_until);
   ~Channel();
   Channel(const Channel&) = delete;
   Channel& operator=(const Channel&) = delete;
 
   IoExecutor executor() { return socket_.get_executor(); }
-  Caller::Origin origin() const { return origin_; }
+  const std::shared_ptr<Client>& client() const { return client_; }
   boost::beast::flat_buffer& buffer() { return buffer_; }
 
   // Performs the TLS handshake, if there is one. Call before any read or write.
@@ -80,7 +80,7 @@ class Channel {
   void look_for_client();
 
   Socket socket_;
-  const Caller::Origin origin_;
+  const std::shared_ptr<Client> client_;
   std::unique_ptr<Tls> tls_;
   boost::beast::flat_buffer buffer_;
 

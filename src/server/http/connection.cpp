@@ -5,11 +5,11 @@
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/post.hpp>
 
-#include "base/log.h"
 #include "base/text.h"
 #include "server/http/body.h"
 #include "server/http/request_decoder.h"
-#include "server/http/response_encoder.h"
+#include "server/http/request_head.h"
+#include "server/http/response.h"
 #include "server/http/route.h"
 #include "server/inference.h"
 
@@ -19,38 +19,9 @@ namespace {
 namespace asio = boost::asio;
 namespace http = boost::beast::http;
 
-constexpr std::string_view kJsonLengthHeader = "Inference-Header-Content-Length";
-
-struct Response {
-  http::status status = http::status::ok;
-  ResponseBody body;
-  std::string_view extra_header;  // a whole line
-  std::string_view type = "application/json";
-};
-
-http::status status_of(ErrorCode code) {
-  switch (code) {
-    case ErrorCode::kInvalid:
-    case ErrorCode::kUsage:
-    case ErrorCode::kAlreadyExists:
-    case ErrorCode::kCancelled: return http::status::bad_request;
-    case ErrorCode::kUnauthenticated: return http::status::unauthorized;
-    case ErrorCode::kForbidden: return http::status::forbidden;
-    case ErrorCode::kNotFound: return http::status::not_found;
-    case ErrorCode::kTooLarge: return http::status::payload_too_large;
-    case ErrorCode::kOverloaded:
-    case ErrorCode::kUnavailable: return http::status::service_unavailable;
-    case ErrorCode::kDeadline: return http::status::gateway_timeout;
-    case ErrorCode::kInternal: break;
-  }
-  return http::status::internal_server_error;
-}
-
-Response failure(const std::exception& error) {
-  log::failed_request(error);
-  return {status_of(code_of(error)), encode_error(error.what()),
-          code_of(error) == ErrorCode::kUnauthenticated ? "WWW-Authenticate: Bearer\r\n" : ""};
-}
+// More text than this takes a network thread several milliseconds.
+constexpr std::size_t kBulk = std::size_t{4} << 20U;
+constexpr std::size_t kMostWaitingInBulk = 128;
 
 // Calls `start` with a callback for any thread. Its call resumes the coroutine on the connection's own
 // thread.
@@ -80,40 +51,83 @@ class Exchange {
     } catch (const boost::system::system_error&) {
       throw;  // nobody is left to answer
     } catch (const std::exception& error) {
-      response = failure(error);
+      response = Response::failure(error);
       if (inference_) std::exchange(inference_, nullptr)->settle(code_of(error));
     }
+    if (!allowed_origin_.empty()) response.share_with(allowed_origin_);
     if (service_.stopping()) channel_.begin_draining();  // its loop may hear of that later than others
-    const bool keep_alive =
-        body && parser_.keep_alive() && body->can_skip_rest() && channel_.takes_another_request();
+    const bool keep_alive = body && parser_.keep_alive() && body->can_skip_rest() &&
+                            !channel_.client()->over_limit && channel_.takes_another_request();
     co_await send(response, keep_alive);
     if (keep_alive) co_await body->skip_rest();
     co_return keep_alive;
   }
 
  private:
-  Caller caller() const {
-    const auto& header = parser_.get();
-    const bool forwarded =
-        channel_.origin() == Caller::Origin::kLocal &&
-        std::ranges::any_of(kForwardingHeaders, [&](const char* name) { return header.contains(name); });
-    return {forwarded ? Caller::Origin::kRemote : channel_.origin(), header[http::field::authorization]};
+  // Throws unless the caller may ask for this. Anyone may probe, under any name.
+  void admit(RequestHead& head, Operation::Kind kind) {
+    try {
+      if (head.check_site(service_)) allowed_origin_ = head.origin;
+    } catch (const Error&) {
+      if (kind == Operation::Kind::kLive || kind == Operation::Kind::kReady) return;
+      ++service_.denied_requests;
+      throw;
+    }
+    if (parser_.get().method() != http::verb::options) service_.authorize(kind, head.caller);
+  }
+
+  std::optional<Response> answer_by_header(const Route& route, const Body& body) const {
+    const http::verb method = parser_.get().method();
+    const char* const allowed = route.posts ? "Allow: POST\r\n" : "Allow: GET, HEAD\r\n";
+    if (method == http::verb::options) return Response{http::status::ok, {"{}"}, allowed};
+    if (route.posts ? method != http::verb::post : method != http::verb::get && method != http::verb::head)
+      return Response{http::status::method_not_allowed,
+                      encode_error(route.posts ? "use POST here" : "use GET here"), allowed};
+    if (body.has_known_encoding()) return std::nullopt;
+    return Response{
+        http::status::unsupported_media_type,
+        encode_error(fmt::format("Content-Encoding {} is not supported; use gzip, deflate or none",
+                                 quote(parser_.get()[http::field::content_encoding]))),
+        "Accept-Encoding: gzip, deflate\r\n"};
+  }
+
+  // Runs `work` on another thread, so that this one goes on answering its other clients and the probes.
+  Task<> in_bulk(std::function<void()> work) {
+    if (service_.bulk_work().waiting() >= kMostWaitingInBulk)
+      fail(ErrorCode::kOverloaded, "too many large bodies are waiting to be parsed; retry later");
+    const Client::Served served(*channel_.client());
+    inference_->lease().set_served(true);
+    std::atomic<bool> is_gone = false;
+    channel_.begin_waiting([&is_gone] { is_gone = true; });
+    std::exception_ptr error;
+    const auto start = [&](std::function<void()> done) {
+      service_.bulk_work().post([&work, &error, &is_gone, done = std::move(done)] {
+        try {
+          if (is_gone) fail(ErrorCode::kCancelled, "the client has gone");
+          work();
+        } catch (...) {
+          error = std::current_exception();
+        }
+        done();
+      });
+    };
+    co_await await_callback<>(channel_.executor(), start);
+    channel_.end_waiting();
+    inference_->lease().set_served(false);
+    if (error) std::rethrow_exception(error);
   }
 
   Task<Response> respond(Body& body) {
-    Route route = parse_route(parser_.get().target());
-    const http::verb method = parser_.get().method();
-    if (route.posts ? method != http::verb::post : method != http::verb::get && method != http::verb::head) {
-      co_return Response{http::status::method_not_allowed,
-                         encode_error(route.posts ? "use POST here" : "use GET here"),
-                         route.posts ? "Allow: POST\r\n" : "Allow: GET, HEAD\r\n"};
-    }
+    RequestHead head = RequestHead::read(parser_.get(), *channel_.client());
+    Route route = parse_route(head.path);
     Operation& operation = route.operation;
-    const Caller who = caller();
-    service_.authorize(operation.kind, who);
-    if (operation.kind == Operation::Kind::kInfer) co_return co_await infer(operation, who.origin, body);
+    admit(head, operation.kind);
+    if (std::optional<Response> early = answer_by_header(route, body)) co_return std::move(*early);
+    operation.caller = head.caller;
+    if (operation.kind == Operation::Kind::kInfer) co_return co_await infer(operation, body);
     if (route.posts) operation.arguments = co_await read_arguments(body);
 
+    const Client::Served served(*channel_.client());
     channel_.begin_waiting(nullptr);
     const auto perform = [&](const ReplyHandler& done) { service_.perform(operation, done); };
     Reply reply = co_await await_callback<Reply>(channel_.executor(), perform);
@@ -127,21 +141,37 @@ class Exchange {
 
   // Commands are small, and an overloaded daemon must still take them, so they have a budget of their own.
   static Task<std::string> read_arguments(Body& body) {
-    ByteBudget budget(kLargestOperation);
-    ByteBudget::Lease lease(budget);
+    ByteBudget budget({.max_bytes_in_flight = 4 * kLargestOperation});
+    ByteBudget::Lease lease(budget, std::make_shared<Client>());
     co_await body.open(lease, kLargestOperation);
+    if (body.is_packed()) body.unpack(kLargestOperation);
     const std::size_t size = body.remaining();
     const std::shared_ptr<void> text = co_await body.read(size);
     co_return std::string(static_cast<const char*>(text.get()), size);
   }
 
-  Task<Response> infer(const Operation& operation, Caller::Origin origin, Body& body) {
-    inference_ = std::make_shared<Inference>(service_, operation.name, operation.version);
+  // A small body must not wait behind large ones, and only unpacking tells which it is.
+  bool unpacks_quickly(Body& body) const {
+    const std::size_t held = inference_->lease().size();
+    try {
+      if (held <= kBulk) body.unpack(std::min(kBulk, service_.limits().max_body));
+      return held <= kBulk;
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::kTooLarge) throw;
+      inference_->lease().resize(held);
+      return false;
+    }
+  }
+
+  Task<Response> infer(const Operation& operation, Body& body) {
+    inference_ = std::make_shared<Inference>(service_, channel_.client(), operation.name, operation.version);
     Inference& inference = *inference_;
     inference.require_room();
     co_await body.open(inference.lease(), service_.limits().max_body);
+    const std::function<void()> unpack = [&] { body.unpack(service_.limits().max_body); };
+    if (body.is_packed() && !unpacks_quickly(body)) co_await in_bulk(unpack);
     InferRequest request = co_await read_request(inference.model().signature, body);
-    inference.prepare(std::move(request), origin);
+    inference.prepare(std::move(request), operation.caller);
 
     if (inference.start()) {
       channel_.keep_loop_awake();
@@ -152,9 +182,18 @@ class Exchange {
       channel_.end_waiting();
     }
 
-    Response response{
-        .body = encode_response(inference.model().name, inference.request().id, inference.outputs())};
-    inference.lease().add(response.body.text.size());
+    const std::vector<ReplyOutput> outputs = inference.outputs();
+    const std::size_t text_size = memory_to_encode(outputs);
+    inference.lease().resize_for_reply(inference.lease().size() + text_size);
+    Response response;
+    const auto encode = [&] {
+      response.body = encode_response(inference.model().name, inference.request().id, outputs);
+    };
+    if (text_size > kBulk) {
+      co_await in_bulk(std::cref(encode));
+    } else {
+      encode();
+    }
     inference.settle();
     co_return response;
   }
@@ -170,7 +209,8 @@ class Exchange {
     return size;
   }
 
-  Task<InferRequest> read_request(const Signature& signature, Body& body) const {
+  Task<InferRequest> read_request(const Signature& signature, Body& body) {
+    ByteBudget::Lease& lease = inference_->lease();
     const std::optional<std::size_t> declared = declared_json_size(body);
     DecodedRequest decoded;
     if (declared == 0) {
@@ -178,10 +218,19 @@ class Exchange {
     } else {
       const std::size_t size = declared.value_or(body.remaining());
       const std::shared_ptr<void> json = co_await body.read(size, kJsonPadding);
-      decoded = decode_request({static_cast<const char*>(json.get()), size}, body.remaining(), signature);
+      const auto decode = [&] {
+        decoded = decode_request({static_cast<const char*>(json.get()), size}, body.remaining(), signature,
+                                 inference_->input_pool(), [&](std::size_t bytes) { lease.grow(bytes); });
+      };
+      if (size > kBulk) {
+        co_await in_bulk(std::cref(decode));
+      } else {
+        decode();
+      }
     }
     for (const BinaryInput& input : decoded.binary_inputs) {
       std::shared_ptr<void> bytes = co_await body.read(input.size, 0, inference_->input_pool());
+      lease.grow(memory_to_adopt(input, signature.inputs[input.index]) - input.size);
       decoded.request.inputs[input.index] =
           adopt_binary_input(input, signature.inputs[input.index], std::move(bytes));
     }
@@ -193,14 +242,7 @@ class Exchange {
     boost::container::small_vector<asio::const_buffer, 8> parts{{}, asio::buffer(body.text)};
     for (const Tensor& tensor : body.binary) parts.emplace_back(tensor.bytes().data(), tensor.bytes().size());
 
-    fmt::basic_memory_buffer<char, 256> header;
-    const auto add = [&](const auto&... texts) { (header.append(std::string_view(texts)), ...); };
-    const auto digits = [](std::size_t number) { return fmt::to_string(number); };
-    add("HTTP/1.1 ", digits(static_cast<std::size_t>(response.status)), " ",
-        http::obsolete_reason(response.status), "\r\nContent-Length: ", digits(asio::buffer_size(parts)),
-        "\r\nContent-Type: ", body.binary.empty() ? response.type : "application/octet-stream", "\r\n");
-    if (!body.binary.empty()) add(kJsonLengthHeader, ": ", digits(body.text.size()), "\r\n");
-    add(response.extra_header, "Connection: ", keep_alive ? "keep-alive" : "close", "\r\n\r\n");
+    const auto header = response.head(asio::buffer_size(parts), keep_alive);
     parts.front() = {header.data(), header.size()};
     if (parser_.get().method() == http::verb::head) parts.resize(1);
     co_await channel_.write({parts.data(), parts.size()});
@@ -209,6 +251,7 @@ class Exchange {
   Channel& channel_;
   Service& service_;
   RequestParser parser_;
+  std::string_view allowed_origin_;       // of the page that sent it, if that may read the response
   std::shared_ptr<Inference> inference_;  // holds the reply's share of the budget until it is sent
 };
 

@@ -19,9 +19,9 @@ HttpServer::~HttpServer() {
 }
 
 void HttpServer::serve(Listener& listener) {
-  const auto accept = [this](Descriptor socket, Caller::Origin origin) {
-    loops_[accepted_++ % loops_.size()]->adopt(std::move(socket), origin,
-                                               origin == Caller::Origin::kOperator ? nullptr : tls());
+  const auto accept = [this](Descriptor socket, std::shared_ptr<Client> client) {
+    TlsContext context = client->door() == Client::Door::kControl ? nullptr : tls();
+    loops_[accepted_++ % loops_.size()]->adopt(std::move(socket), std::move(client), std::move(context));
   };
   listener.start(service_.limits().max_connections,
                  {accept, [this](const Descriptor& socket) { turn_away(socket); }});
@@ -31,7 +31,7 @@ void HttpServer::serve(Listener& listener) {
 void HttpServer::turn_away(const Descriptor& socket) {
   ++service_.refused_connections;
   if (tls()) return;
-  const std::string body = encode_error("the daemon has max_connections open; retry later").text;
+  const std::string body = encode_error("the daemon has max_connections in use; retry later").text;
   const std::string response = fmt::format(
       "HTTP/1.1 503 Service Unavailable\r\nContent-Length: {}\r\nContent-Type: "
       "application/json\r\nConnection: close\r\n\r\n{}",

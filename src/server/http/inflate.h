@@ -3,11 +3,11 @@
 #include <string>
 #include <string_view>
 
-#include "server/byte_budget.h"
+#include "server/infer_request.h"
 
 namespace sluice {
 
-// Unpacks gzip or zlib data, and grows the lease with the result. Throws kTooLarge once that passes `limit`.
-std::string inflate_body(std::string_view packed, std::size_t limit, ByteBudget::Lease& lease);
+// Unpacks gzip or zlib data. Throws kTooLarge once the result passes `limit`.
+std::string inflate_body(std::string_view packed, std::size_t limit, const Reserve& reserve);
 
 }  // namespace sluice

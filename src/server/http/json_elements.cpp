@@ -45,6 +45,7 @@ std::optional<Element> parse_element(std::string_view token) {
   } else if constexpr (std::is_integral_v<Element>) {
     return parse_integer<Element>(token);
   } else if constexpr (sizeof(Element) >= sizeof(float)) {
+    if (token == "null") return std::numeric_limits<Element>::quiet_NaN();  // as KServe's client writes it
     const auto value = parse_number<Element>(token);
     return value ? value : parse_underflow<Element>(token);
   } else {
@@ -60,12 +61,13 @@ class ElementReader {
  public:
   explicit ElementReader(const Tensor& tensor) : tensor_(tensor), elements_(tensor.elements<Element>()) {}
 
-  void read_all(ondemand::value data) {
+  bool read_all(ondemand::value data) {
     read(data, data.raw_json_token(), 0);
     if (count_ != elements_.size()) {
       fail("its shape {} needs {}, but its data has {}", format_shape(tensor_.shape()),
            count_of(elements_.size(), "element"), count_);
     }
+    return has_null_;
   }
 
  private:
@@ -102,6 +104,7 @@ class ElementReader {
       const std::optional<Element> element = parse_element<Element>(token);
       if (!element) refuse(position, token);
       elements_[position] = *element;
+      has_null_ |= token.starts_with("nu");
     }
   }
 
@@ -112,6 +115,7 @@ class ElementReader {
   const Tensor& tensor_;
   std::span<Element> elements_;
   std::size_t count_ = 0;
+  bool has_null_ = false;
 };
 
 char* write_token(char* out, std::string_view token) {
@@ -119,8 +123,8 @@ char* write_token(char* out, std::string_view token) {
 }
 
 template <typename Real>
-char* write_real(char* out, Real value) {
-  if (std::isnan(value)) return write_token(out, "NaN");
+char* write_real(char* out, Real value, std::string_view nan) {
+  if (std::isnan(value)) return write_token(out, nan);
   if (std::isinf(value)) return write_token(out, value > 0 ? "Infinity" : "-Infinity");
   if (value == 0) return write_token(out, std::signbit(value) ? "-0.0" : "0.0");  // "-0" reads as an integer
   // Clients read a double and round it. For this one magnitude, the shortest form would be one bit off.
@@ -130,26 +134,26 @@ char* write_real(char* out, Real value) {
 }
 
 template <typename Element>
-char* write_element(char* out, const Element& element) {
+char* write_element(char* out, const Element& element, std::string_view nan) {
   if constexpr (std::is_same_v<Element, bool>) {
     return write_token(out, element ? "true" : "false");
   } else if constexpr (std::is_integral_v<Element>) {
     return std::to_chars(out, out + kLongestNumber, element).ptr;
   } else if constexpr (std::is_same_v<Element, double>) {
-    return write_real(out, element);
+    return write_real(out, element, nan);
   } else {
-    return write_real(out, static_cast<float>(element));
+    return write_real(out, static_cast<float>(element), nan);
   }
 }
 
 template <typename Element>
-void write_numbers(std::span<Element> elements, std::string& json) {
+void write_numbers(std::span<Element> elements, std::string& json, std::string_view nan) {
   constexpr std::size_t kBatch = 128;
   std::array<char, kBatch * kLongestNumber> text;  // NOLINT(*-member-init): written before it is read
   for (std::size_t first = 0; first < elements.size(); first += kBatch) {
     char* out = text.data();
     for (const Element& element : elements.subspan(first, std::min(kBatch, elements.size() - first))) {
-      out = write_element(out, element);
+      out = write_element(out, element, nan);
       *out++ = ',';
     }
     json.append(text.data(), out);
@@ -158,16 +162,15 @@ void write_numbers(std::span<Element> elements, std::string& json) {
 
 }  // namespace
 
-void read_json_elements(ondemand::value data, const Tensor& tensor) {
-  if (tensor.type() == DataType::kBytes) {
-    ElementReader<std::string>(tensor).read_all(data);
-  } else {
-    with_element_type(tensor.type(),
-                      [&]<typename Element>() { ElementReader<Element>(tensor).read_all(data); });
-  }
+bool read_json_elements(ondemand::value data, const Tensor& tensor) {
+  if (tensor.type() == DataType::kBytes) return ElementReader<std::string>(tensor).read_all(data);
+  bool has_null = false;
+  with_element_type(tensor.type(),
+                    [&]<typename Element>() { has_null = ElementReader<Element>(tensor).read_all(data); });
+  return has_null;
 }
 
-void write_json_elements(const Tensor& tensor, std::string& json) {
+void write_json_elements(const Tensor& tensor, std::string& json, bool nan_is_null) {
   json += '[';
   if (tensor.type() == DataType::kBytes) {
     for (const std::string& text : tensor.elements<std::string>()) {
@@ -177,8 +180,9 @@ void write_json_elements(const Tensor& tensor, std::string& json) {
       json += ',';
     }
   } else {
-    with_element_type(tensor.type(),
-                      [&]<typename Element>() { write_numbers(tensor.elements<Element>(), json); });
+    with_element_type(tensor.type(), [&]<typename Element>() {
+      write_numbers(tensor.elements<Element>(), json, nan_is_null ? "null" : "NaN");
+    });
   }
   if (tensor.size() > 0) json.pop_back();
   json += ']';

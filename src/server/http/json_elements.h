@@ -11,10 +11,11 @@
 namespace sluice {
 
 // Fills `tensor` from a flat or nested array, which must have exactly its number of elements.
-void read_json_elements(simdjson::ondemand::value data, const Tensor& tensor);
+// Returns whether it wrote a NaN as null.
+bool read_json_elements(simdjson::ondemand::value data, const Tensor& tensor);
 
 // Appends a flat array. Throws if a string is not UTF-8.
-void write_json_elements(const Tensor& tensor, std::string& json);
+void write_json_elements(const Tensor& tensor, std::string& json, bool nan_is_null = false);
 
 // Appends a string in quotes. Bytes above 127 pass as they are.
 void write_json_string(std::string_view text, std::string& json);

@@ -30,8 +30,9 @@ void Loop::run() {
   }
 }
 
-void Loop::adopt(Descriptor socket, Caller::Origin origin, TlsContext tls) {
-  asio::co_spawn(context_.get_executor(), serve(std::move(socket), origin, std::move(tls)), asio::detached);
+void Loop::adopt(Descriptor socket, std::shared_ptr<Client> client, TlsContext tls) {
+  asio::co_spawn(context_.get_executor(), serve(std::move(socket), std::move(client), std::move(tls)),
+                 asio::detached);
 }
 
 void Loop::drain() {
@@ -52,11 +53,11 @@ void Loop::end_if_drained() {
   hang_ups_.cancel();
 }
 
-Task<> Loop::serve(Descriptor socket, Caller::Origin origin, TlsContext tls) {
+Task<> Loop::serve(Descriptor socket, std::shared_ptr<Client> client, TlsContext tls) {
   Socket stream(context_.get_executor(), asio::generic::stream_protocol(AF_UNSPEC, 0), socket.get());
   const int descriptor = socket.release();
-  const auto channel = channels_.emplace(channels_.end(), std::move(stream), origin, std::move(tls),
-                                         service_.limits().client_timeout, awake_until_);
+  const auto channel = channels_.emplace(channels_.end(), std::move(stream), std::move(client),
+                                         std::move(tls), service_.limits().client_timeout, awake_until_);
   epoll_event interest{.events = EPOLLRDHUP | EPOLLET, .data = {.ptr = &*channel}};
   epoll_ctl(hang_ups_.native_handle(), EPOLL_CTL_ADD, descriptor, &interest);
   if (draining_) channel->begin_draining();

@@ -16,7 +16,7 @@ class Loop {
  public:
   explicit Loop(Service& service);
 
-  void adopt(Descriptor socket, Caller::Origin origin, TlsContext tls);
+  void adopt(Descriptor socket, std::shared_ptr<Client> client, TlsContext tls);
 
   // The thread ends with its last connection. Nothing may be adopted after this.
   void drain();
@@ -24,7 +24,7 @@ class Loop {
 
  private:
   void run();
-  Task<> serve(Descriptor socket, Caller::Origin origin, TlsContext tls);
+  Task<> serve(Descriptor socket, std::shared_ptr<Client> client, TlsContext tls);
   void sweep_later();
   void watch_for_hang_ups();
   void end_if_drained();

@@ -14,7 +14,17 @@ namespace ondemand = simdjson::ondemand;
 
 static_assert(kJsonPadding >= simdjson::SIMDJSON_PADDING);
 
-constexpr std::size_t kLargestReusedParser = std::size_t{16} << 20U;
+constexpr std::size_t kLargestReusedParser = std::size_t{4} << 20U;
+
+// The parser keeps four bytes for each token, and a copy of the strings. A token is one of these characters,
+// or follows one.
+std::size_t memory_to_index(std::string_view json) {
+  const std::size_t marks = std::ranges::count_if(json, [](unsigned char letter) {
+    return letter <= '"' || letter == ',' || letter == ':' || (letter | 0x20U) == '{' ||
+           (letter | 0x20U) == '}';
+  });
+  return (sizeof(std::uint32_t) * std::min(json.size(), 2 * marks)) + json.size();
+}
 
 // One entry of `inputs`, as the client wrote it.
 struct InputEntry {
@@ -121,8 +131,14 @@ InputEntry read_input_entry(ondemand::object object) {
 // The first pass reads and checks all but the elements. The second reads those, whatever the order of keys.
 class Decoder {
  public:
-  Decoder(std::size_t json_size, std::size_t binary_size, const Signature& signature)
-      : signature_(signature), json_room_(json_size), binary_room_(binary_size) {}
+  Decoder(std::size_t json_size, std::size_t binary_size, const Signature& signature, BufferPool& pool,
+          const Reserve& reserve)
+      : signature_(signature),
+        pool_(pool),
+        reserve_(reserve),
+        json_size_(json_size),
+        json_room_(json_size),
+        binary_room_(binary_size) {}
 
   DecodedRequest decode(ondemand::document& document) && {
     for_each_member(expect(document.get_object(), "the request", "a JSON object"),
@@ -206,6 +222,8 @@ class Decoder {
            count_of(count, "element"));
     }
     json_room_ -= 2 * count;
+    reserve_(is_numeric(spec.type) ? count * size_of(spec.type)
+                                   : (count * sizeof(std::string)) + std::exchange(json_size_, 0));
   }
 
   void claim_bytes(BinaryInput input, const TensorSpec& spec) {
@@ -269,9 +287,10 @@ class Decoder {
       for_each_member(entry, [&](std::string_view key, ondemand::value& data) {
         if (key != "data") return;
         const Tensor& tensor = decoded_.request.inputs[input.index] =
-            Tensor::allocate(spec.type, input.shape);
+            Tensor::allocate(spec.type, input.shape, pool_);
         try {
-          read_json_elements(data, tensor);
+          if (!read_json_elements(data, tensor)) return;
+          for (RequestedOutput& output : decoded_.request.outputs) output.nan_is_null = true;
         } catch (const std::exception& error) {
           fail("input {}: {}", quote(spec.name), error.what());
         }
@@ -280,6 +299,9 @@ class Decoder {
   }
 
   const Signature& signature_;
+  BufferPool& pool_;
+  const Reserve& reserve_;
+  std::size_t json_size_;  // bounds the text of all strings, so only the first input that has some counts it
   std::size_t json_room_;
   std::size_t binary_room_;
   bool has_inputs_ = false;
@@ -291,13 +313,15 @@ class Decoder {
 
 }  // namespace
 
-DecodedRequest decode_request(std::string_view json, std::size_t binary_size, const Signature& signature) {
+DecodedRequest decode_request(std::string_view json, std::size_t binary_size, const Signature& signature,
+                              BufferPool& pool, const Reserve& reserve) {
+  if (json.size() > kLargestReusedParser) reserve(memory_to_index(json));
   thread_local ondemand::parser reused;
   ondemand::parser one_off;  // so that one huge request does not keep its index for good
   try {
     ondemand::parser& parser = json.size() <= kLargestReusedParser ? reused : one_off;
     ondemand::document document = parser.iterate(json.data(), json.size(), json.size() + kJsonPadding);
-    return Decoder(json.size(), binary_size, signature).decode(document);
+    return Decoder(json.size(), binary_size, signature, pool, reserve).decode(document);
   } catch (const simdjson::simdjson_error& error) {
     fail("the request is not valid JSON: {}", error.what());
   }

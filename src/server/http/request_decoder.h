@@ -15,7 +15,9 @@ struct DecodedRequest {
 
 // Reads the JSON part of an inference request, which `binary_size` bytes follow. Every name, type, shape and
 // size is checked before any tensor is allocated.
-DecodedRequest decode_request(std::string_view json, std::size_t binary_size, const Signature& signature);
+DecodedRequest decode_request(
+    std::string_view json, std::size_t binary_size, const Signature& signature,
+    BufferPool& pool = BufferPool::global(), const Reserve& reserve = [](std::size_t /*bytes*/) {});
 
 // Decodes a body that is one bare tensor, whose shape follows from its size.
 DecodedRequest decode_bare_request(std::size_t binary_size, const Signature& signature);

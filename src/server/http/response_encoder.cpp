@@ -30,7 +30,7 @@ void append_output(const ReplyOutput& output, ResponseBody& body) {
   }
   json += R"("data":)";
   try {
-    write_json_elements(tensor, json);
+    write_json_elements(tensor, json, requested->nan_is_null);
   } catch (const Error& error) {
     fail("output {}: {}", quote(name), error.what());
   }
@@ -39,11 +39,28 @@ void append_output(const ReplyOutput& output, ResponseBody& body) {
 
 }  // namespace
 
+std::size_t memory_to_encode(std::span<const ReplyOutput> outputs) {
+  constexpr std::size_t kLongestEscape = 6;
+  std::size_t bytes = 0;
+  for (const auto& [requested, name, tensor] : outputs) {
+    const bool is_text = !requested->binary && !requested->shared.region;
+    if (!is_numeric(tensor.type())) {
+      for (const std::string& text : tensor.elements<std::string>())
+        bytes += sizeof(std::uint32_t) + (text.size() * (is_text ? kLongestEscape : 1));
+    } else if (is_text) {
+      const std::size_t size = is_floating(tensor.type()) ? std::max<std::size_t>(4, size_of(tensor.type()))
+                                                          : size_of(tensor.type());
+      bytes += tensor.size() * (4 + (3 * size));  // with a sign, a point, an exponent and a comma
+    }
+  }
+  return bytes;
+}
+
 ResponseBody encode_response(std::string_view model, std::string_view id,
                              std::span<const ReplyOutput> outputs) {
   ResponseBody body;
   std::string& json = body.text;
-  json.reserve(512);
+  json.reserve(256 * (1 + outputs.size()) + memory_to_encode(outputs));
   json.append(R"({"model_name":")")
       .append(model)
       .append(R"(","model_version":")")

@@ -13,6 +13,9 @@ struct ResponseBody {
   std::vector<Tensor> binary;  // numeric
 };
 
+// A bound on what encode_response allocates for the outputs' elements.
+std::size_t memory_to_encode(std::span<const ReplyOutput> outputs);
+
 ResponseBody encode_response(std::string_view model, std::string_view id,
                              std::span<const ReplyOutput> outputs);
 

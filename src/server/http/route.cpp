@@ -29,7 +29,7 @@ struct Pattern {
 };
 
 using enum Operation::Kind;
-constexpr std::array<Pattern, 24> kPatterns{{
+constexpr std::array<Pattern, 29> kPatterns{{
     {"/v2/models/", "/infer", kInfer, true},
     {"/v2/models/stats", "", kStatistics},
     {"/v2/models/", "", kModelMetadata},
@@ -47,6 +47,11 @@ constexpr std::array<Pattern, 24> kPatterns{{
     {"/v2/systemsharedmemory/region/", "/status", kRegionStatus},
     {"/v2/systemsharedmemory/region/", "/register", kRegisterRegion, true},
     {"/v2/systemsharedmemory/region/", "/unregister", kUnregisterRegion, true},
+    {"/v2/cudasharedmemory/status", "", kCudaRegionStatus},
+    {"/v2/cudasharedmemory/unregister", "", kUnregisterCudaRegion, true},
+    {"/v2/cudasharedmemory/region/", "/status", kCudaRegionStatus},
+    {"/v2/cudasharedmemory/region/", "/register", kRegisterCudaRegion, true},
+    {"/v2/cudasharedmemory/region/", "/unregister", kUnregisterCudaRegion, true},
     {"/metrics", "", kMetrics},
     {"/sluice/status", "", kStatus},
     {"/sluice/view", "", kPage},

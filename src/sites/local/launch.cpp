@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "engines/registry.h"
 #include "gpu/stage/devices.h"
+#include "pipeline/bundle.h"
 #include "sites/local/gpu_links.h"
 #include "sites/remote/remote.h"
 
@@ -37,9 +38,10 @@ std::map<int, int> count_replicas_by_cpu(const Pipeline& pipeline) {
 remote::Contract contract_of(const Pipeline& pipeline, std::size_t index) {
   const Stage& stage = pipeline.stages[index];
   const Signature& signature = stage.model->signature();
-  remote::Contract contract{.name = stage.name,
-                            .outputs = std::vector<std::optional<TensorSpec>>(signature.outputs.size()),
-                            .checksum = stage.checksum};
+  remote::Contract contract{
+      .name = stage.name,
+      .outputs = std::vector<std::optional<TensorSpec>>(signature.outputs.size()),
+  };
   for (const Binding& binding : stage.bindings) contract.inputs.push_back(signature.inputs[binding.input]);
   const auto read = [&](Port port) {
     if (port.stage == index) contract.outputs[port.index] = signature.outputs[port.index];
@@ -58,13 +60,14 @@ std::vector<Flow::Replica> make_replicas(const Pipeline& pipeline, std::size_t i
   for (const int cpu : cpus_of(stage.devices)) request.cores_shared |= replicas_by_cpu.at(cpu) > 1;
   std::vector<std::unique_ptr<Executor>> local;
   if (!request.devices.empty()) local = engine_for(*stage.model).make_executors(*stage.model, request);
+  remote::Contract contract = contract_of(pipeline, index);
+  if (stage.has_remote_replica()) contract.checksum = checksum_of(stage);
   std::vector<Flow::Replica> replicas;
   auto next = local.begin();
   for (const Device& device : stage.devices) {
-    replicas.push_back({device.is_remote()
-                            ? remote::make_executor(device, contract_of(pipeline, index), pipeline.remote)
-                            : std::move(*next++),
-                        device});
+    replicas.push_back(
+        {device.is_remote() ? remote::make_executor(device, contract, pipeline.remote) : std::move(*next++),
+         device});
   }
   return replicas;
 }

@@ -1,4 +1,4 @@
 sluice_library(remote
-  SOURCES connection.cpp executor.cpp far_model.cpp infer_messages.cpp
+  SOURCES balancer.cpp connection.cpp far_model.cpp host.cpp infer_messages.cpp
   PUBLIC sluice_scheduler
   PRIVATE sluice_grpc_support)

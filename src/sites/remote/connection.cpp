@@ -11,26 +11,41 @@ namespace {
 
 constexpr std::size_t kLongestFarMessage = 1000;
 
-std::shared_ptr<grpc::Channel> open_channel(const Device::Address& address, const RemoteOptions& options) {
+std::shared_ptr<grpc::Channel> open_channel(const Device::Address& named, const SocketAddress& address,
+                                            const RemoteOptions& options) {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);  // a stage is a neighbour, whatever $https_proxy says
   arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
-  const auto credentials = address.tls
-                               ? grpc::SslCredentials({.pem_root_certs = options.trusted_certificates})
-                               : grpc::InsecureChannelCredentials();
-  return grpc::CreateCustomChannel("dns:///" + address.host_and_port, credentials, arguments);
+  arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, named.host_and_port);  // which the certificate must name
+  const auto credentials = named.tls ? grpc::SslCredentials({.pem_root_certs = options.trusted_certificates})
+                                     : grpc::InsecureChannelCredentials();
+  return grpc::CreateCustomChannel(
+      (address.storage.ss_family == AF_INET6 ? "ipv6:" : "ipv4:") + address.text(), credentials, arguments);
 }
 
 }  // namespace
 
-Connection::Connection(const Device::Address& address, const RemoteOptions& options)
-    : stub_(open_channel(address, options)),
-      authorization_(options.token.empty() ? "" : "Bearer " + options.token),
+Connection::Connection(const Device::Address& named, const SocketAddress& address,
+                       const RemoteOptions& options, std::string checksum)
+    : channel_(open_channel(named, address, options)),
+      stub_(channel_),
+      holds_token_back_(!options.token.empty() && !named.tls && !address.is_loopback() &&
+                        !options.plaintext_token),
+      checksum_(std::move(checksum)),
+      authorization_(options.token.empty() || holds_token_back_ ? "" : "Bearer " + options.token),
       timeout_(options.timeout) {
   if (!std::ranges::all_of(options.token, [](char c) { return c > ' ' && c <= '~'; }))
     fail("the token for remote stages must be visible ASCII characters");
+}
+
+Error Connection::explain(const grpc::Status& status) const {
+  if (!holds_token_back_ || status.error_code() != grpc::UNAUTHENTICATED) return error_of(status);
+  return {
+      ErrorCode::kUnauthenticated,
+      "it wants a token, which is not sent to another host unencrypted; use grpcs://, or if the network is "
+      "safe, --plaintext-token or `plaintext_token: true`"};
 }
 
 void Connection::start(Exchange& exchange, std::string_view method, const grpc::ByteBuffer& request,
@@ -42,6 +57,7 @@ void Connection::start(Exchange& exchange, std::string_view method, const grpc::
         gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC), gpr_time_from_micros(left, GPR_TIMESPAN)));
   }
   if (!authorization_.empty()) exchange.context.AddMetadata("authorization", authorization_);
+  if (!checksum_.empty()) exchange.context.AddMetadata(kWantedChecksumHeader, checksum_);
   exchange.reader = stub_.PrepareUnaryCall(
       &exchange.context, fmt::format("/inference.GRPCInferenceService/{}", method), request, &queue);
   exchange.reader->StartCall();
@@ -60,7 +76,7 @@ void Connection::ask(std::string_view method, const std::string& model, google::
   }
   if (exchange.status.error_code() == grpc::DEADLINE_EXCEEDED)
     fail(ErrorCode::kDeadline, "it has been silent for {:g} s", seconds_of(timeout_));
-  if (!exchange.status.ok()) throw error_of(exchange.status);
+  if (!exchange.status.ok()) throw explain(exchange.status);
   parse_reply(exchange.reply, reply);
 }
 

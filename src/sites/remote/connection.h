@@ -3,6 +3,7 @@
 #include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/grpcpp.h>
 
+#include "platform/socket.h"
 #include "protocol/messages.h"
 #include "sites/remote/remote.h"
 
@@ -11,7 +12,13 @@ namespace sluice::remote {
 // A gRPC channel that shares its socket with no other, so that a new one starts afresh. Thread-safe.
 class Connection {
  public:
-  Connection(const Device::Address& address, const RemoteOptions& options);
+  // `address` is one of those that `named` has. `checksum` is that of the files that are expected there.
+  Connection(const Device::Address& named, const SocketAddress& address, const RemoteOptions& options,
+             std::string checksum = {});
+
+  bool is_up() const { return channel_->GetState(false) == GRPC_CHANNEL_READY; }
+  // Like error_of, but says if the token was held back.
+  Error explain(const grpc::Status& status) const;
 
   // One call, from its start until it leaves its queue.
   struct Exchange {
@@ -29,7 +36,10 @@ class Connection {
   void ask(std::string_view method, const std::string& model, google::protobuf::Message& reply);
 
  private:
+  std::shared_ptr<grpc::Channel> channel_;
   grpc::GenericStub stub_;
+  bool holds_token_back_;
+  std::string checksum_;
   std::string authorization_;
   Clock::duration timeout_;
 };

@@ -53,6 +53,8 @@ void require_match(const TensorSpec& wanted, const std::vector<TensorSpec>& offe
 void require_contract(Connection& connection, const Contract& contract) {
   wire::ModelMetadata metadata;
   connection.ask("ModelMetadata", contract.name, metadata);
+  // A plain kserve.Model describes nothing. Its replies are still checked.
+  if (metadata.platform() != "sluice" && metadata.inputs().empty() && metadata.outputs().empty()) return;
   Signature far = signature_in(metadata);
   for (const TensorSpec& input : contract.inputs) require_match(input, far.inputs, "input");
   for (const std::optional<TensorSpec>& output : contract.outputs) {
@@ -65,8 +67,9 @@ void require_contract(Connection& connection, const Contract& contract) {
     if (!input.optional)
       fail("its model needs the input {}, which the stage does not give", quote(input.name));
   }
-  if (const auto found = metadata.properties().find(kStageChecksumKey); found != metadata.properties().end())
-    require_checksum(contract, found->second);
+  const auto found = metadata.properties().find(kStageChecksumKey);
+  if (metadata.platform() == "sluice")
+    require_checksum(contract, found != metadata.properties().end() ? std::string_view(found->second) : "");
 }
 
 void require_ready(Connection& connection, const std::string& model) {
@@ -76,20 +79,34 @@ void require_ready(Connection& connection, const std::string& model) {
 }
 
 void require_checksum(const Contract& contract, std::string_view far_checksum) {
-  if (contract.checksum.empty() || far_checksum.empty() || far_checksum == contract.checksum) return;
-  fail("it serves the stage from other files than this bundle has; give both hosts the same bundle");
+  if (contract.checksum.empty() || far_checksum == contract.checksum) return;
+  if (far_checksum.empty())
+    fail("it does not say which files it serves; serve the stage there with --stage, from the same bundle");
+  fail(
+      "it serves the stage from other files than this host has; give both hosts the same bundle, and reload "
+      "that one first");
 }
 
 Signature ask_for_signature(const Device& device, const std::string& name, const RemoteOptions& options) {
   const std::string& model = device.address().model.empty() ? name : device.address().model;
-  return with_context(device.name(), [&] {
-    Connection connection(device.address(), options);
+  const auto ask = [&](const SocketAddress& address) {
+    Connection connection(device.address(), address, options);
     wire::ModelMetadata metadata;
     connection.ask("ModelMetadata", model, metadata);
     Signature signature = signature_in(metadata);
     if (signature.outputs.empty()) fail("its model lists no outputs");
     mark_optional_inputs(connection, model, signature.inputs);
     return signature;
+  };
+  return with_context(device.name(), [&] {
+    const std::vector<SocketAddress> addresses = resolve_addresses(device.address().host_and_port);
+    for (auto address = addresses.begin();; ++address) {
+      try {
+        return ask(*address);
+      } catch (const Error&) {
+        if (address + 1 == addresses.end()) throw;
+      }
+    }
   });
 }
 

@@ -10,7 +10,7 @@ void require_contract(Connection& connection, const Contract& contract);
 
 void require_ready(Connection& connection, const std::string& model);
 
-// Throws kInvalid if both checksums are known, and differ.
+// For a far Sluice. Throws kInvalid unless it has the contract's files, if those are known.
 void require_checksum(const Contract& contract, std::string_view far_checksum);
 
 }  // namespace sluice::remote

@@ -18,8 +18,8 @@ struct Contract {
 
 void require_plain_tensors(const Contract& contract);
 
-// Throws if the host answers, and refuses the token or has no model that fits. One that cannot be reached
-// makes an executor that is not available yet.
+// It uses every address of the device's name. Throws if none serves, and one refuses the token or has no
+// model that fits. If none can be reached, the executor is not available yet.
 std::unique_ptr<AsyncExecutor> make_executor(const Device& device, Contract contract,
                                              const RemoteOptions& options);
 

@@ -189,6 +189,8 @@ void WorkerRunner::supervise() {
       changed_.notify_all();
       if (closing_) return;
       ++restarts_;
+      failed_starts_ = 0;
+      down_since_ = Clock::now();
     }
     log::error("model {}: its worker {}; starting another", options_.model, ending.what);
     blame(ending);
@@ -346,6 +348,8 @@ bool WorkerRunner::restart() {
       if (was_killed && Clock::now() < began + kLongestWaitForAWorker) continue;
       fail_pending(
           Error(ErrorCode::kUnavailable, fmt::format("the model cannot start again: {}", error.what())));
+      const Lock lock(mutex_);
+      ++failed_starts_;
       pause = std::max(start_time_, std::min<Clock::duration>(2 * pause, kLongestPause));
     }
   }
@@ -375,7 +379,10 @@ History WorkerRunner::history() const {
 
 Runner::WorkerStatus WorkerRunner::worker() const {
   const Lock lock(mutex_);
-  return {up_ != nullptr ? up_->pid() : 0, restarts_};
+  constexpr int kMostFailedStarts = 3;
+  if (up_ != nullptr) return {up_->pid(), restarts_};
+  return {0, restarts_,
+          failed_starts_ >= kMostFailedStarts || Clock::now() > down_since_ + options_.longest_start};
 }
 
 // A restart is no outage: calls wait for it. Otherwise one client could take the whole daemon out of service.

@@ -81,6 +81,8 @@ class WorkerRunner final : public Runner {
   std::optional<Error> cannot_start_ SLUICE_GUARDED_BY(mutex_);
   std::optional<std::string> outage_ SLUICE_GUARDED_BY(mutex_);
   std::uint64_t restarts_ SLUICE_GUARDED_BY(mutex_) = 0;
+  int failed_starts_ SLUICE_GUARDED_BY(mutex_) = 0;
+  Clock::time_point down_since_ SLUICE_GUARDED_BY(mutex_);
   bool closing_ SLUICE_GUARDED_BY(mutex_) = false;
 
   std::vector<StageCounters> counters_ SLUICE_GUARDED_BY(mutex_);

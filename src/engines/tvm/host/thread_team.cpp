@@ -6,6 +6,7 @@
 #include "base/thread.h"
 #include "engines/tvm/host/last_error.h"
 #include "engines/tvm/host/workspace.h"
+#include "platform/affinity.h"
 #include "platform/division_guard.h"
 #include "platform/fresh_page.h"
 

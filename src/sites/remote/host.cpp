@@ -1,5 +1,8 @@
+#include "sites/remote/host.h"
+
 #include <algorithm>
 #include <map>
+#include <random>
 #include <thread>
 
 #include "base/log.h"
@@ -15,7 +18,8 @@ namespace {
 using std::chrono::milliseconds;
 
 constexpr milliseconds kIdleProbePeriod{1000};
-constexpr milliseconds kBusyProbePeriod{250};  // with requests in flight, or while the host is lost
+constexpr milliseconds kBusyProbePeriod{250};  // with requests in flight, and first for a lost host
+constexpr milliseconds kLongestBackOff{4000};
 constexpr milliseconds kCancelCheckPeriod{20};
 
 // A host that has said that it is stopping still answers what it has taken, but not for ever.
@@ -29,22 +33,26 @@ bool is_outage(ErrorCode code) {
 
 // Runs a stage at one address. One thread takes the replies. Another passes on cancellations and probes the
 // host, since a paused or unplugged host closes no socket.
-class RemoteExecutor final : public AsyncExecutor {
+class HostExecutor final : public AsyncExecutor {
  public:
-  RemoteExecutor(Device device, Contract contract, RemoteOptions options)
-      : device_(std::move(device)), contract_(std::move(contract)), options_(std::move(options)) {
+  HostExecutor(Device device, const SocketAddress& address, Contract contract, RemoteOptions options)
+      : device_(std::move(device)),
+        address_(address),
+        name_(device_.name() +
+              (is_numeric_host(host_of(device_.address().host_and_port)) ? "" : " at " + address.text())),
+        contract_(std::move(contract)),
+        options_(std::move(options)) {
     if (!device_.address().model.empty()) contract_.name = device_.address().model;
     const std::optional<Error> failure = probe();
     if (failure && failure->code() != ErrorCode::kUnavailable && failure->code() != ErrorCode::kDeadline)
-      fail("{}: {}", device_.name(), failure->what());
-    if (failure) log::warning("cannot reach {} yet: {}", device_.name(), failure->what());
+      refusal_ = Error(ErrorCode::kInvalid, name_ + ": " + failure->what());
     reply_thread_ = std::thread([this] { take_replies(); });
     watch_thread_ = std::thread([this] { keep_watch(); });
     name_thread(reply_thread_.native_handle(), "remote-reply");
     name_thread(watch_thread_.native_handle(), "remote-watch");
   }
 
-  ~RemoteExecutor() override {
+  ~HostExecutor() override {
     {
       const Lock lock(mutex_);
       ended_ = true;
@@ -55,15 +63,19 @@ class RemoteExecutor final : public AsyncExecutor {
     reply_thread_.join();
   }
 
-  RemoteExecutor(const RemoteExecutor&) = delete;
-  RemoteExecutor& operator=(const RemoteExecutor&) = delete;
+  HostExecutor(const HostExecutor&) = delete;
+  HostExecutor& operator=(const HostExecutor&) = delete;
 
   std::size_t depth() const override { return options_.in_flight; }
   bool available() const override { return available_.load(); }
 
+  // Differences of less than a millisecond are mostly noise, and should not keep a host idle.
+  Clock::duration expected_time() const override { return expected_time_.load() + milliseconds(1); }
+  const std::optional<Error>& refusal() const { return refusal_; }
+
   std::string outage() const override {
     const Lock lock(mutex_);
-    return device_.name() + ": " + outage_;
+    return name_ + ": " + outage_;
   }
 
   void watch(const std::function<void()>& changed) override {
@@ -78,6 +90,7 @@ class RemoteExecutor final : public AsyncExecutor {
       const Lock lock(mutex_);
       if (!connection_) fail(ErrorCode::kUnavailable, "{}", outage_);
       flight->connection = connection_;
+      flight->under_way = flights_.size() + 1;
       connection_->start(flight->exchange, "ModelInfer", request, call.context->deadline, queue_);
       if (flights_.empty()) stirred_.notify_one();
       flights_.emplace(&flight->exchange, std::move(flight));
@@ -90,6 +103,7 @@ class RemoteExecutor final : public AsyncExecutor {
   struct Flight {
     Call* call;
     Clock::time_point sent;
+    std::size_t under_way = 1;  // with those that were sent before it
     std::shared_ptr<Connection> connection;
     Connection::Exchange exchange;
     std::optional<Error> given_up;  // why this side cancelled the call
@@ -98,7 +112,7 @@ class RemoteExecutor final : public AsyncExecutor {
   // A client must not take the host's refusal of our token for one of its own.
   Outcome failed(const Error& error, Clock::time_point sent) const {
     const ErrorCode code = is_outage(error.code()) ? ErrorCode::kUnavailable : error.code();
-    return {.error = Error(code, device_.name() + ": " + error.what()),
+    return {.error = Error(code, name_ + ": " + error.what()),
             .try_elsewhere = code == ErrorCode::kUnavailable || code == ErrorCode::kOverloaded,
             .began = sent,
             .ended = Clock::now()};
@@ -111,7 +125,10 @@ class RemoteExecutor final : public AsyncExecutor {
       {
         const Lock lock(mutex_);
         flight = std::move(flights_.extract(tag).mapped());
-        if (flight->exchange.status.ok()) last_reply_ = Clock::now();
+        if (flight->exchange.status.ok()) {
+          last_reply_ = Clock::now();
+          expect((last_reply_ - flight->sent) / flight->under_way);
+        }
       }
       Call& call = *flight->call;
       Outcome outcome = outcome_of(*flight);
@@ -120,11 +137,22 @@ class RemoteExecutor final : public AsyncExecutor {
     }
   }
 
+  void expect(Clock::duration time) SLUICE_REQUIRES(mutex_) {
+    expected_time_.store(std::max(Clock::duration(1), (3 * expected_time_.load() + time) / 4));
+  }
+
   Outcome outcome_of(Flight& flight) {
     const grpc::Status& status = flight.exchange.status;
     if (!status.ok() && flight.given_up) return failed(*flight.given_up, flight.sent);
     try {
-      if (!status.ok()) throw error_of(status);
+      // Triton says so of a full queue too. If the host is lost, a probe will tell.
+      if (status.error_code() == grpc::UNAVAILABLE && flight.connection->is_up()) {
+        const Lock lock(mutex_);
+        is_suspect_ = true;
+        stirred_.notify_one();
+        return failed(error_of(status), flight.sent);
+      }
+      if (!status.ok()) throw flight.connection->explain(status);
       wire::InferResponse reply;
       parse_reply(flight.exchange.reply, reply);
       require_same_files(reply);
@@ -141,7 +169,7 @@ class RemoteExecutor final : public AsyncExecutor {
   // The host may have been reloaded since it was probed.
   void require_same_files(const wire::InferResponse& reply) const {
     try {
-      require_checksum(contract_, reported_checksum(reply));
+      if (reply.parameters().contains(kLatencyKey)) require_checksum(contract_, reported_checksum(reply));
     } catch (const Error& error) {
       fail(ErrorCode::kUnavailable, "{}", error.what());
     }
@@ -159,20 +187,33 @@ class RemoteExecutor final : public AsyncExecutor {
             .transfer = round_trip - there};
   }
 
+  milliseconds probe_period() const SLUICE_REQUIRES(mutex_) {
+    if (!connection_) return flights_.empty() ? back_off_ : kBusyProbePeriod;
+    if (is_suspect_) return kCancelCheckPeriod;
+    return flights_.empty() ? kIdleProbePeriod : kBusyProbePeriod;
+  }
+
   void keep_watch() {
+    std::minstd_rand random(std::random_device{}());
     const Lock lock(mutex_);
     for (Clock::time_point probed = Clock::now(); !ended_;) {
-      const Clock::time_point due =
-          probed + (flights_.empty() && connection_ ? kIdleProbePeriod : kBusyProbePeriod);
+      const Clock::time_point due = probed + probe_period();
       stirred_.wait_until(mutex_, flights_.empty() ? due : std::min(due, Clock::now() + kCancelCheckPeriod));
       for (const auto& [tag, flight] : flights_) {
         if (flight->call->context->stop.stop_requested())
           give_up(*flight, {ErrorCode::kDeadline, "nobody waits for the answer"});
       }
       if (ended_ || Clock::now() < due) continue;
-      const Unlock unlocked(mutex_);
-      probe();
+      is_suspect_ = false;
+      {
+        const Unlock unlocked(mutex_);
+        probe();
+      }
       probed = Clock::now();
+      // Jitter keeps many fronts from calling a host that returns all at once.
+      back_off_ = connection_ ? kBusyProbePeriod
+                              : std::min(2 * back_off_, kLongestBackOff) *
+                                    std::uniform_int_distribution(75, 100)(random) / 100;
     }
   }
 
@@ -182,7 +223,9 @@ class RemoteExecutor final : public AsyncExecutor {
       const Lock lock(mutex_);
       return connection_;
     }();
-    const auto connection = current ? current : std::make_shared<Connection>(device_.address(), options_);
+    const auto connection =
+        current ? current
+                : std::make_shared<Connection>(device_.address(), address_, options_, contract_.checksum);
     const Clock::time_point began = Clock::now();
     try {
       if (!current) require_contract(*connection, contract_);
@@ -191,7 +234,13 @@ class RemoteExecutor final : public AsyncExecutor {
       quickest_probe_.store(current ? std::min(quickest_probe_.load(), Clock::now() - asked)
                                     : Clock::now() - asked);
       const Lock lock(mutex_);
-      if (!current) regain_host(connection);
+      if (!current) {
+        expected_time_.store(quickest_probe_.load());
+        regain_host(connection);
+      } else if (flights_.empty() && last_reply_ < began - kBusyProbePeriod) {
+        expect(quickest_probe_.load());  // so that a host that was slow is tried again in time
+        changed_();
+      }
       return std::nullopt;
     } catch (const Error& error) {
       const Lock lock(mutex_);
@@ -216,7 +265,7 @@ class RemoteExecutor final : public AsyncExecutor {
   void lose_host(const std::string& reason) SLUICE_REQUIRES(mutex_) {
     outage_ = reason;
     if (!available_.exchange(false)) return;
-    log::warning("lost {}: {}", device_.name(), reason);
+    log::warning("lost {}: {}", name_, reason);
     connection_.reset();
     lost_at_ = Clock::now();
     stirred_.notify_one();
@@ -224,18 +273,22 @@ class RemoteExecutor final : public AsyncExecutor {
   }
 
   void regain_host(std::shared_ptr<Connection> connection) SLUICE_REQUIRES(mutex_) {
-    if (!outage_.empty()) log::info("{} is serving", device_.name());
+    if (!outage_.empty()) log::info("{} is serving", name_);
     connection_ = std::move(connection);
     available_.store(true);
     changed_();
   }
 
   const Device device_;
+  const SocketAddress address_;
+  const std::string name_;
+  std::optional<Error> refusal_;
   Contract contract_;  // fixed once the threads run
   const RemoteOptions options_;
   grpc::CompletionQueue queue_;
   std::atomic<bool> available_ = false;
   std::atomic<Clock::duration> quickest_probe_{};
+  std::atomic<Clock::duration> expected_time_{};
 
   mutable Mutex mutex_;
   Condition stirred_;
@@ -245,6 +298,8 @@ class RemoteExecutor final : public AsyncExecutor {
   Clock::time_point lost_at_ SLUICE_GUARDED_BY(mutex_);
   Clock::time_point last_reply_ SLUICE_GUARDED_BY(mutex_);
   std::function<void()> changed_ SLUICE_GUARDED_BY(mutex_) = [] {};
+  milliseconds back_off_ SLUICE_GUARDED_BY(mutex_) = kBusyProbePeriod;
+  bool is_suspect_ SLUICE_GUARDED_BY(mutex_) = false;
   bool ended_ SLUICE_GUARDED_BY(mutex_) = false;
 
   std::thread reply_thread_;
@@ -253,22 +308,10 @@ class RemoteExecutor final : public AsyncExecutor {
 
 }  // namespace
 
-void require_plain_tensors(const Contract& contract) {
-  const auto require_plain = [](const TensorSpec& spec) {
-    if (spec.type == DataType::kOpaque)
-      fail("{} is not a plain tensor, so it cannot pass between hosts; cut the model elsewhere",
-           quote(spec.name));
-  };
-  std::ranges::for_each(contract.inputs, require_plain);
-  for (const std::optional<TensorSpec>& output : contract.outputs) {
-    if (output) require_plain(*output);
-  }
-}
-
-std::unique_ptr<AsyncExecutor> make_executor(const Device& device, Contract contract,
-                                             const RemoteOptions& options) {
-  require_plain_tensors(contract);
-  return std::make_unique<RemoteExecutor>(device, std::move(contract), options);
+Host connect_to_host(const Device& device, const SocketAddress& address, Contract contract,
+                     const RemoteOptions& options) {
+  const auto host = std::make_shared<HostExecutor>(device, address, std::move(contract), options);
+  return {host, host->refusal()};
 }
 
 }  // namespace sluice::remote
