@@ -8,8 +8,8 @@ export ORT_DISABLE_TELEMETRY := 1
 # Resolved before the environment shadows it: the environment may be what gets replaced.
 SYSTEM_PYTHON := $(shell PATH='$(subst $(CURDIR)/$(ENV)/bin:,,$(PATH))' command -v $(PYTHON))
 PYTEST := $(ENV)/bin/python -m pytest
-CXX_FILES = $(shell find cmake examples include src scheduler partitioner tools tests -name '*.cpp' -o -name '*.h')
-QUICK_TESTS := --numprocesses=logical --maxprocesses=4 --dist=loadfile tests/gpu tests/service tests/e2e tests/tvm
+CXX_FILES = $(shell find cmake examples include python src scheduler partitioner tools tests -name '*.cpp' -o -name '*.h')
+QUICK_TESTS := --numprocesses=logical --maxprocesses=4 --dist=loadfile tests/gpu tests/service tests/e2e tests/tvm tests/python
 PREFIX ?= /usr/local
 FUZZ_SECONDS ?= 20
 
@@ -26,7 +26,7 @@ TVM_SMALL_NETWORKS := bert int8 yolo dcgan dqn lenet mlp nhwc graph_convolution 
 TVM_LARGE_NETWORKS := densenet inception_v3 resnet3d mobilenet resnet18 vgg squeezenet
 
 .NOTPARALLEL:
-.PHONY: all env onnxruntime-cuda nccl cuda-provider tvm-env tvm-fixtures pocl perf-analyzer clients release asan tsan install package demo test test-release test-asan test-tsan test-sanitizers \
+.PHONY: all env onnxruntime-cuda nccl cuda-provider tvm-env tvm-fixtures pocl perf-analyzer clients release asan tsan install wheel package demo test test-release test-asan test-tsan test-sanitizers \
         test-transport test-gpu test-small-models test-minilm test-models test-system test-hosts test-systemd test-images fuzz \
         test-workloads soak bench bench-planner lint format clean
 
@@ -77,10 +77,17 @@ install: all
 	cmake --build --preset release --target sluice_shared
 	cmake --install build/release --prefix $(PREFIX)
 
-package: release
+# The tests import the package from build/python.
+wheel: all
+	rm -rf build/wheel build/python
+	$(ENV)/bin/python -m pip wheel --quiet --no-build-isolation --no-deps --wheel-dir build/wheel .
+	$(ENV)/bin/python -m pip install --quiet --root-user-action=ignore --no-deps --target build/python build/wheel/*.whl
+
+package: release wheel
 	rm -rf build/packages
 	cpack --config build/release/CPackConfig.cmake -B build/packages
 	rm -rf build/packages/_CPack_Packages
+	cp build/wheel/*.whl build/packages
 
 demo: all
 	$(ENV)/bin/python -m sluice_tools.demo
@@ -94,7 +101,7 @@ test-release test-asan test-tsan: export OCL_ICD_VENDORS := $(CURDIR)/build/pocl
 test-release test-asan test-tsan: export POCL_CACHE_DIR := $(CURDIR)/build/pocl-cache
 test-release test-asan test-tsan: pocl cuda-provider
 
-test-release: release tvm-fixtures
+test-release: release wheel tvm-fixtures
 	ctest --parallel --preset release
 	$(PYTEST) $(QUICK_TESTS)
 
@@ -125,14 +132,14 @@ test-gpu: release tvm-fixtures $(if $(SLUICE_ONNXRUNTIME),,onnxruntime-cuda)
 	SLUICE_REAL_GPUS=1 $(PYTEST) -rs tests/gpu
 	build/bin/transport-bench
 
-test-minilm: all
+test-minilm: wheel
 	$(PYTEST) tests/models -k minilm
 
 test-small-models: test-minilm tvm-env
 	$(COMPILE_WITH_TVM) $(TVM_SMALL_NETWORKS)
-	$(PYTEST) tests/models -k small_tvm_network
+	$(PYTEST) tests/models -k 'small_tvm_network or seeded_chain'
 
-test-models: all tvm-env
+test-models: wheel tvm-env
 	$(COMPILE_WITH_TVM) $(TVM_LARGE_NETWORKS) $(TVM_SMALL_NETWORKS) pipeline_runtime
 	@$(SYSTEM_PYTHON) tools/bootstrap.py tools/export-environment.yml build/export-env
 	build/export-env/bin/python -m sluice_tools.export_pretrained build/models
@@ -202,6 +209,6 @@ format: env
 
 # Keeps the environments and the compiled models.
 clean:
-	rm -rf build/release build/asan build/tsan build/lint build/fuzz build/transport build/packages build/bin build/demo build/bench
+	rm -rf build/release build/asan build/tsan build/lint build/fuzz build/transport build/packages build/wheel build/python build/bin build/demo build/bench
 
 include tools/kit/kit.mk

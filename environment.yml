@@ -34,6 +34,10 @@ dependencies:
   - cuda-crt-dev_linux-64=13.0
   - cuda-cudart-dev_linux-64=13.0
   - cuda-driver-dev_linux-64=13.0
+  # The Python package
+  - nanobind=2
+  - scikit-build-core
+  - patchelf
   # Tests, the demo and benchmarks
   - gtest=1.17
   - gmock=1.17
@@ -49,6 +53,7 @@ dependencies:
   - pytest=9.1
   - pytest-xdist=3.8
   - pyyaml=6.0
+  - pillow=12
   - curl=8
   # Linters
   - clang-tools=22.1
@@ -59,4 +64,5 @@ dependencies:
   - pip=26
   - pip:
       - geventhttpclient==2.3.9 # the transport of tritonclient[http]
+      - tokenizers==1.0.1
       - onnxruntime==1.32.0 # Microsoft's build: the library that Sluice ships, and the tests' reference

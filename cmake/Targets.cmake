@@ -28,3 +28,20 @@ function(sluice_library name)
   add_library(sluice_${name} STATIC ${arg_SOURCES})
   target_link_libraries(sluice_${name} PUBLIC sluice_options ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 endfunction()
+
+# Compiles src/FOLDER/NAME.proto into generated/FOLDER, for each NAME. The target generated-FOLDER does just that.
+add_custom_target(generated-sources)
+function(sluice_protobuf_sources)
+  cmake_path(GET CMAKE_CURRENT_SOURCE_DIR FILENAME folder)
+  set(top ${PROJECT_BINARY_DIR}/generated)
+  foreach(name IN LISTS ARGN)
+    set(stem ${top}/${folder}/${name}.pb)
+    add_custom_command(OUTPUT ${stem}.h ${stem}.cc DEPENDS ${name}.proto
+      COMMAND ${CMAKE_COMMAND} -E make_directory ${top}
+      COMMAND protobuf::protoc -I${PROJECT_SOURCE_DIR}/src --cpp_out=${top} ${folder}/${name}.proto)
+    set_source_files_properties(${stem}.cc PROPERTIES COMPILE_OPTIONS -w SKIP_UNITY_BUILD_INCLUSION ON)
+    list(APPEND headers ${stem}.h)
+  endforeach()
+  add_custom_target(generated-${folder} DEPENDS ${headers})
+  add_dependencies(generated-sources generated-${folder})
+endfunction()

@@ -8,8 +8,10 @@
 #include "engines/registry.h"
 #include "gpu/stage/devices.h"
 #include "partitioner/assignment.h"
+#include "partitioner/heavy_stage.h"
 #include "partitioner/measure_costs.h"
 #include "partitioner/planner.h"
+#include "pipeline/splice.h"
 
 namespace sluice {
 namespace {
@@ -35,23 +37,29 @@ bool uses_hosts(const Source& source, const PartitionOptions& options) {
                                  : !hosts_among(options.devices).empty();
 }
 
+bool cuts_a_stage(const Source& source, const PartitionOptions& options) {
+  return !is_model(source) && (!options.cuts.empty() || options.stages > source.pipeline.stages.size());
+}
+
 void validate(const Source& source, const PartitionOptions& options) {
   for (const Device& device : options.devices) require_device(device);
   for (const Device& gpu : gpus_among(options.devices)) require_use_for(gpu, source);
-  if (is_model(source) && options.runs_the_plan && uses_hosts(source, options) &&
-      (options.asks_for_cuts() || options.sets_limits())) {
+  const bool may_cut =
+      is_model(source) ? options.asks_for_cuts() || options.sets_limits() : cuts_a_stage(source, options);
+  if (may_cut && options.runs_the_plan && uses_hosts(source, options)) {
     fail(ErrorCode::kUsage,
          "other hosts need the very same stages; write a bundle with `sluice partition`, and serve that on "
          "each");
   }
   const std::size_t stage_count = source.pipeline.stages.size();
-  if (!is_model(source) && (!options.cuts.empty() || options.stages.value_or(stage_count) != stage_count)) {
-    fail(ErrorCode::kUsage, "{} is already a pipeline of {}; only a single model can be cut",
-         source.path.string(), count_of(stage_count, "stage"));
+  if (options.stages.value_or(stage_count) < stage_count) {
+    fail(ErrorCode::kUsage, "{} is already a pipeline of {}, which cannot be joined", source.path.string(),
+         count_of(stage_count, "stage"));
   }
-  if (!options.cuts.empty() && options.stages && *options.stages != options.cuts.size() + 1) {
+  if (!options.cuts.empty() && options.stages && *options.stages != options.cuts.size() + stage_count) {
     fail(ErrorCode::kUsage, "{} would make {}, not {}; give cuts or a number of stages",
-         count_of(options.cuts.size(), "cut"), count_of(options.cuts.size() + 1, "stage"), *options.stages);
+         count_of(options.cuts.size(), "cut"), count_of(options.cuts.size() + stage_count, "stage"),
+         *options.stages);
   }
 }
 
@@ -184,12 +192,33 @@ Plan plan_pipeline(const Source& source, PartitionOptions options, Effort effort
   return choose_plan(*target, options, effort);
 }
 
+// The pieces of a stage share out its devices, if it has any.
+Plan cut_and_plan_pipeline(Source source, PartitionOptions options, Effort effort) {
+  std::optional<Check> check;
+  for (const StageToCut& cut : stages_to_cut(source, options)) {
+    Stage& stage = source.pipeline.stages[cut.index];
+    Plan pieces = with_context("stage " + quote(stage.name),
+                               [&] { return plan_model(cut.source, cut.options, Effort::kQuick); });
+    Pipeline placed = without_devices(std::move(pieces.pipeline));
+    if (!stage.devices.empty()) placed = assign_devices(std::move(placed), std::exchange(stage.devices, {}));
+    source.pipeline = splice(std::move(source.pipeline), cut.index, std::move(placed));
+    if (!check || (pieces.check && pieces.check->largest_difference > check->largest_difference))
+      check = pieces.check;
+  }
+  options.stages.reset();
+  options.cuts.clear();
+  Plan plan = plan_pipeline(source, options, effort);
+  plan.check = check;
+  return plan;
+}
+
 Plan plan_source(const Source& source, const PartitionOptions& options, Effort effort) {
+  if (cuts_a_stage(source, options)) return cut_and_plan_pipeline(source, options, effort);
   return is_model(source) ? plan_model(source, options, effort) : plan_pipeline(source, options, effort);
 }
 
 bool asks_for_a_search(const Source& source, const PartitionOptions& options) {
-  if (options.sets_limits()) return true;
+  if (options.sets_limits() || cuts_a_stage(source, options)) return true;
   return is_model(source) &&
          (options.asks_for_cuts() ||
           (needs_gpu(first_model(source)) && names_a_cpu(options) && !gpus_among(options.devices).empty()));

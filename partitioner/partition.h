@@ -8,7 +8,7 @@
 namespace sluice {
 
 // Measures a lone model, cuts and places it as well as the options allow, times the candidates, and checks
-// the winner against the uncut model. A pipeline keeps its stages; only their devices are chosen.
+// the winner against the uncut model. A pipeline keeps its stages, unless the options ask for more.
 Plan partition(const Source& source, const PartitionOptions& options);
 
 // Like partition(), but if measuring fails and the options demand no cuts or limits, assigns devices untimed.

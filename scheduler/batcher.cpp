@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include <ranges>
 #include <unordered_map>
 
 #include "base/thread.h"
+#include "scheduler/near_lengths.h"
 
 namespace sluice {
 namespace {
@@ -47,6 +49,8 @@ struct Batcher::Batch final : Runner::Call {
   Batcher& batcher;
   Requests members;                                      // null where one has left
   boost::container::small_vector<std::size_t, 16> rows;  // of each member, and then of any padding
+  std::shared_ptr<const Padding> padding;                // null unless the members have lengths
+  boost::container::small_vector<std::size_t, 16> lengths;
   std::stop_source stop;
 };
 
@@ -81,9 +85,15 @@ Batcher::Options Batcher::options() const {
   return options_;
 }
 
+// Padded batches begin only when a stage thread is free, so that there are many lengths to choose from.
+bool Batcher::has_free_credit() const {
+  return !free_.empty() &&
+         (!options_.padding || batches_.size() - free_.size() < runner_->traits().parallel_runs);
+}
+
 // While a credit is free, those who wait are only gathering into a batch.
 bool Batcher::has_room() const {
-  return waiting_.size() < options_.queue + (free_.empty() ? 0 : options_.max_batch);
+  return waiting_.size() < options_.queue + (has_free_credit() ? options_.max_batch : 0);
 }
 
 // The newest request of the client with the most, if that has over half of the queue, and two more than the
@@ -118,7 +128,9 @@ std::size_t Batcher::waiting() const {
 
 void Batcher::submit(std::shared_ptr<Request> request) {
   const Lock lock(mutex_);
-  while (unanswered_ >= options_.max_in_flight) answered_.wait(mutex_);
+  while (unanswered_ >= options_.max_in_flight && !request->cancelled_.load() &&
+         answered_.wait_until(mutex_, request->deadline))
+    continue;
   std::optional<Error> error = refusal_under_lock(request->sender);
   if (request->cancelled_.load()) error = given_up();
   if (request->deadline != kNever && Clock::now() >= request->deadline) error = expired();
@@ -129,6 +141,8 @@ void Batcher::submit(std::shared_ptr<Request> request) {
   if (options_.max_batch > 1) {
     request->arrived_ = Clock::now();
     request->rows_ = !options_.may_join || options_.may_join(request->inputs) ? rows_of(request->inputs) : 0;
+    if (options_.padding && request->rows_ > 0 && request->rows_ < options_.max_batch)
+      request->length_ = options_.padding->length_of(request->inputs);
   }
   ++unanswered_;
   wake_timer_by(request->deadline);
@@ -208,7 +222,7 @@ Batcher::Requests Batcher::gather(const std::shared_ptr<Request>& like, bool eve
   Requests members;
   std::size_t rows = 0;
   for (const auto& other : waiting_) {
-    if (runs_alone(other) || !joinable(like->inputs, other->inputs)) continue;
+    if (runs_alone(other) || other->length_ > 0 || !joinable(like->inputs, other->inputs)) continue;
     rows += other->rows_;
     if (rows <= options_.max_batch) members.push_back(other);
     if (rows >= options_.max_batch) return members;
@@ -216,12 +230,33 @@ Batcher::Requests Batcher::gather(const std::shared_ptr<Request>& like, bool eve
   return even_if_not_full ? members : Requests();
 }
 
+// The oldest request may be passed over a few times for batches that need less padding.
+Batcher::Requests Batcher::gather_padded(bool even_if_not_full) {
+  constexpr std::size_t kMostCandidates = 256;
+  constexpr std::size_t kMostPasses = 2;
+  Request& oldest = *waiting_.front();
+  Requests candidates;
+  std::vector<PaddedRequest> sizes;
+  std::size_t rows = 0;
+  for (const auto& other : waiting_ | std::views::take(kMostCandidates)) {
+    if (other->length_ == 0 || !options_.padding->joinable(oldest.inputs, other->inputs)) continue;
+    candidates.push_back(other);
+    rows += sizes.emplace_back(other->length_, other->rows_).rows;
+  }
+  if (rows < options_.max_batch && !even_if_not_full) return {};
+  Requests members;
+  for (const std::size_t i :
+       choose_near_lengths(sizes, options_.max_batch, oldest.passed_over_++ >= kMostPasses))
+    members.push_back(candidates[i]);
+  return members;
+}
+
 // The oldest request's batch if it is full or due, or else one that the newest has just filled.
 Batcher::Requests Batcher::take_batch() {
   const Clock::time_point due = waiting_.front()->arrived_ + options_.max_batch_delay;
-  Requests members =
-      gather(waiting_.front(), options_.max_batch == 1 || hurried_ || !has_room() || Clock::now() >= due);
-  if (members.empty()) members = gather(waiting_.back(), false);
+  const bool is_due = options_.max_batch == 1 || hurried_ || !has_room() || Clock::now() >= due;
+  Requests members = waiting_.front()->length_ > 0 ? gather_padded(is_due) : gather(waiting_.front(), is_due);
+  if (members.empty() && waiting_.back()->length_ == 0) members = gather(waiting_.back(), false);
   if (members.empty()) wake_timer_by(due);
   auto position = waiting_.begin();
   for (const auto& member : members) position = waiting_.erase(std::find(position, waiting_.end(), member));
@@ -231,7 +266,7 @@ Batcher::Requests Batcher::take_batch() {
 void Batcher::dispatch() {
   if (dispatching == this) return;
   const Batcher* const outer = std::exchange(dispatching, this);
-  while (!waiting_.empty() && !free_.empty()) {
+  while (!waiting_.empty() && has_free_credit()) {
     const Requests members = take_batch();
     if (members.empty()) break;
     Batch& batch = *free_.back();
@@ -244,10 +279,11 @@ void Batcher::dispatch() {
 void Batcher::start(Batch& batch, const Requests& members) {
   batch.members = members;
   batch.rows.clear();
-  boost::container::small_vector<const TensorList*, 16> parts;
+  batch.lengths.clear();
+  batch.padding = members.front()->length_ > 0 ? options_.padding : nullptr;
   batch.context.deadline = {};
   for (const auto& member : members) {
-    parts.push_back(&member->inputs);
+    batch.lengths.push_back(member->length_);
     batch.rows.push_back(member->rows_);
     batch.context.deadline = std::max(batch.context.deadline, member->deadline);
   }
@@ -261,7 +297,7 @@ void Batcher::start(Batch& batch, const Requests& members) {
   const Unlock unlocked(mutex_);
   try {
     if (joined) {
-      batch.inputs = join_rows({parts.data(), parts.size()}, padded, runner_->input_pool());
+      join(batch, members, padded);
     } else if (members.front()->keeps_inputs) {
       batch.inputs = members.front()->inputs;
     } else {
@@ -273,12 +309,37 @@ void Batcher::start(Batch& batch, const Requests& members) {
   runner_->start(batch);
 }
 
+void Batcher::join(Batch& batch, const Requests& members, std::size_t least_rows) const {
+  boost::container::small_vector<TensorList, 16> padded(batch.padding ? members.size() : 0);
+  boost::container::small_vector<const TensorList*, 16> parts;
+  for (std::size_t i = 0; i < members.size(); ++i) {
+    if (batch.padding)
+      padded[i] = batch.padding->with_length(members[i]->inputs, std::ranges::max(batch.lengths));
+    parts.push_back(batch.padding ? &padded[i] : &members[i]->inputs);
+  }
+  batch.inputs = join_rows({parts.data(), parts.size()}, least_rows, runner_->input_pool());
+}
+
+// Each member's outputs, or nothing if they cannot be told apart.
+std::optional<std::vector<TensorList>> Batcher::split(const Batch& batch, const TensorList& outputs) {
+  auto parts = split_rows(outputs, {batch.rows.data(), batch.rows.size()});
+  try {
+    for (std::size_t i = 0; parts && batch.padding && i < batch.lengths.size(); ++i) {
+      if (!batch.padding->trim((*parts)[i], std::ranges::max(batch.lengths), batch.lengths[i]))
+        return std::nullopt;
+    }
+  } catch (const std::exception&) {  // for lack of memory
+    return std::nullopt;
+  }
+  return parts;
+}
+
 // Members of a batch that fails run again alone, so that only the one at fault gets an error.
 void Batcher::finish(Batch& batch, Answer answer) {
   batch.inputs.clear();
   const bool joined = batch.rows.size() > 1;
   std::optional<std::vector<TensorList>> parts;
-  if (joined && !answer.error) parts = split_rows(answer.outputs, {batch.rows.data(), batch.rows.size()});
+  if (joined && !answer.error) parts = split(batch, answer.outputs);
   Requests members;
   Request::BatchRows rows;
   {
@@ -289,7 +350,7 @@ void Batcher::finish(Batch& batch, Answer answer) {
           std::max<std::size_t>(1, std::reduce(batch.rows.begin(), batch.rows.begin() + std::ssize(members)));
     for (; joined && !parts && !members.empty(); members.pop_back()) {
       if (!members.back()) continue;
-      members.back()->rows_ = 0;
+      members.back()->rows_ = members.back()->length_ = 0;
       waiting_.push_front(members.back());
     }
     unanswered_ -= members.size() - std::ranges::count(members, nullptr);

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "scheduler/runner.h"
+#include "tensor/padding.h"
 
 namespace sluice {
 
@@ -31,7 +32,9 @@ class Request {
   friend class Batcher;
 
   Clock::time_point arrived_;
-  std::size_t rows_ = 0;  // 0 if it must run alone
+  std::size_t rows_ = 0;         // 0 if it must run alone
+  std::size_t length_ = 0;       // 0 if it must not be padded
+  std::size_t passed_over_ = 0;  // the batches that began while it was the oldest
   std::atomic<bool> cancelled_ = false;
 };
 
@@ -47,6 +50,7 @@ class Batcher {
     Clock::duration max_batch_delay{};
     std::size_t max_in_flight = std::numeric_limits<std::size_t>::max();  // at this, submit blocks
     std::function<bool(const TensorList&)> may_join;  // if set, a request that it refuses runs alone
+    std::shared_ptr<const Padding> padding;           // if set, requests of near lengths are joined too
   };
 
   Batcher(std::unique_ptr<Runner> runner, Options options);
@@ -84,13 +88,17 @@ class Batcher {
   using Requests = boost::container::small_vector<std::shared_ptr<Request>, 1>;
   struct Batch;
 
+  bool has_free_credit() const SLUICE_REQUIRES(mutex_);
   bool has_room() const SLUICE_REQUIRES(mutex_);
   const Request* makes_way_for(const void* sender) const SLUICE_REQUIRES(mutex_);
   std::optional<Error> refusal_under_lock(const void* sender) const SLUICE_REQUIRES(mutex_);
   Requests gather(const std::shared_ptr<Request>& like, bool even_if_not_full) const SLUICE_REQUIRES(mutex_);
+  Requests gather_padded(bool even_if_not_full) SLUICE_REQUIRES(mutex_);
   Requests take_batch() SLUICE_REQUIRES(mutex_);
   void dispatch() SLUICE_REQUIRES(mutex_);
   void start(Batch& batch, const Requests& members) SLUICE_REQUIRES(mutex_);
+  void join(Batch& batch, const Requests& members, std::size_t least_rows) const;
+  static std::optional<std::vector<TensorList>> split(const Batch& batch, const TensorList& outputs);
   void finish(Batch& batch, Answer answer);
   void withdraw(const std::function<bool(const Request&)>& leaves, const Error& why) SLUICE_REQUIRES(mutex_);
   void wake_timer_by(Clock::time_point time) SLUICE_REQUIRES(mutex_);

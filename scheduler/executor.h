@@ -13,6 +13,7 @@ namespace sluice {
 struct RunContext {
   Clock::time_point deadline = kNever;
   std::stop_token stop;  // asked when nobody waits for the answer any more, as after the deadline
+  Clock::duration stuck_after = Clock::duration::max();  // an executor that can end a run this long should
   std::uint64_t max_bytes = std::numeric_limits<std::uint64_t>::max();  // of tensors, in one stage at once
 };
 

@@ -35,6 +35,7 @@ class Runner {
   struct Traits {
     std::size_t credits = 0;          // the most calls that may be in flight
     std::size_t full_load = 0;        // the calls in flight that leave no stage thread without its next one
+    std::size_t parallel_runs = 1;    // the calls that its stages can work on at once
     bool prefers_few_shapes = false;  // as the executor of any replica does
     bool is_inline = false;           // `start` runs the stages on its own thread
   };

@@ -36,7 +36,7 @@ Scheduler::Scheduler(Flow flow) : traits_{.credits = credits_for(flow), .is_inli
   while (jobs_.size() < traits_.credits)
     jobs_.push_back(std::make_unique<Job>(jobs_.size(), reader_counts_.size(), stages_.size()));
   if (traits_.is_inline) {
-    traits_.full_load = traits_.credits;
+    traits_.full_load = traits_.parallel_runs = traits_.credits;
     return;
   }
   assign_threads();
@@ -113,6 +113,7 @@ void Scheduler::assign_threads() {
     }
   }
   for (const auto& thread : threads_) traits_.full_load += thread->replicas.front()->tasks.size() + 1;
+  traits_.parallel_runs = traits_.full_load - threads_.size();
 }
 
 void Scheduler::start_threads() {

@@ -17,6 +17,7 @@ def sanitizer_logs(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for variable in ("ASAN_OPTIONS", "TSAN_OPTIONS", "UBSAN_OPTIONS"):
             patch.setenv(variable, f"log_path={folder}/report", prepend=":")
+        patch.setenv("TSAN_OPTIONS", "atexit_sleep_ms=0", prepend=":")  # or each worker's exit takes a second
         yield folder
     take_reports(folder)
 

@@ -63,4 +63,18 @@ std::vector<TensorInfo> to_public(const std::vector<TensorSpec>& specs) {
   return converted;
 }
 
+Error to_public(const std::exception& error) {
+  if (const auto* already = dynamic_cast<const Error*>(&error)) return *already;
+  using Own = sluice::ErrorCode;
+  switch (code_of(error)) {
+    case Own::kTooLarge: return Error(error.what(), ErrorCode::kTooLarge);
+    case Own::kOverloaded:
+    case Own::kUnavailable: return Error(error.what(), ErrorCode::kUnavailable);
+    case Own::kDeadline: return Error(error.what(), ErrorCode::kDeadline);
+    case Own::kCancelled: return Error(error.what(), ErrorCode::kCancelled);
+    case Own::kInternal: return Error(error.what(), ErrorCode::kInternal);
+    default: return Error(error.what(), ErrorCode::kInvalid);
+  }
+}
+
 }  // namespace sluice::v1

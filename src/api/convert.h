@@ -18,13 +18,15 @@ Tensors to_public(const std::vector<NamedTensor>& tensors);
 Tensors to_public(const Signature& signature, const std::vector<sluice::Tensor>& outputs);
 std::vector<TensorInfo> to_public(const std::vector<TensorSpec>& specs);
 
+Error to_public(const std::exception& error);
+
 // Calls `function`, and makes whatever it throws a public Error.
 template <typename Function>
 decltype(auto) at_boundary(const Function& function) {
   try {
     return function();
   } catch (const std::exception& error) {
-    throw Error(error.what());
+    throw to_public(error);
   }
 }
 

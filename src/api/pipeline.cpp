@@ -56,18 +56,39 @@ ModelConfig config_of(const Options& options) {
           .max_in_flight = options.max_in_flight};
 }
 
-struct PromisedRequest final : Request {
-  void answer(Answer answer, BatchRows /*batch*/) override {
+class LibraryRequest : public Request {
+ public:
+  const Signature* signature = nullptr;
+  std::optional<std::stop_callback<std::function<void()>>> on_stop;
+
+ private:
+  virtual void deliver(Result result) = 0;
+
+  void answer(Answer answer, BatchRows /*batch*/) final {
+    Result result;
     try {
-      if (answer.error) throw Error(answer.error->what());
-      promise.set_value(to_public(*signature, answer.outputs));
+      if (answer.error) throw sluice::Error(*answer.error);
+      result.outputs = to_public(*signature, std::exchange(answer.outputs, {}));
     } catch (const std::exception& error) {
-      promise.set_exception(std::make_exception_ptr(Error(error.what())));
+      result.error = to_public(error);
     }
+    deliver(std::move(result));
+  }
+};
+
+struct PromisedRequest final : LibraryRequest {
+  void deliver(Result result) override {
+    if (result.error) return promise.set_exception(std::make_exception_ptr(std::move(*result.error)));
+    promise.set_value(std::move(result.outputs));
   }
 
-  const Signature* signature = nullptr;
   std::promise<Tensors> promise;
+};
+
+struct CalledRequest final : LibraryRequest {
+  void deliver(Result result) override { done(std::move(result)); }
+
+  std::function<void(Result)> done;
 };
 
 }  // namespace
@@ -90,13 +111,18 @@ class Pipeline::State {
     return plan_.pipeline;
   }
 
-  std::future<Tensors> submit(const Tensors& inputs) {
-    auto request = std::make_shared<PromisedRequest>();
+  void submit(std::shared_ptr<LibraryRequest> request, const Tensors& inputs, const RequestOptions& options) {
     request->inputs = to_internal(signature_, inputs);
     request->signature = &signature_;
-    std::future<Tensors> future = request->promise.get_future();
-    current()->batcher->submit(std::move(request));
-    return future;
+    request->deadline = options.deadline.value_or(kNever);
+    const std::shared_ptr<const Deployment> deployment = current();
+    if (options.stop.stop_possible()) {
+      request->on_stop.emplace(options.stop, [deployment, weak = std::weak_ptr(request)] {
+        // Copies, since the request's end is this callback's too.
+        if (const auto [holder, own] = std::pair(deployment, weak.lock()); own) holder->batcher->cancel(*own);
+      });
+    }
+    deployment->batcher->submit(std::move(request));
   }
 
   void replace(const std::string& stage, std::vector<NamedTensor> weights, Replace which) {
@@ -135,6 +161,17 @@ Pipeline::Pipeline(const PipelineDescription& description, const Options& option
         return std::make_unique<State>(config, source_of(description));
       })) {}
 
+Pipeline::Pipeline(std::unique_ptr<State> state) : state_(std::move(state)) {}
+
+Pipeline Pipeline::from_text(std::string_view text, const Options& options) {
+  return Pipeline(at_boundary([&] {
+    const ModelConfig config = config_of(options);
+    if (text.empty()) fail("the pipeline's text is empty");
+    return std::make_unique<State>(
+        config, open_source("the pipeline", {.text = std::string(text)}, Snapshot::Mode::kCopy));
+  }));
+}
+
 Pipeline::Pipeline(Pipeline&&) noexcept = default;
 Pipeline& Pipeline::operator=(Pipeline&&) noexcept = default;
 Pipeline::~Pipeline() = default;
@@ -157,7 +194,25 @@ std::vector<StageInfo> Pipeline::stages() const {
 }
 
 std::future<Tensors> Pipeline::submit(const Tensors& inputs) {
-  return at_boundary([&] { return state_->submit(inputs); });
+  return submit(inputs, {});
+}
+
+std::future<Tensors> Pipeline::submit(const Tensors& inputs, const RequestOptions& options) {
+  return at_boundary([&] {
+    auto request = std::make_shared<PromisedRequest>();
+    std::future<Tensors> future = request->promise.get_future();
+    state_->submit(std::move(request), inputs, options);
+    return future;
+  });
+}
+
+void Pipeline::submit(const Tensors& inputs, const RequestOptions& options,
+                      std::function<void(Result)> done) {
+  at_boundary([&] {
+    auto request = std::make_shared<CalledRequest>();
+    request->done = std::move(done);
+    state_->submit(std::move(request), inputs, options);
+  });
 }
 
 void Pipeline::set_params(const std::string& stage, const Tensors& params) {

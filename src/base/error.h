@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <cstdint>
+#include <memory>
 #include <stdexcept>
 #include <string>
 #include <utility>
@@ -26,12 +27,18 @@ enum class ErrorCode : std::uint8_t {
 };
 
 // A failure whose message is fit to show to a user as it is.
-class Error : public std::runtime_error {
+class Error : public std::exception {
  public:
-  Error(ErrorCode code, const std::string& message) : std::runtime_error(message), code_(code) {}
+  Error(ErrorCode code, const std::string& message)
+      : message_(std::make_shared<const std::string>(message)), code_(code) {}
+  Error(const Error&) = default;  // and no moves, which would leave one without its message
+  Error& operator=(const Error&) = default;
+
+  const char* what() const noexcept override { return message_->c_str(); }
   ErrorCode code() const { return code_; }
 
  private:
+  std::shared_ptr<const std::string> message_;  // TSan cannot see how a runtime_error shares its own
   ErrorCode code_;
 };
 

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <array>
+#include <boost/locale/encoding_utf.hpp>
+#include <cstring>
 #include <numeric>
 #include <utility>
 
@@ -76,6 +78,16 @@ std::string printable(std::string_view text) {
     }
   }
   return line;
+}
+
+std::string decode_text(std::string_view bytes) {
+  if (take_prefix(bytes, "\xFF\xFE")) {
+    std::u16string units(bytes.size() / 2, u'\0');
+    std::memcpy(units.data(), bytes.data(), 2 * units.size());
+    return boost::locale::conv::utf_to_utf<char>(units);
+  }
+  take_prefix(bytes, "\xEF\xBB\xBF");
+  return valid_utf8(bytes);
 }
 
 std::string quote(std::string_view text) {

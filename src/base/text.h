@@ -20,6 +20,9 @@ std::string printable(std::string_view text);
 // `text` with U+FFFD in place of bytes that are not UTF-8.
 std::string valid_utf8(std::string_view text);
 
+// A text file's contents as UTF-8. A byte order mark says how it is encoded, and is removed.
+std::string decode_text(std::string_view bytes);
+
 // A user's name or value for a message: printable, shortened if long, and in single quotes.
 std::string quote(std::string_view text);
 

@@ -4,10 +4,12 @@
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "base/environment.h"
 #include "base/files.h"
+#include "base/json.h"
 #include "base/text.h"
 
 namespace sluice {
@@ -32,6 +34,23 @@ std::string_view likely_cause(std::string_view text) {
   return has("```") ? "; remove the ``` lines" : "";
 }
 
+// Truth values are those that Python's YAML reader knows.
+Json plain_value(const std::string& text, const Location& where) {
+  const std::string word = lower_case(text);
+  if (word == "true" || word == "yes" || word == "on") return true;
+  if (word == "false" || word == "no" || word == "off") return false;
+  if (word.ends_with(".inf") || word == ".nan") {
+    if (word.size() <= std::string_view("-.inf").size())
+      fail_at(where, "{} is not a finite number; put it in quotes", text);
+  }
+  std::string digits = word.starts_with('+') ? word.substr(1) : word;
+  if (!digits.starts_with('_')) std::erase(digits, '_');
+  if (const auto whole = parse_number<std::int64_t>(digits)) return *whole;
+  if (const auto whole = parse_number<std::uint64_t>(digits)) return *whole;
+  if (const auto real = parse_number<double>(digits); real && std::isfinite(*real)) return *real;
+  return text;
+}
+
 }  // namespace
 
 class YamlValue::Builder {
@@ -50,6 +69,7 @@ class YamlValue::Builder {
     if (node.IsScalar()) {
       value.kind_ = Kind::kText;
       value.text_ = node.Scalar();
+      value.is_plain_ = node.Tag() == "?";
     } else if (node.IsSequence()) {
       value.kind_ = Kind::kList;
       for (const YAML::Node& item : node) {
@@ -93,11 +113,15 @@ class YamlValue::Builder {
 
 YamlValue YamlValue::load(const std::filesystem::path& file, Snapshot* snapshot) {
   const MappedFile mapped(snapshot != nullptr ? snapshot->take(file).path : file);
-  if (mapped.text().size() > kMaxBytes) {
+  return parse(mapped.text(), file);
+}
+
+YamlValue YamlValue::parse(std::string_view text, const std::filesystem::path& file) {
+  if (text.size() > kMaxBytes) {
     fail("{}: larger than the limit of {}", file.string(), format_bytes(kMaxBytes));
   }
   try {
-    std::vector<YAML::Node> documents = YAML::LoadAll(with_line_feeds(mapped.text()));
+    std::vector<YAML::Node> documents = YAML::LoadAll(with_line_feeds(text));
     std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
     if (documents.empty()) fail("{}: the file is empty", file.string());
     if (documents.size() > 1) {
@@ -107,8 +131,7 @@ YamlValue YamlValue::load(const std::filesystem::path& file, Snapshot* snapshot)
   } catch (const YAML::DeepRecursion& error) {
     fail_at({file, error.mark.line + 1}, "nested more than {} levels deep", kMaxDepth);
   } catch (const YAML::Exception& error) {
-    fail_at({file, error.mark.line + 1}, "not valid YAML: {}{}", printable(error.msg),
-            likely_cause(mapped.text()));
+    fail_at({file, error.mark.line + 1}, "not valid YAML: {}{}", printable(error.msg), likely_cause(text));
   }
 }
 
@@ -150,8 +173,25 @@ bool YamlValue::truth() const {
   return value;
 }
 
+std::string YamlValue::json() const {
+  if (kind_ == Kind::kNull) return "null";
+  if (kind_ == Kind::kText) return dump(is_plain_ ? plain_value(text_, where_) : Json(text_));
+  std::string inside;
+  std::set<std::string_view> keys;
+  for (const YamlValue& child : children_) {
+    if (kind_ == Kind::kMap && !keys.insert(child.name_).second)
+      fail_at(child.where_, "key {} appears twice; keep one", quote(child.name_));
+    inside +=
+        (inside.empty() ? "" : ", ") + (kind_ == Kind::kMap ? dump(child.name_) + ": " : "") + child.json();
+  }
+  return kind_ == Kind::kMap ? "{" + inside + "}" : "[" + inside + "]";
+}
+
 std::filesystem::path YamlValue::path() const {
-  std::string_view written = text();
+  return path_of(text());
+}
+
+std::filesystem::path YamlValue::path_of(std::string_view written) const {
   if (!take_prefix(written, "~/")) return std::filesystem::path(where_.file).parent_path() / written;
   const std::string_view home = environment_variable("HOME");
   if (home.empty()) fail_at(where_, "{} begins with ~, but $HOME is not set; write the whole path", label());

@@ -16,6 +16,9 @@ class YamlValue {
   // Refuses files over 16 MiB, 32 levels or 500,000 nodes, counting what aliases expand to.
   static YamlValue load(const std::filesystem::path& file, Snapshot* snapshot = nullptr);
 
+  // The same for text that is in no file. Errors name it as `file`, and its paths are relative to that.
+  static YamlValue parse(std::string_view text, const std::filesystem::path& file);
+
   const std::string& name() const { return name_; }  // its key, in a mapping
   const Location& where() const { return where_; }
 
@@ -25,7 +28,11 @@ class YamlValue {
   const std::string& text() const;
   std::size_t count(std::size_t least) const;
   bool truth() const;
-  std::filesystem::path path() const;  // written relative to the file, or to ~/
+  std::filesystem::path path() const;                             // written relative to the file, or to ~/
+  std::filesystem::path path_of(std::string_view written) const;  // likewise, for a part of its text
+
+  // All of it as JSON, in which text without quotes is a number or a truth value if it reads as one.
+  std::string json() const;
 
   // Gives the text to `parse`, whose errors then name the line.
   template <typename Parse>
@@ -57,6 +64,7 @@ class YamlValue {
   void set_subject(const std::string& subject);
 
   Kind kind_ = Kind::kNull;
+  bool is_plain_ = false;  // text without quotes or a tag
   std::string name_;
   std::string text_;
   std::vector<YamlValue> children_;

@@ -1,6 +1,7 @@
 #include "cli/arguments.h"
 
 #include <algorithm>
+#include <iostream>
 
 #include "base/files.h"
 #include "base/quantities.h"
@@ -27,10 +28,19 @@ std::vector<NamedTensor> read_input(const std::string& argument) {
   return {{argument.substr(0, equals), read_npy(argument.substr(equals + 1))}};
 }
 
+// Kept, since a reload asks again.
+const std::string& standard_input() {
+  static const std::string text(std::istreambuf_iterator<char>(std::cin), {});
+  if (text.empty()) fail("the standard input holds no pipeline file");
+  return text;
+}
+
 }  // namespace
 
 SourceOptions source_options(const Arguments& arguments) {
-  SourceOptions options{.stage = arguments.stage};
+  SourceOptions options{.stage = arguments.stage,
+                        .operators = {arguments.operators.begin(), arguments.operators.end()}};
+  if (arguments.source == "-") options.text = standard_input();
   read_flag("--link", arguments.link, options.link, parse_link_choice);
   read_flag("--precision", arguments.precision, options.precision, parse_precision);
   RemoteOptions& remote = options.remote;

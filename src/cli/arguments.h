@@ -20,6 +20,7 @@ struct Arguments {
   std::vector<std::string> cuts;
   std::vector<std::string> shapes;
   std::vector<std::string> inputs;
+  std::vector<std::string> operators;
   std::string link;
   std::string precision;
   std::string site;

@@ -10,6 +10,7 @@ void inspect_command(const Arguments& arguments);
 void partition_command(const Arguments& arguments);
 void plan_command(const Arguments& arguments);
 void export_command(const Arguments& arguments);
+void import_command(const Arguments& arguments);
 void run_command(const Arguments& arguments);
 void profile_command(const Arguments& arguments);
 void params_command(const Arguments& arguments);

@@ -26,7 +26,8 @@ class CommandLine {
     app_.get_formatter()->enable_footer_formatting(false);
     app_.footer(
         "SOURCE is an .onnx file, a TVM module (a library, a tar, or a folder with a library, a .json and\n"
-        "params), a pipeline file, a bundle, or a TVM pipeline's export folder.\n"
+        "params), a pipeline file, a bundle, or a TVM pipeline's export folder. `-` reads a pipeline file\n"
+        "from the standard input.\n"
         "Results go to stdout and progress to stderr. Exit codes: 0 done, 1 failure, 2 wrong usage.\n"
         "`sluice COMMAND --help` describes a command.");
     app_.add_flag("--man-page", wants_manual_, "Print the manual page");
@@ -40,6 +41,7 @@ class CommandLine {
                           partition_command, "partition model.onnx --stages 2 --shape ids=1x128 -o bundle"));
     add_bundle_writer(add("export", "Write a model or a pipeline as a bundle, cutting only if asked to",
                           export_command, "export pipeline.yaml -o bundle"));
+    add_import();
     add_plan();
     add_run();
     add_profile();
@@ -168,6 +170,8 @@ class CommandLine {
                  "auto (the default), or worker to keep even a tiny pipeline from running inline");
     add_limits(app);
     add_repeated(app, "--cut", arguments_.cuts, "TENSOR", "Cut after this tensor; repeat for more");
+    add_repeated(app, "--operators", arguments_.operators, "FILE",
+                 "A library of custom ONNX operators; repeat for more");
     add_repeated(app, "--shape", arguments_.shapes, "NAME=1x3x224x224",
                  "An input's typical shape, to measure with");
     add_repeated(app, "--input", arguments_.inputs, "NAME=FILE.npy",
@@ -203,6 +207,13 @@ class CommandLine {
     add_planning(app, "--bandwidth", arguments_.bandwidth, "RATE",
                  "Of the link to each host (default: 1Gbit/s)");
     add_planning(app, "--delay", arguments_.delay, "TIME", "Of that link, one way (default: 200us)");
+  }
+
+  void add_import() {
+    CLI::App& app = add("import", "Write a daemon file and pipeline files from a Triton model repository",
+                        import_command, "import model_repository -o imported");
+    app.add_option("REPOSITORY", arguments_.source, "A folder with one folder for each model")->required();
+    add_value(app, "-o,--output", arguments_.output, "DIR REQUIRED", "A new or empty folder")->required();
   }
 
   void add_plan() {
@@ -295,7 +306,7 @@ class CommandLine {
     add_value(app, "--config", arguments_.config, "FILE", "A daemon file, in place of SOURCE")
         ->excludes("SOURCE", "--name", "--queue", "--device", "--stages", "--cut", "--shape", "--input",
                    "--max-latency", "--max-batch", "--no-replicas", "--contiguous", "--link", "--precision",
-                   "--site", "--range", "--stage", "--remote-token-file", "--remote-ca-file",
+                   "--site", "--operators", "--range", "--stage", "--remote-token-file", "--remote-ca-file",
                    "--remote-timeout", "--remote-in-flight", "--plaintext-token", "--tokens",
                    "--tls-certificate");
   }

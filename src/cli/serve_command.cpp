@@ -20,7 +20,7 @@ DaemonConfig config_from_flags(const Arguments& arguments) {
   model.queue = arguments.queue.value_or(kDefaultQueueLimit);
   model.max_batch.reset();
   model.warms_up = true;
-  DaemonConfig config{.models = {std::move(model)}};
+  DaemonConfig config{.models = {{name, {std::move(model)}}}};
   if (!arguments.tokens_file.empty()) config.access = {read_tokens(arguments.tokens_file), {}};
   if (!arguments.tls_key.empty()) config.server.tls = {arguments.tls_certificate, arguments.tls_key};
   return config;

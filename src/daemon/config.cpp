@@ -1,6 +1,7 @@
 #include "daemon/config.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/environment.h"
 #include "base/files.h"
@@ -18,6 +19,17 @@ namespace {
 template <typename Setting, typename Parse>
 void read_key(const YamlValue& section, std::string_view key, Setting& setting, const Parse& parse) {
   if (const YamlValue* value = section.find(key)) setting = value->parsed(parse);
+}
+
+// Fills `map` from the section's mapping of tensors, if it has the key.
+template <typename Map, typename Read>
+void read_map(const YamlValue& section, std::string_view key, Map& map, const Read& read) {
+  const YamlValue* entries = section.find_filled(key);
+  if (entries == nullptr) return;
+  for (const YamlValue& entry : entries->entries()) {
+    if (!map.emplace(entry.name(), read(entry)).second)
+      fail_at(entry.where(), "`{}` gives {} twice; remove one", key, quote(entry.name()));
+  }
 }
 
 // YAML 1.1 takes a bare `off` for false, and programs write it back so.
@@ -126,16 +138,8 @@ RemoteOptions read_remote(const YamlValue& remote) {
 
 RequestLimits read_request_limits(const YamlValue& model) {
   RequestLimits limits;
-  const auto each_entry = [&](std::string_view key, auto& by_input, const auto& read) {
-    const YamlValue* entries = model.find_filled(key);
-    if (entries == nullptr) return;
-    for (const YamlValue& entry : entries->entries()) {
-      if (!by_input.emplace(entry.name(), read(entry)).second)
-        fail_at(entry.where(), "`{}` gives input {} twice; remove one", key, quote(entry.name()));
-    }
-  };
-  each_entry("max_shapes", limits.max_shapes, read_shape);
-  each_entry("ranges", limits.ranges, [](const YamlValue& entry) {
+  read_map(model, "max_shapes", limits.max_shapes, read_shape);
+  read_map(model, "ranges", limits.ranges, [](const YamlValue& entry) {
     const std::vector<YamlValue> ends = entry.items();
     if (ends.size() != 2)
       fail_at(entry.where(), "write the range of {} as [LEAST, MOST]", quote(entry.name()));
@@ -145,13 +149,50 @@ RequestLimits read_request_limits(const YamlValue& model) {
   return limits;
 }
 
-ModelConfig read_model(const YamlValue& value) {
-  value.expect_keys({"source",     "devices",   "stages",          "cuts",        "shapes",  "sample",
-                     "queue",      "max_batch", "max_batch_delay", "max_latency", "timeout", "stuck_after",
-                     "link",       "precision", "stage",           "remote",      "site",    "max_memory",
-                     "max_shapes", "ranges",    "rows_independent"});
+std::vector<std::string> read_labels(const std::filesystem::path& file) {
+  constexpr std::size_t kLargest = std::size_t{64} << 20U;
+  const MappedFile mapped(file);
+  if (mapped.text().size() > kLargest)
+    fail("{} is larger than the limit of {}", file.string(), format_bytes(kLargest));
+  const std::string text = decode_text(mapped.text());
+  std::vector<std::string> labels;
+  for (std::string_view line : split(text, text.find('\n') != std::string::npos ? '\n' : '\r')) {
+    if (line.ends_with('\r')) line.remove_suffix(1);
+    labels.emplace_back(line);
+  }
+  return labels;
+}
+
+Classes read_classes(const YamlValue& model) {
+  Classes classes;
+  read_map(model, "labels", classes.labels, [](const YamlValue& entry) {
+    return with_context(entry.where().text(), [file = entry.path()] { return read_labels(file); });
+  });
+  if (const YamlValue* word = model.find("batch_axis")) classes.batch_axis = word->truth();
+  return classes;
+}
+
+double parse_pad_value(std::string_view text) {
+  const std::string word = lower_case(trim(text));
+  if (word == "true" || word == "false") return word == "true" ? 1 : 0;
+  const auto value = parse_number<double>(word);
+  if (!value || std::isnan(*value)) fail("{} is not a number to pad with", quote(text));
+  return *value;
+}
+
+// All but its source.
+ModelConfig read_settings(const YamlValue& value) {
+  value.expect_keys({"source",      "devices",   "stages",
+                     "cuts",        "shapes",    "sample",
+                     "queue",       "max_batch", "max_batch_delay",
+                     "max_latency", "timeout",   "stuck_after",
+                     "link",        "precision", "stage",
+                     "remote",      "site",      "max_memory",
+                     "max_shapes",  "ranges",    "rows_independent",
+                     "versions",    "labels",    "batch_axis",
+                     "pad",         "operators"});
   with_context(value.where().text(), [&] { check_model_name(value.name()); });
-  ModelConfig model{.name = value.name(), .source = value.at("source").path(), .where = value.where()};
+  ModelConfig model{.name = value.name(), .classes = read_classes(value), .where = value.where()};
   PartitionOptions& options = model.partition;
   if (const YamlValue* devices = value.find("devices")) {
     options.devices = read_devices(*devices);
@@ -189,6 +230,34 @@ ModelConfig read_model(const YamlValue& value) {
   model.limits = read_request_limits(value);
   read_key(value, "timeout", model.timeout, parse_time_limit);
   read_key(value, "stuck_after", model.stuck_after, parse_time_limit);
+  read_map(value, "pad", model.pad, [](const YamlValue& entry) { return entry.parsed(parse_pad_value); });
+  if (const YamlValue* libraries = value.find("operators")) {
+    for (const YamlValue& library : libraries->items()) model.opening.operators.push_back(library.path());
+  }
+  return model;
+}
+
+ServedModel read_model(const YamlValue& value) {
+  const ModelConfig settings = read_settings(value);
+  ServedModel model{value.name()};
+  const YamlValue* versions = value.find("versions");
+  if (versions == nullptr) {
+    model.versions.emplace_back(settings).source = value.at("source").path();
+    return model;
+  }
+  if (value.find("source") != nullptr || versions->entries().empty())
+    fail_at(versions->where(), "give either `source`, or `versions` such as {{1: old.onnx, 2: new.onnx}}");
+  for (const YamlValue& entry : versions->entries()) {
+    const auto number = parse_number<std::uint64_t>(entry.name());
+    if (!number) fail_at(entry.where(), "a version is a whole number, not {}", quote(entry.name()));
+    if (std::ranges::any_of(model.versions,
+                            [&](const ModelConfig& each) { return each.version.number == *number; }))
+      fail_at(entry.where(), "version {} is given twice; remove one", *number);
+    ModelConfig& version = model.versions.emplace_back(settings);
+    version.version = {*number, true};
+    version.source = entry.path();
+    version.where = entry.where();
+  }
   return model;
 }
 

@@ -21,10 +21,16 @@ struct ServerConfig {
   bool operator==(const ServerConfig&) const = default;
 };
 
+// One entry under `models`.
+struct ServedModel {
+  std::string name;
+  std::vector<ModelConfig> versions;
+};
+
 struct DaemonConfig {
   ServerConfig server;
   Access access;
-  std::vector<ModelConfig> models;
+  std::vector<ServedModel> models;
 };
 
 // Reads an address, or "off".

@@ -24,8 +24,8 @@ ServerLimits within_descriptors(const DaemonConfig& config) {
   getrlimit(RLIMIT_NOFILE, &files);
   files.rlim_cur = files.rlim_max;
   setrlimit(RLIMIT_NOFILE, &files);
-  const std::size_t needed =
-      kOwnNeeds + (kForEachModel * config.models.size()) + (2 * Connections::kRoomForProbes);
+  std::size_t needed = kOwnNeeds + (2 * Connections::kRoomForProbes);
+  for (const ServedModel& model : config.models) needed += kForEachModel * model.versions.size();
   if (files.rlim_cur < needed + 2) {
     fail(
         "the daemon may open only {} files, and needs at least {}; raise `ulimit -n`, or the unit's "
@@ -89,7 +89,7 @@ void Daemon::start() {
 }
 
 std::string Daemon::status_line() {
-  const auto loaded = [](const ModelSet::Entry& entry) { return entry.model != nullptr; };
+  const auto loaded = [](const ModelSet::Entry& entry) { return entry.model && entry.is_default; };
   return service_.outage().value_or(
       "serving " + count_of(std::ranges::count_if(service_.models().entries(), loaded), "model"));
 }
@@ -244,9 +244,11 @@ void Daemon::stop() {
 }
 
 void check_models(const DaemonConfig& config) {
-  for (const ModelConfig& model : config.models) {
-    if (const auto outage = open_for_serving(model)->deploy({}, std::nullopt).runner().outage())
-      fail_at(model.where.value_or(Location()), "{}", *outage);
+  for (const ServedModel& model : config.models) {
+    for (const ModelConfig& version : model.versions) {
+      if (const auto outage = open_for_serving(version)->deploy({}, std::nullopt).runner().outage())
+        fail_at(version.where.value_or(Location()), "{}", *outage);
+    }
   }
 }
 

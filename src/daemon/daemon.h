@@ -26,7 +26,7 @@ class Daemon final : public Repository {
   void stop();
 
   const Endpoints& endpoints() const { return endpoints_; }
-  std::vector<std::string> model_names() { return names_of(service_.models().entries()); }
+  std::vector<std::string> model_names() { return service_.models().names(); }
 
   void load(const std::string& model, ReplyHandler done) override;
   void unload(const std::string& model, ReplyHandler done) override;

@@ -17,20 +17,46 @@ CpuList cpus_used_by(const Deployment& model) {
   return cpus_of(devices);
 }
 
+std::string settings_of(const ServedModel& model) {
+  std::string settings;
+  for (const ModelConfig& version : model.versions) settings += settings_of(version);
+  return settings;
+}
+
+CpuList united(const CpuList& one, const CpuList& other) {
+  CpuList both;
+  std::ranges::set_union(one, other, std::back_inserter(both));
+  return both;
+}
+
+void check_labels(const Classes& classes, const Signature& signature) {
+  for (const auto& [output, labels] : classes.labels) {
+    const auto index = index_of(signature.outputs, output);
+    if (!index)
+      fail("`labels`: the model has no output {}; {}", quote(output),
+           suggest(output, names_of(signature.outputs)));
+    if (!is_numeric(signature.outputs[*index].type))
+      fail("`labels`: output {} holds no scores", quote(output));
+  }
+}
+
 }  // namespace
 
 std::unique_ptr<IsolatedModel> open_for_serving(ModelConfig config) {
   config.opening.plain_outputs = true;
   auto model = std::make_unique<IsolatedModel>(config);
-  located(config, [&] { with_context(config.source.string(), [&] { check_servable(model->signature()); }); });
+  located(config, [&] {
+    with_context(config.source.string(), [&] { check_servable(model->signature()); });
+    check_labels(config.classes, model->signature());
+  });
   return model;
 }
 
-ModelManager::Report ModelManager::apply(const std::vector<ModelConfig>& configs) {
+ModelManager::Report ModelManager::apply(const std::vector<ServedModel>& configs) {
   Report report;
   Records kept;
-  std::vector<ModelConfig> changed;
-  for (const ModelConfig& config : configs) {
+  std::vector<ServedModel> changed;
+  for (const ServedModel& config : configs) {
     const auto known = records_.find(config.name);
     if (known != records_.end() && known->second.settings == settings_of(config) &&
         unchanged(known->second.files)) {
@@ -46,7 +72,7 @@ ModelManager::Report ModelManager::apply(const std::vector<ModelConfig>& configs
   return report;
 }
 
-void ModelManager::load(const std::vector<ModelConfig>& configs, const std::string& name) {
+void ModelManager::load(const std::vector<ServedModel>& configs, const std::string& name) {
   const auto index = index_of(configs, name);
   if (!index) {
     fail(ErrorCode::kNotFound, "the daemon's file has no model {}; {}", quote(name),
@@ -61,22 +87,31 @@ void ModelManager::unload(const std::string& name) {
   models_.apply({.unloaded = {models_.find(name, "").name}});
 }
 
-void ModelManager::load_beside(Records kept, const std::vector<ModelConfig>& configs,
+void ModelManager::load_beside(Records kept, const std::vector<ServedModel>& configs,
                                std::vector<std::string> removed) {
-  std::vector<std::unique_ptr<IsolatedModel>> opened;
-  std::vector<CoreNeeds> needs;
-  for (const ModelConfig& config : configs)
-    needs.push_back(opened.emplace_back(open_for_serving(config))->core_needs());
+  std::vector<std::vector<std::unique_ptr<IsolatedModel>>> opened(configs.size());
+  std::vector<CoreNeeds> needs(configs.size());  // the versions of a model share its cores
+  for (std::size_t i = 0; i < configs.size(); ++i) {
+    for (const ModelConfig& version : configs[i].versions) {
+      const CoreNeeds& own = opened[i].emplace_back(open_for_serving(version))->core_needs();
+      needs[i] = {united(needs[i].chosen, own.chosen), needs[i].wants_a_share || own.wants_a_share};
+    }
+  }
   std::vector<CpuList> taken;
   for (const auto& [name, record] : kept) taken.push_back(record.cpus);
   const std::vector<CpuList> places = place_models(needs, std::move(taken));
 
   ModelSet::Changes changes{.removed = std::move(removed)};
   for (std::size_t i = 0; i < configs.size(); ++i) {
-    const Deployment& model = changes.loaded.emplace_back(opened[i]->deploy(places[i], cache_));
-    const Record record{settings_of(configs[i]), model.files, cpus_used_by(model), !needs[i].wants_a_share};
-    warn_of_shared_cores(model.name, record, kept);
-    kept[model.name] = record;
+    Record record{.settings = settings_of(configs[i]), .placed_by_hand = !needs[i].wants_a_share};
+    for (const auto& version : opened[i]) {
+      const CpuList cores = version->core_needs().wants_a_share ? places[i] : CpuList();
+      const Deployment& model = changes.loaded.emplace_back(version->deploy(cores, cache_));
+      record.files.insert(model.files.begin(), model.files.end());
+      record.cpus = united(record.cpus, cpus_used_by(model));
+    }
+    warn_of_shared_cores(configs[i].name, record, kept);
+    kept[configs[i].name] = record;
   }
   models_.apply(std::move(changes));
   records_ = std::move(kept);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "daemon/config.h"
 #include "deployment/isolated_model.h"
 #include "server/model_set.h"
 
@@ -20,10 +21,10 @@ class ModelManager {
   ModelManager(ModelSet& models, std::filesystem::path cache) : models_(models), cache_(std::move(cache)) {}
 
   // Loads the models whose settings or files are new, and removes those that are not listed.
-  Report apply(const std::vector<ModelConfig>& configs);
+  Report apply(const std::vector<ServedModel>& configs);
 
   // Loads one model, changed or not, and leaves the others.
-  void load(const std::vector<ModelConfig>& configs, const std::string& name);
+  void load(const std::vector<ServedModel>& configs, const std::string& name);
 
   // The model stays unloaded until it is loaded, or its settings or files change.
   void unload(const std::string& name);
@@ -37,7 +38,7 @@ class ModelManager {
   };
   using Records = std::map<std::string, Record>;
 
-  void load_beside(Records kept, const std::vector<ModelConfig>& configs, std::vector<std::string> removed);
+  void load_beside(Records kept, const std::vector<ServedModel>& configs, std::vector<std::string> removed);
   static void warn_of_shared_cores(const std::string& name, const Record& record, const Records& others);
 
   ModelSet& models_;

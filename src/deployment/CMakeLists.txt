@@ -3,6 +3,6 @@ sluice_library(deployment SOURCES deployment.cpp request_limits.cpp PUBLIC sluic
 
 sluice_library(loading
   SOURCES bundle_samples.cpp core_shares.cpp deploy.cpp destination.cpp isolated_model.cpp model_config.cpp opened_model.cpp
-          plan_cache.cpp trusted_inputs.cpp warm_up.cpp worker_main.cpp worker_tasks.cpp
+          padding_probe.cpp plan_cache.cpp trusted_inputs.cpp warm_up.cpp worker_main.cpp worker_tasks.cpp
   PUBLIC sluice_deployment sluice_partitioner sluice_worker
   PRIVATE sluice_kubernetes sluice_numpy sluice_tvm_format)

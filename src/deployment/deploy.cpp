@@ -13,15 +13,20 @@ Deployment make_deployment(const ModelConfig& config, const Plan& plan, std::uni
   const Pipeline& pipeline = plan.pipeline;
   Deployment deployment{
       .name = config.name,
+      .version = config.version,
       .signature = pipeline.signature,
       .batcher = std::move(batcher),
       .batching = {config.queue, readiness.max_batch, config.max_batch_delay, config.max_in_flight},
       .timeout = config.timeout,
       .limits = config.limits,
+      .classes = config.classes,
       .plan = plan.reason + (readiness.not_batched.empty() ? "" : "; not batched: " + readiness.not_batched)};
   deployment.batching.may_join = [signature = plan.rows.signature](const TensorList& inputs) {
     return !find_size_conflict(signature, {inputs.data(), inputs.size()});
   };
+  if (!readiness.not_padded.empty()) deployment.plan += "; not padded: " + readiness.not_padded;
+  if (!readiness.padding.inputs.empty())
+    deployment.batching.padding = std::make_shared<const Padding>(readiness.padding);
   deployment.batcher->configure(deployment.batching);
   for (const Stage& stage : pipeline.stages) deployment.sites.emplace_back(pipeline.site_of(stage));
   return deployment;

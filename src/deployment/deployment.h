@@ -9,15 +9,29 @@
 
 namespace sluice {
 
+// One of the protocol's versions. A model that lists none has version 1.
+struct ModelVersion {
+  std::uint64_t number = 1;
+  bool is_listed = false;
+};
+
+// How the classification extension reads a model's outputs.
+struct Classes {
+  std::map<std::string, std::vector<std::string>> labels;  // by output, and then by index
+  std::optional<bool> batch_axis;  // whether the first axis is one; by default a guess
+};
+
 // One loading of a model, as it takes requests in the daemon, the library or a command. A request holds it
 // from its first byte to its last, so it never meets another.
 struct Deployment {
   std::string name;
+  ModelVersion version;
   Signature signature;
   std::unique_ptr<Batcher> batcher;
   Batcher::Options batching;
   std::optional<Clock::duration> timeout;  // for requests that give no shorter one
   RequestLimits limits;
+  Classes classes;
   std::string plan;                // why it is arranged and batched as it is
   std::vector<std::string> sites;  // by stage
   std::string stage_checksum;      // if it can be a stage of another host's pipeline

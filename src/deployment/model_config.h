@@ -1,5 +1,7 @@
 #pragma once
 
+#include "deployment/deployment.h"
+#include "deployment/padding_probe.h"
 #include "deployment/request_limits.h"
 #include "partitioner/partition.h"
 #include "sites/local/launch.h"
@@ -12,6 +14,7 @@ inline constexpr std::chrono::microseconds kDefaultInlineBudget{30};
 // All that a user says about one deployment. It is plain data, which a worker is sent.
 struct ModelConfig {
   std::string name;
+  ModelVersion version;
   std::filesystem::path source;
   PartitionOptions partition;
   SourceOptions opening;
@@ -26,6 +29,8 @@ struct ModelConfig {
   Clock::duration stuck_after = std::chrono::minutes(5);
   std::optional<std::uint64_t> max_memory;
   RequestLimits limits;
+  PadValues pad;
+  Classes classes;
   Location max_batch_where;
   std::optional<Location> where;  // absent if it is from no file
 };

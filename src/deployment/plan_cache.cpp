@@ -36,9 +36,9 @@ std::string entry_name(const Source& source, const PartitionOptions& options, co
   return std::string(kEntryPrefix) + checksum.substr(checksum.find(':') + 1);
 }
 
-// A cut model is kept as a bundle. Anything else needs only its devices.
+// A source that was cut is kept as a bundle. Anything else needs only its devices.
 bool was_cut(const Source& source, std::size_t stage_count) {
-  return source.kind == Source::Kind::kModel && stage_count > 1;
+  return stage_count > source.pipeline.stages.size();
 }
 
 Forecast read_forecast(const JsonValue& json) {

@@ -54,24 +54,44 @@ void warm_up_batches(const ModelConfig& config, const TensorList& sample, std::s
   }
 }
 
-// A GPU may round a batch differently from its members, above all
-// in TF32 and FP16, so there the CPU has the last word.
-std::optional<std::string> why_not_batched(Pipeline pipeline, const std::optional<TensorList>& sample,
+// A GPU may round a batch differently from its members, above all in TF32 and FP16, so there the CPU has the
+// last word.
+template <typename Probe>
+auto probe_exactly(Pipeline pipeline, Batcher& running, const Probe& probe) {
+  try {
+    return probe(running);
+  } catch (const RowsDiffer&) {
+    if (!has_gpu_stage_that_cpus_can_run(pipeline)) throw;
+    for (Stage& stage : pipeline.stages) {
+      if (!stage.is_remote() && !needs_gpu(*stage.model)) stage.devices = {first_core({})};
+    }
+    return probe(*launch(pipeline));
+  }
+}
+
+std::optional<std::string> why_not_batched(const Pipeline& pipeline, const std::optional<TensorList>& sample,
                                            Batcher& running) {
   if (!sample) return "it runs on no sample";
   try {
-    try {
-      probe_rows(pipeline.signature, *sample, running);
-    } catch (const RowsDiffer&) {
-      if (!has_gpu_stage_that_cpus_can_run(pipeline)) throw;
-      for (Stage& stage : pipeline.stages) {
-        if (!stage.is_remote() && !needs_gpu(*stage.model)) stage.devices = {first_core({})};
-      }
-      probe_rows(pipeline.signature, *sample, *launch(pipeline));
-    }
+    probe_exactly(pipeline, running,
+                  [&](Batcher& batcher) { probe_rows(pipeline.signature, *sample, batcher); });
     return std::nullopt;
   } catch (const Error& error) {
     return error.what();
+  }
+}
+
+void try_padding(const ModelConfig& config, const Pipeline& pipeline, const std::optional<TensorList>& sample,
+                 Batcher& running, Readiness& readiness) {
+  try {
+    if (readiness.max_batch <= 1) fail("it is not batched");
+    if (!sample) fail("it has run no sample");
+    readiness.padding = probe_exactly(pipeline, running, [&](Batcher& batcher) {
+      return probe_padding(pipeline.signature, config.pad, *sample, batcher);
+    });
+  } catch (const Error& error) {
+    readiness.not_padded = error.what();
+    log::warning("{}: 'pad' has no effect: {}", config.where.value_or(Location()).text(), error.what());
   }
 }
 
@@ -99,6 +119,7 @@ Readiness warm_up(const ModelConfig& config, const Plan& plan, Batcher& running,
       readiness.max_batch = 1;
     }
   }
+  if (!known && !config.pad.empty()) try_padding(config, pipeline, sample, running, readiness);
   if (sample && readiness.max_batch > 1 && running.runner().traits().prefers_few_shapes)
     warm_up_batches(config, *sample, readiness.max_batch, running);
   running.runner().reset_counters(kKeptRuns);

@@ -8,6 +8,8 @@ namespace sluice {
 struct Readiness {
   std::size_t max_batch = 1;
   std::string not_batched;  // why, if batches were asked for
+  Padding padding;
+  std::string not_padded;  // likewise
 };
 
 // Runs a sample on every replica, and tries whether requests may be batched, unless that is `known` from an

@@ -27,13 +27,16 @@ void perform(worker::DaemonLink& daemon, const OpenTask& task) {
   OpenedModel model(task.config);
   const Signature& signature = model.source().pipeline.signature;
   task.config.limits.require_fit(signature);
+  padding_for(signature, task.config.pad);
   daemon.reply(encode(Opened{model.core_needs(), signature}));
 
   const auto order = decode<PlanOrder>(daemon.receive());
   if (!order.cores.empty()) model.give_cores(order.cores);
   const PlanCache cache(order.cache.value_or(""), task.config.name);
   Plan plan = model.plan(order.cache ? &cache : nullptr);
-  const bool was_cut = model.source().kind == Source::Kind::kModel && !plan.pipeline.has_remote_replica();
+  const bool was_cut = (model.source().kind == Source::Kind::kModel ||
+                        plan.pipeline.stages.size() > model.source().pipeline.stages.size()) &&
+                       !plan.pipeline.has_remote_replica();
   require_ranges_for_trusted_inputs(was_cut ? model.source().pipeline : plan.pipeline, task.config.limits);
   if (plan.pipeline.is_inline) launch(plan.pipeline);  // if loading it can crash, it does so here
   log_plan(task.config.name, plan);

@@ -34,9 +34,7 @@ SavedPlan save_plan(const OpenedModel& model, Plan plan, const std::filesystem::
     if (stage.is_remote()) continue;
     const std::filesystem::path own = folder / std::to_string(saved.stage_files.size());
     std::filesystem::create_directories(own);
-    const StageFiles names =
-        with_context(stage.where.text(), [&] { return stage.model->contents().save(own); });
-    files = {own / names.lib, own / names.json, own / names.params};
+    files = with_context(stage.where.text(), [&] { return stage.model->contents().save(own); }).under(own);
   }
   saved.sources = model.source().snapshot->checksums();  // last, as planning may have read more
   return saved;

@@ -2,5 +2,6 @@
 sluice_library(engine SOURCES cutter.cpp PUBLIC sluice_pipeline sluice_scheduler sluice_search)
 
 add_subdirectory(onnxruntime)
+add_subdirectory(python)
 add_subdirectory(tvm)
-sluice_library(registry SOURCES registry.cpp PUBLIC sluice_engine PRIVATE sluice_onnxruntime sluice_tvm)
+sluice_library(registry SOURCES registry.cpp PUBLIC sluice_engine PRIVATE sluice_onnxruntime sluice_python sluice_tvm)

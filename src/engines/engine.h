@@ -42,8 +42,11 @@ class Engine {
   virtual Json describe_library() const { return {}; }
   virtual std::string version() const { return {}; }
 
+  // What a host must have for it, apart from Sluice.
+  virtual std::string_view needs_installed() const { return {}; }
+
   // Reads a file that only the engine can decode, as a model of its format. Null for any other file.
-  virtual ModelPtr read_own_file(const std::filesystem::path& /*file*/, Snapshot& /*snapshot*/) const {
+  virtual ModelPtr read_own_file(const StageFiles& /*files*/, Snapshot& /*snapshot*/) const {
     return nullptr;
   }
 
@@ -80,6 +83,8 @@ class Engine {
     return {};
   }
 
+  virtual bool can_cut() const { return false; }
+
   // `sample` is a request that the model runs. The model must outlive the cutter. Stages that may get a GPU
   // are given nothing that only a CPU can run.
   virtual std::unique_ptr<Cutter> make_cutter(const Model& /*model*/,
@@ -91,6 +96,7 @@ class Engine {
 
 // Sluice's own engines, which their folders define.
 const Engine& onnxruntime_engine();
+const Engine& python_engine();
 const Engine& tvm_engine();
 
 }  // namespace sluice

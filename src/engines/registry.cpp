@@ -7,7 +7,8 @@ namespace sluice {
 namespace {
 
 std::vector<const Engine*>& listed_engines() {
-  static std::vector<const Engine*> list{&tvm_engine(), &onnxruntime_engine()};  // ONNX takes any other file
+  // ONNX takes any file that the others leave.
+  static std::vector<const Engine*> list{&python_engine(), &tvm_engine(), &onnxruntime_engine()};
   return list;
 }
 
@@ -15,7 +16,9 @@ ModelPtr read_and_complete(const StageFiles& files, Snapshot& snapshot) {
   if (!std::filesystem::is_directory(files.lib)) require_file(files.lib);
   for (const Engine* engine : engines()) {
     if (!engine->format().recognizes(files.lib)) continue;
-    ModelPtr model = engine->read_own_file(files.lib, snapshot);
+    if (!files.companions.empty() && !engine->format().takes_companions())
+      fail("{} is not an ONNX model, so it can have no `operators`", files.lib.string());
+    ModelPtr model = engine->read_own_file(files, snapshot);
     if (!model) model = engine->format().read(files, snapshot);
     return with_context(files.lib.string(), [&] { return engine->complete(std::move(model)); });
   }

@@ -13,6 +13,8 @@ class Format {
   // `lib` is a file or a folder that exists.
   virtual bool recognizes(const std::filesystem::path& lib) const = 0;
 
+  virtual bool takes_companions() const { return false; }  // see StageFiles
+
   // Reads every file through the snapshot.
   virtual ModelPtr read(const StageFiles& files, Snapshot& snapshot) const = 0;
 

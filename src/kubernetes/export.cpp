@@ -190,6 +190,12 @@ void require_kubernetes_destination(const Pipeline& pipeline, const KubernetesNa
       fail("{}: for Kubernetes a stage's name needs letters, digits, '_' and '-' alone, and not 'stats'",
            stage.where.text());
   }
+  for (const Stage& stage : pipeline.stages) {
+    if (!names.base.empty() || stays_on_its_host(stage) || !can_read(*stage.model)) continue;
+    if (const std::string_view needs = engine_for(*stage.model).needs_installed(); !needs.empty())
+      fail("{}: its pod needs {}; add them to Sluice's image, and name that with --base-image",
+           stage.where.text(), needs);
+  }
   if (!has_only(names.image, "._-/:") || names.image.starts_with('-') ||
       names.image.find(':', names.image.rfind('/') + 1) != std::string::npos)
     fail(ErrorCode::kUsage, "{} is not an image's repository; write it like HOST/team/model, without a tag",

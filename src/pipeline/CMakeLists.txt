@@ -1,4 +1,5 @@
 sluice_library(pipeline
-  SOURCES bundle.cpp independent_rows.cpp lazy_model.cpp pipeline_file.cpp precision.cpp resolve.cpp symbolic.cpp
+  SOURCES bundle.cpp independent_rows.cpp lazy_model.cpp pipeline_file.cpp precision.cpp resolve.cpp splice.cpp
+          stage_keys.cpp symbolic.cpp
   PUBLIC sluice_tensor
   PRIVATE sluice_numpy yaml-cpp::yaml-cpp)

@@ -35,9 +35,8 @@ std::string checksum_of(const Stage& stage) {
   const ScratchDir scratch;
   const StageFiles files = stage.model->save(scratch.path());
   std::string all;
-  for (const fs::path& file : {files.lib, files.json, files.params})
-    all += checksum_of(scratch.path() / file);
-  return checksum_of_text(all);
+  for (const fs::path& file : files.all()) all += checksum_of(scratch.path() / file);
+  return checksum_of_text(all + files.settings());
 }
 
 void write_bundle_contents(Pipeline pipeline, const fs::path& folder) {
@@ -55,10 +54,8 @@ void write_bundle_contents(Pipeline pipeline, const fs::path& folder) {
     if (saved.lib.empty()) fs::remove(folder / stage.name);  // it is only on its server
     add_sample(stage.sample, fs::path(stage.name) / kSampleFile);
     if (saved.lib.empty()) continue;
-    for (fs::path* file : {&saved.lib, &saved.json, &saved.params}) {
-      *file = stage.name / *file;
-      checksums[*file] = checksum_of(folder / *file);
-    }
+    saved = saved.under(stage.name);
+    for (const fs::path& file : saved.all()) checksums[file] = checksum_of(folder / file);
   }
   // The front need not have its remote stages' graphs, and could then prove nothing.
   if (pipeline.batch > 1 && pipeline.has_remote_replica())

@@ -48,7 +48,8 @@ class LazyModel final : public Model {
   StageFiles save(const std::filesystem::path& folder) const override {
     if (files_.lib.empty()) return {};
     StageFiles names{files_.lib.filename(), files_.json.filename(), files_.params.filename()};
-    if (!names.lib.string().starts_with("lib.") || names.json != "graph.json" || names.params != "params")
+    if (!names.lib.string().starts_with("lib.") || names.json != "graph.json" || names.params != "params" ||
+        !files_.companions.empty())
       return contents().save(folder);
     verify_();
     for (const std::filesystem::path* file : {&files_.lib, &files_.json, &files_.params})

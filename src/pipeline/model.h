@@ -4,17 +4,11 @@
 #include <memory>
 #include <vector>
 
+#include "pipeline/stage_files.h"
 #include "pipeline/symbolic.h"
 #include "tensor/signature.h"
 
 namespace sluice {
-
-// A stage on disk. A lone model file is a `lib` with neither `json` nor `params`.
-struct StageFiles {
-  std::filesystem::path lib;
-  std::filesystem::path json;
-  std::filesystem::path params;
-};
 
 class Format;
 class Model;

@@ -3,6 +3,7 @@
 #include <yaml-cpp/emitter.h>
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include "base/checksum.h"
@@ -11,6 +12,8 @@
 #include "base/yaml_value.h"
 #include "pipeline/lazy_model.h"
 #include "pipeline/resolve.h"
+#include "pipeline/splice.h"
+#include "pipeline/stage_keys.h"
 #include "tensor/npz.h"
 
 namespace sluice {
@@ -28,13 +31,13 @@ void check_format(const YamlValue& root) {
 
 // A file that a stage names.
 struct NamedFile {
-  fs::path path;  // empty if it names none
+  fs::path path;
   Location where;
   bool may_be_folder = false;  // of a TVM module
   std::optional<YamlValue> checksum;
 
   void verify(Snapshot& snapshot) const {
-    if (path.empty() || (may_be_folder && !checksum && fs::is_directory(path))) return;
+    if (may_be_folder && !checksum && fs::is_directory(path)) return;
     with_context(where.text(), [&] { require_file(path); });
     if (checksum && with_context(where.text(), [&] { return snapshot.checksum_of(path); }) !=
                         lower_case(checksum->text())) {
@@ -46,44 +49,41 @@ struct NamedFile {
 };
 
 struct NamedFiles {
-  NamedFile lib;
-  NamedFile json;
-  NamedFile params;
-
-  StageFiles paths() const { return {lib.path, json.path, params.path}; }
+  StageFiles paths;
+  std::vector<NamedFile> all;
 
   void verify(Snapshot& snapshot) const {
-    for (const NamedFile* file : {&lib, &json, &params}) file->verify(snapshot);
+    for (const NamedFile& file : all) file.verify(snapshot);
   }
 
   std::string checksum() const {
-    std::string all;
-    for (const NamedFile* file : {&lib, &json, &params})
-      all += file->checksum ? lower_case(file->checksum->text()) : "";
-    return all.empty() ? "" : checksum_of_text(all);
+    std::string joined;
+    for (const NamedFile& file : all) joined += file.checksum ? lower_case(file.checksum->text()) : "";
+    return joined.empty() ? "" : checksum_of_text(joined + paths.settings());
   }
 };
 
 // A pipeline file's top level, with its checksums by path.
 class Manifest {
  public:
-  Manifest(const fs::path& file, Snapshot& snapshot)
-      : snapshot_(snapshot), root_(YamlValue::load(file, &snapshot)) {
+  Manifest(const YamlValue& root, Snapshot& snapshot) : snapshot_(snapshot), root_(root) {
     check_format(root_);  // first, as a newer format may have keys that we do not know
     root_.expect_keys({"format", "batch", "rows_independent", "sample", "link", "inputs", "stages", "outputs",
                        "checksums"});
     if (!is_bundle()) return;
     for (const YamlValue& entry : root_.at("checksums").entries())
-      checksums_.emplace((file.parent_path() / entry.name()).lexically_normal(), entry);
+      checksums_.emplace((fs::path(root_.where().file).parent_path() / entry.name()).lexically_normal(),
+                         entry);
   }
 
-  const YamlValue& root() const { return root_; }
   bool is_bundle() const { return root_.find("checksums") != nullptr; }
 
   NamedFiles files_of(const YamlValue& stage) {
-    const bool has_model = stage.find("model") != nullptr;
-    if (has_model && stage.find("lib") != nullptr) refuse_files(stage);
-    return {file_at(stage, has_model ? "model" : "lib"), file_at(stage, "json"), file_at(stage, "params")};
+    NamedFiles files{read_stage_files(stage)};
+    for (const fs::path& path : files.paths.all())
+      files.all.push_back(named(
+          {path, place_of_file(stage, path), path == files.paths.lib && stage.find("model") != nullptr}));
+    return files;
   }
 
   // A host need not have the sample of a stage that it does not run.
@@ -92,7 +92,7 @@ class Manifest {
     if (value == nullptr) return nullptr;
     named_.insert(value->path().lexically_normal());
     if (may_be_absent && !fs::exists(value->path())) return nullptr;
-    const NamedFile file = file_at(owner, "sample");
+    const NamedFile file = named({value->path(), value->where()});
     file.verify(snapshot_);
     return with_context(file.where.text(), [&] {
       return std::make_shared<const std::vector<NamedTensor>>(read_npz(snapshot_.take(file.path).path));
@@ -106,28 +106,21 @@ class Manifest {
     }
   }
 
-  [[noreturn]] static void refuse_files(const YamlValue& stage) {
-    fail_at(stage.where(), "give either `model`, or `lib` with `json` and `params`");
-  }
-
  private:
-  NamedFile file_at(const YamlValue& stage, std::string_view key) {
-    const YamlValue* value = stage.find(key);
-    if (value == nullptr) return {};
-    NamedFile file{value->path(), value->where(), key == "model"};
+  NamedFile named(NamedFile file) {
     if (!is_bundle()) return file;
     const auto found = checksums_.find(*named_.insert(file.path.lexically_normal()).first);
     if (found == checksums_.end()) {
       file.verify(snapshot_);
-      fail_at(value->where(), "{} has no checksum; add one, or remove `checksums` from the file",
-              quote(value->text()));
+      fail_at(file.where, "{} has no checksum; add one, or remove `checksums` from the file",
+              quote(file.path.lexically_proximate(fs::path(root_.where().file).parent_path()).string()));
     }
     file.checksum = found->second;
     return file;
   }
 
   Snapshot& snapshot_;
-  YamlValue root_;
+  const YamlValue& root_;
   std::map<fs::path, YamlValue> checksums_;
   std::set<fs::path> named_;
 };
@@ -147,8 +140,9 @@ std::vector<PipelineDraft::Binding> read_bindings(const YamlValue& mapping) {
 
 // Leaves the stage without its model.
 PipelineDraft::Stage read_stage(const YamlValue& value) {
-  value.expect_keys({"model", "lib", "json", "params", "device", "precision", "inputs", "param_groups",
-                     "links", "rows_independent", "sample"});
+  value.expect_keys({"model", "lib", "json", "params", "operators", "python", "options", "interpreter",
+                     "files", "folder", "device", "precision", "inputs", "param_groups", "links",
+                     "rows_independent", "sample"});
   PipelineDraft::Stage stage{.name = value.name(), .where = value.where()};
   if (const YamlValue* inputs = value.find("inputs")) stage.bindings = read_bindings(*inputs);
   if (const YamlValue* device = value.find("device")) stage.devices = read_devices(*device);
@@ -160,26 +154,51 @@ PipelineDraft::Stage read_stage(const YamlValue& value) {
   return stage;
 }
 
-std::shared_ptr<const Model> load_here(const YamlValue& value, const NamedFiles& files,
-                                       const StageReaders& readers) {
-  if (files.lib.path.empty()) Manifest::refuse_files(value);
+ModelPtr load_here(const YamlValue& value, const NamedFiles& files, const StageReaders& readers) {
+  if (files.paths.lib.empty()) refuse_stage_files(value);
   files.verify(*readers.snapshot);
-  return with_context(value.where().text(), [&] { return readers.load(files.paths()); });
+  return with_context(value.where().text(), [&] { return readers.load(files.paths); });
 }
 
-std::shared_ptr<const Model> read_model(const YamlValue& value, const PipelineDraft::Stage& stage,
-                                        const NamedFiles& files, const StageReaders& readers) {
+// Nothing unless the stage's `model` is a pipeline.
+std::optional<Pipeline> read_inner(const YamlValue& value, const StageReaders& readers) {
+  const YamlValue* model = value.find("model");
+  if (model == nullptr) return std::nullopt;
+  const fs::path path = model->path();
+  std::optional<Pipeline> inner =
+      with_context(model->where().text(), [&] { return readers.load_pipeline(path); });
+  if (inner && read_stage_files(value).all().size() > 1)
+    fail_at(value.where(), "its `model` is a pipeline, so it can name no other file; remove them");
+  return inner;
+}
+
+ModelPtr read_model(const YamlValue& value, const PipelineDraft::Stage& stage, const NamedFiles& files,
+                    const StageReaders& readers) {
+  const StageFiles& paths = files.paths;
   const bool is_remote = !stage.devices.empty() && std::ranges::all_of(stage.devices, &Device::is_remote);
-  if (!is_remote || files.json.path.empty() != files.lib.path.empty())
-    return load_here(value, files, readers);
-  files.json.verify(*readers.snapshot);
+  if (!is_remote || paths.json.empty() != paths.lib.empty()) return load_here(value, files, readers);
+  if (!paths.json.empty())
+    std::ranges::find(files.all, paths.json, &NamedFile::path)->verify(*readers.snapshot);
   Signature signature = with_context(value.where().text(), [&] {
-    return files.json.path.empty() ? readers.ask(stage.name, stage.devices)
-                                   : readers.describe(files.json.path, names_of(stage.bindings));
+    return paths.json.empty() ? readers.ask(stage.name, stage.devices)
+                              : readers.describe(paths.json, names_of(stage.bindings));
   });
   return make_lazy_model(
-      std::move(signature), files.paths(), [files, snapshot = readers.snapshot] { files.verify(*snapshot); },
+      std::move(signature), paths, [files, snapshot = readers.snapshot] { files.verify(*snapshot); },
       readers.load);
+}
+
+// A stage that is served alone has its model's own inputs and outputs.
+Pipeline alone(const Stage& stage) {
+  Pipeline pipeline = single_stage(stage.model, stage.where);
+  Stage& only = pipeline.stages.front();
+  only.name = stage.name;
+  only.devices = stage.devices;
+  only.precision = stage.precision;
+  only.checksum = stage.checksum;
+  only.rows_independent = stage.rows_independent;
+  pipeline.sample = stage.sample;
+  return pipeline;
 }
 
 void read_links(const YamlValue& links, const Pipeline& pipeline, Stage& stage) {
@@ -197,8 +216,7 @@ void read_links(const YamlValue& links, const Pipeline& pipeline, Stage& stage) 
 
 void emit_stage(YAML::Emitter& out, const Pipeline& pipeline, const Stage& stage, const StageFiles& files) {
   out << stage.name << YAML::BeginMap;
-  if (!files.lib.empty())
-    out << "lib" << files.lib.string() << "json" << files.json.string() << "params" << files.params.string();
+  emit_stage_files(out, files);
   if (stage.devices.size() == 1) out << "device" << stage.devices.front().name();
   if (stage.devices.size() > 1) {
     out << "device" << YAML::Flow << YAML::BeginSeq;
@@ -237,19 +255,24 @@ std::vector<Device> read_devices(const YamlValue& value) {
   return devices;
 }
 
-PipelineFile read_pipeline_file(const fs::path& file, const StageReaders& readers) {
-  Manifest manifest(file, *readers.snapshot);
-  const YamlValue& root = manifest.root();
+PipelineFile read_pipeline_file(const YamlValue& root, const StageReaders& readers) {
+  Manifest manifest(root, *readers.snapshot);
   PipelineDraft draft{.where = root.where()};
   if (const YamlValue* inputs = root.find("inputs")) {
     draft.inputs.emplace();
     for (const YamlValue& name : inputs->items()) draft.inputs->push_back(name.text());
   }
   std::map<std::string, NamedFiles> files;
+  std::map<std::string, Pipeline> nested;
   for (const YamlValue& entry : root.at("stages").entries()) {
     const YamlValue value = entry.about("stage " + quote(entry.name()));
     PipelineDraft::Stage& stage = draft.stages.emplace_back(read_stage(value));
-    stage.model = read_model(value, stage, files[stage.name] = manifest.files_of(value), readers);
+    if (std::optional<Pipeline> inner = read_inner(value, readers)) {
+      stage.model = make_lazy_model(inner->signature, {}, [] {}, readers.load);  // until it is spliced in
+      nested[stage.name] = std::move(*inner);
+    } else {
+      stage.model = read_model(value, stage, files[stage.name] = manifest.files_of(value), readers);
+    }
   }
   draft.outputs = read_bindings(root.at("outputs"));
   Pipeline pipeline = resolve(draft);
@@ -260,7 +283,7 @@ PipelineFile read_pipeline_file(const fs::path& file, const StageReaders& reader
   }
   if (const YamlValue* link = root.find("link")) pipeline.link = link->parsed(parse_link_choice);
   for (Stage& stage : pipeline.stages) {
-    stage.checksum = files.at(stage.name).checksum();
+    stage.checksum = files[stage.name].checksum();
     const YamlValue& written = *std::ranges::find(root.at("stages").entries(), stage.name, &YamlValue::name);
     stage.rows_independent = says_rows_are_independent(written);
     stage.sample = manifest.sample_of(written, stage.is_remote());
@@ -270,30 +293,45 @@ PipelineFile read_pipeline_file(const fs::path& file, const StageReaders& reader
   pipeline.rows_independent = says_rows_are_independent(root);
   pipeline.sample = manifest.sample_of(root, false);
   manifest.verify_the_rest();
+  for (std::size_t index = pipeline.stages.size(); index-- > 0;) {
+    if (auto inner = nested.extract(pipeline.stages[index].name))
+      pipeline = splice(std::move(pipeline), index, std::move(inner.mapped()));
+  }
   return {.pipeline = std::move(pipeline), .is_bundle = manifest.is_bundle()};
 }
 
-PipelineFile read_one_stage(const fs::path& file, const std::string& stage, const StageReaders& readers) {
-  Manifest manifest(file, *readers.snapshot);
-  const YamlValue& stages = manifest.root().at("stages");
-  const auto found = std::ranges::find(stages.entries(), stage, &YamlValue::name);
-  if (found == stages.entries().end()) {
-    std::vector<std::string> known;
-    for (const YamlValue& entry : stages.entries()) known.push_back(entry.name());
-    fail_at(stages.where(), "there is no stage {}; {}", quote(stage), suggest(stage, known));
+PipelineFile read_one_stage(const YamlValue& root, const std::string& stage, const StageReaders& readers) {
+  Manifest manifest(root, *readers.snapshot);
+  const YamlValue& stages = root.at("stages");
+  std::vector<std::string> known;
+  for (const YamlValue& entry : stages.entries()) {
+    const YamlValue value = entry.about("stage " + quote(entry.name()));
+    const bool may_hold_it = stage == entry.name() || stage.starts_with(entry.name() + "-");
+    std::optional<Pipeline> inner = may_hold_it ? read_inner(value, readers) : std::nullopt;
+    if (!inner && stage != entry.name()) {
+      known.push_back(entry.name());
+      continue;
+    }
+    const PipelineDraft::Stage drafted = read_stage(value);
+    Stage found{.name = entry.name(),
+                .devices = drafted.devices,
+                .where = value.where(),
+                .precision = drafted.precision,
+                .rows_independent = says_rows_are_independent(value)};
+    if (!inner) {
+      const NamedFiles files = manifest.files_of(value);
+      found.model = load_here(value, files, readers);
+      found.checksum = files.checksum();
+      found.sample = manifest.sample_of(value, false);
+      return {alone(found), manifest.is_bundle()};
+    }
+    found.model = make_lazy_model(inner->signature, {}, [] {}, readers.load);
+    for (const Stage& piece : splice(alone(found), 0, std::move(*inner)).stages) {
+      if (piece.name == stage) return {alone(piece), manifest.is_bundle()};
+      known.push_back(piece.name);
+    }
   }
-  const YamlValue value = found->about("stage " + quote(stage));
-  const PipelineDraft::Stage drafted = read_stage(value);
-  const NamedFiles files = manifest.files_of(value);
-  Pipeline pipeline = single_stage(load_here(value, files, readers), value.where());
-  Stage& only = pipeline.stages.front();
-  only.name = stage;
-  only.devices = drafted.devices;
-  only.precision = drafted.precision;
-  only.checksum = files.checksum();
-  only.rows_independent = says_rows_are_independent(value);
-  pipeline.sample = manifest.sample_of(value, false);
-  return {.pipeline = std::move(pipeline), .is_bundle = manifest.is_bundle()};
+  fail_at(stages.where(), "there is no stage {}; {}", quote(stage), suggest(stage, known));
 }
 
 // Tensor names are always quoted: other YAML readers would take "123" or "y" for a number or a truth value.

@@ -14,6 +14,11 @@ inline constexpr std::size_t kPipelineFormat = 1;
 // The name of a sample in a bundle, at its top or in a stage's folder.
 inline constexpr std::string_view kSampleFile = "sample.npz";
 
+struct PipelineFile {
+  Pipeline pipeline;
+  bool is_bundle = false;  // it has checksums, and those of the files that were read matched
+};
+
 // What only the formats and the hosts can do.
 struct StageReaders {
   std::shared_ptr<Snapshot> snapshot;
@@ -23,20 +28,17 @@ struct StageReaders {
   std::function<Signature(const std::filesystem::path& json, const std::vector<std::string>& inputs)>
       describe;
   std::function<Signature(const std::string& stage, const std::vector<Device>& hosts)> ask;
-};
 
-struct PipelineFile {
-  Pipeline pipeline;
-  bool is_bundle = false;  // it has checksums, and those of the files that were read matched
+  // Reads a stage's `model` if it is a pipeline itself.
+  std::function<std::optional<Pipeline>(const std::filesystem::path&)> load_pipeline;
 };
 
 // Reads a pipeline file and all that it names, but of a remote stage no more than its signature takes.
-PipelineFile read_pipeline_file(const std::filesystem::path& file, const StageReaders& readers);
+PipelineFile read_pipeline_file(const YamlValue& root, const StageReaders& readers);
 
 // One stage of a pipeline file, as a pipeline with that stage's own inputs and outputs. No other stage's
 // files are read.
-PipelineFile read_one_stage(const std::filesystem::path& file, const std::string& stage,
-                            const StageReaders& readers);
+PipelineFile read_one_stage(const YamlValue& root, const std::string& stage, const StageReaders& readers);
 
 // The text of a bundle's pipeline file. `files` has one entry for each stage, with relative paths, or none.
 std::string format_pipeline_file(const Pipeline& pipeline, const std::vector<StageFiles>& files,

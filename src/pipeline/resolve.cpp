@@ -13,17 +13,11 @@ struct SourceName {
   std::string_view tensor;
 };
 
-// Stage names become folder names and the first half of a binding.
 void check_stage_names(const PipelineDraft& draft) {
   std::set<std::string_view> seen;
   for (const PipelineDraft::Stage& stage : draft.stages) {
     const std::string& name = stage.name;
-    if (name.empty() || name.size() > 100 || name.find_first_of("./\\") != std::string::npos ||
-        printable(name) != name) {
-      fail_at(stage.where,
-              "a stage's name needs 1 to 100 characters, with no dots, slashes or control characters");
-    }
-    if (lower_case(name) == "input") fail_at(stage.where, "this name stands for the request; choose another");
+    check_stage_name(name, stage.where);
     if (!seen.insert(name).second) fail_at(stage.where, "another stage has this name; rename one");
   }
 }
@@ -240,6 +234,14 @@ class Resolver {
 };
 
 }  // namespace
+
+void check_stage_name(const std::string& name, const Location& where) {
+  if (name.empty() || name.size() > 100 || name.find_first_of("./\\") != std::string::npos ||
+      printable(name) != name) {
+    fail_at(where, "a stage's name needs 1 to 100 characters, with no dots, slashes or control characters");
+  }
+  if (lower_case(name) == "input") fail_at(where, "this name stands for the request; choose another");
+}
 
 Pipeline resolve(const PipelineDraft& draft) {
   if (draft.stages.empty()) fail_at(draft.where, "a pipeline needs at least one stage under `stages`");

@@ -29,6 +29,9 @@ struct PipelineDraft {
   Location where;
 };
 
+// Stage names become folder names and the first half of a binding.
+void check_stage_name(const std::string& name, const Location& where);
+
 // Checks names, bindings, types and shapes, sorts the stages, and derives the signature.
 Pipeline resolve(const PipelineDraft& draft);
 

@@ -11,8 +11,12 @@
 
 namespace sluice {
 
+bool pins_threads() {
+  return usable_cpus().size() >= allowed_cpus().size();
+}
+
 void pin_thread(std::thread::native_handle_type thread, int cpu) {
-  if (usable_cpus().size() < allowed_cpus().size()) return;
+  if (!pins_threads()) return;
   std::array<cpu_set_t, kMaxCpus / CPU_SETSIZE> mask{};
   CPU_SET_S(cpu, sizeof mask, mask.data());
   if (const int error = pthread_setaffinity_np(thread, sizeof mask, mask.data())) {

@@ -5,8 +5,11 @@
 
 namespace sluice {
 
-// Does nothing under a CPU quota that is less than the allowed CPUs: others then use the same cores, and only
-// the kernel knows which are free. Otherwise it throws if the system refuses.
+// False under a CPU quota that is less than the allowed CPUs: others then use the same cores, and only the
+// kernel knows which are free.
+bool pins_threads();
+
+// Does nothing unless `pins_threads`. Throws if the system refuses.
 void pin_thread(std::thread::native_handle_type thread, int cpu);
 
 // Calls `function` on a new thread that is pinned to this CPU, and waits for its result.

@@ -7,6 +7,9 @@
 #include <sys/wait.h>
 
 #include <csignal>
+#include <filesystem>
+#include <fstream>
+#include <map>
 
 #include "base/descriptor.h"
 #include "base/error.h"
@@ -48,6 +51,30 @@ int reap(pid_t child) {
   int status = -1;
   while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
   return status;
+}
+
+std::string describe_exit(int status) {
+  if (status == -1) return "ended";
+  if (!WIFSIGNALED(status)) return fmt::format("exited with code {}", WEXITSTATUS(status));
+  const std::map<int, std::string_view> names{
+      {SIGABRT, "SIGABRT"}, {SIGBUS, "SIGBUS"},   {SIGFPE, "SIGFPE"},  {SIGILL, "SIGILL"},
+      {SIGKILL, "SIGKILL"}, {SIGSEGV, "SIGSEGV"}, {SIGTRAP, "SIGTRAP"}};
+  const auto name = names.find(WTERMSIG(status));
+  return name != names.end() ? fmt::format("died of {}", name->second)
+                             : fmt::format("died of signal {}", WTERMSIG(status));
+}
+
+std::vector<std::string> descendants_of(const std::string& pid) {
+  std::vector<std::string> found{pid};
+  for (std::size_t next = 0; next < found.size(); ++next) {
+    std::error_code gone;
+    for (std::filesystem::directory_iterator thread("/proc/" + found[next] + "/task", gone);
+         !gone && thread != end(thread); thread.increment(gone)) {
+      std::ifstream children(thread->path() / "children");
+      for (std::string child; children >> child;) found.push_back(child);
+    }
+  }
+  return {found.begin() + 1, found.end()};
 }
 
 std::optional<ProgramResult> run_program(const std::vector<std::string>& command) {

@@ -17,6 +17,12 @@ std::optional<pid_t> spawn(const std::string& program, std::vector<std::string> 
 // Waits for a child to end, and gives its status as waitpid does. It is -1 if the host program took it first.
 int reap(pid_t child);
 
+// How a child with that status ended, as in "died of SIGSEGV" or "exited with code 1".
+std::string describe_exit(int status);
+
+// The process's children, their children and so on.
+std::vector<std::string> descendants_of(const std::string& pid = "self");
+
 struct ProgramResult {
   bool succeeded = false;
   std::string output;  // the start of stdout and stderr together

@@ -8,7 +8,8 @@ namespace sluice {
 namespace {
 
 template <typename Element>
-void classify_row(std::span<const Element> scores, std::span<std::string> classes) {
+void classify_row(std::span<const Element> scores, std::span<const std::string> labels,
+                  std::span<std::string> classes) {
   const auto rank = [&](std::size_t index) {  // NaN would break the ordering, so it comes last
     const double score = to_double(scores[index]);
     return std::tuple(std::isnan(score), std::isnan(score) ? 0 : -score, index);
@@ -22,30 +23,38 @@ void classify_row(std::span<const Element> scores, std::span<std::string> classe
     } else {
       classes[i] = fmt::format("{:f}:{}", to_double(scores[order[i]]), order[i]);
     }
+    if (order[i] < labels.size() && !labels[order[i]].empty()) classes[i] += ":" + labels[order[i]];
   }
+}
+
+bool has_rows(const Tensor& scores, std::optional<bool> batch_axis) {
+  const Shape& shape = scores.shape();
+  return !shape.empty() && batch_axis.value_or(shape.size() > 1 && shape.front() != 1);
 }
 
 }  // namespace
 
-std::size_t memory_to_classify(const Tensor& scores, std::size_t count) {
+std::size_t Classifier::memory_for(const Tensor& scores) const {
   constexpr std::size_t kForAClass = 96;  // its string, and that string in the reply
-  const std::size_t rows = scores.shape().size() > 1 ? std::max<std::size_t>(1, scores.shape().front()) : 1;
+  const std::size_t rows =
+      has_rows(scores, batch_axis) ? std::max<std::size_t>(1, scores.shape().front()) : 1;
   const std::size_t width = scores.size() / rows;
-  return (width * sizeof(std::size_t)) + (rows * std::min(count, width) * kForAClass);
+  std::size_t longest = 0;
+  for (const std::string& label : labels) longest = std::max(longest, label.size());
+  return (width * sizeof(std::size_t)) + (rows * std::min(count, width) * (kForAClass + (2 * longest)));
 }
 
-Tensor classify(const Tensor& scores, std::size_t count, bool is_batched) {
+Tensor Classifier::classify(const Tensor& scores) const {
   Shape shape;
-  if (scores.shape().size() > 1 && (is_batched || scores.shape().front() != 1))
-    shape.push_back(scores.shape().front());
+  if (has_rows(scores, batch_axis)) shape.push_back(scores.shape().front());
   const std::size_t width = element_count({scores.shape().begin() + std::ssize(shape), scores.shape().end()});
-  count = std::min(count, width);
-  shape.push_back(static_cast<std::int64_t>(count));
+  const std::size_t kept = std::min(count, width);
+  shape.push_back(static_cast<std::int64_t>(kept));
   Tensor classes = Tensor::allocate(DataType::kBytes, shape);
   with_element_type(scores.type(), [&]<typename Element>() {
     for (std::size_t row = 0; row * width < scores.size(); ++row) {
-      classify_row<Element>(scores.elements<Element>().subspan(row * width, width),
-                            classes.elements<std::string>().subspan(row * count, count));
+      classify_row<Element>(scores.elements<Element>().subspan(row * width, width), labels,
+                            classes.elements<std::string>().subspan(row * kept, kept));
     }
   });
   return classes;

@@ -4,11 +4,17 @@
 
 namespace sluice {
 
-// The `count` largest elements of a numeric tensor, as "value:index", largest first. From rank 2 up, the
-// first axis is the batch, and each row gets its own. As in Triton, a single row keeps no axis unless the
-// model is batched.
-Tensor classify(const Tensor& scores, std::size_t count, bool is_batched);
+// How the classification extension reads one output.
+struct Classifier {
+  std::size_t count = 0;
+  std::optional<bool> batch_axis;  // without it, the first axis is one from rank 2 up, unless it has one row
+  std::span<const std::string> labels;
 
-std::size_t memory_to_classify(const Tensor& scores, std::size_t count);
+  // The `count` largest elements of a numeric tensor, or of each of its rows, largest first. Each is
+  // "value:index", or "value:index:label" if it has a label.
+  Tensor classify(const Tensor& scores) const;
+
+  std::size_t memory_for(const Tensor& scores) const;
+};
 
 }  // namespace sluice

@@ -18,6 +18,15 @@ std::size_t memory_of(const TensorList& tensors) {
   return bytes;
 }
 
+Classifier classifier_for(const Deployment& model, const std::string& output, const Tensor& scores,
+                          std::size_t count) {
+  Classifier classifier{count, model.classes.batch_axis};
+  if (!classifier.batch_axis && model.max_batch() > 0) classifier.batch_axis = scores.shape().size() > 1;
+  if (const auto labels = model.classes.labels.find(output); labels != model.classes.labels.end())
+    classifier.labels = labels->second;
+  return classifier;
+}
+
 }  // namespace
 
 Inference::Inference(Service& service, std::shared_ptr<Client> client, std::string_view model,
@@ -122,12 +131,13 @@ std::vector<ReplyOutput> Inference::outputs() {
   for (const RequestedOutput& requested : request_.outputs) {
     const Tensor& tensor = answer_.outputs[requested.index];
     if (!tensor.present()) continue;  // an optional output that holds nothing
-    if (requested.top_classes > 0)
-      lease_.resize_for_reply(lease_.size() + memory_to_classify(tensor, requested.top_classes));
-    const ReplyOutput& output = outputs.emplace_back(
-        &requested, signature.outputs[requested.index].name,
-        requested.top_classes > 0 ? classify(tensor, requested.top_classes, model().max_batch() > 0)
-                                  : tensor);
+    const std::string& name = signature.outputs[requested.index].name;
+    ReplyOutput& output = outputs.emplace_back(&requested, name, tensor);
+    if (requested.top_classes > 0) {
+      const Classifier classifier = classifier_for(model(), name, tensor, requested.top_classes);
+      lease_.resize_for_reply(lease_.size() + classifier.memory_for(tensor));
+      output.tensor = classifier.classify(tensor);
+    }
     if (!requested.shared.region) continue;
     const Tensor binary = as_binary(output.tensor);
     if (const std::uint64_t room = requested.shared.size.value_or(0); binary.bytes().size() > room) {

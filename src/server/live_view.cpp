@@ -15,7 +15,8 @@ std::string live_report(const std::vector<ModelSet::Entry>& entries) {
   for (const ModelSet::Entry& entry : entries) {
     if (!entry.model) continue;
     const Profile profile = recent_profile(entry.model->runner().history());
-    Json json{{"name", entry.name}, {"plan", entry.model->plan}, {"batched", entry.model->max_batch() > 0}};
+    Json json{
+        {"name", entry.title()}, {"plan", entry.model->plan}, {"batched", entry.model->max_batch() > 0}};
     json.update(profile_json(profile));
     json.erase("batch");
     json["timeline"] = timeline_json(profile.history);
@@ -27,7 +28,7 @@ std::string live_report(const std::vector<ModelSet::Entry>& entries) {
 std::string live_trace(const std::vector<ModelSet::Entry>& entries) {
   std::vector<NamedHistory> histories;
   for (const ModelSet::Entry& entry : entries) {
-    if (entry.model) histories.push_back({entry.name, entry.model->runner().history()});
+    if (entry.model) histories.push_back({entry.title(), entry.model->runner().history()});
   }
   return format_trace(histories, kMostTracedRuns);
 }

@@ -28,7 +28,7 @@ Json as_metadata(const TensorSpec& spec) {
 
 Json as_config(TensorSpec spec, bool batched) {
   const std::string_view type = spec.type == DataType::kBytes ? "STRING" : name_of(spec.type);
-  if (batched && spec.dims) spec.dims->erase(spec.dims->begin());
+  if (batched && spec.dims && !spec.dims->empty()) spec.dims->erase(spec.dims->begin());
   return {
       {"name", spec.name}, {"data_type", fmt::format("TYPE_{}", type)}, {"dims", to_json(spec).at("shape")}};
 }
@@ -62,7 +62,7 @@ Json statistics_json(const ModelSet::Entry& entry) {
     batches.emplace_back(Json{{"batch_size", rows}}).update(compute_json(tally.count, tally.time));
   }
   return {{"name", entry.name},
-          {"version", kModelVersion},
+          {"version", std::to_string(entry.version.number)},
           {"last_inference", counters.last_success.time_since_epoch() / std::chrono::milliseconds(1)},
           {"inference_count", counters.rows},
           {"execution_count", counters.batch_rows.count()},
@@ -80,22 +80,25 @@ std::string server_metadata() {
                  "model_repository", "system_shared_memory"}}});
 }
 
-std::string model_metadata(const Deployment& model) {
+std::string model_metadata(const Deployment& model, const std::vector<ModelSet::Entry>& versions) {
   Json json{{"name", model.name},
-            {"versions", Json::array({kModelVersion})},
+            {"versions", Json::array()},
             {"platform", kPlatform},
             {"inputs", list(model.signature.inputs, true, as_metadata)},
             {"outputs", list(model.signature.outputs, false, as_metadata)}};
+  for (const ModelSet::Entry& entry : versions)
+    json["versions"].push_back(std::to_string(entry.version.number));
   if (!model.stage_checksum.empty()) json["properties"][kStageChecksumKey] = model.stage_checksum;
   return dump(json);
 }
 
 std::string model_config(const Deployment& model) {
-  const auto describe = [&](const TensorSpec& spec) { return as_config(spec, model.max_batch() > 0); };
+  const bool has_batch_axis = model.classes.batch_axis.value_or(model.max_batch() > 0);
+  const auto describe = [&](const TensorSpec& spec) { return as_config(spec, has_batch_axis); };
   Json config{{"name", model.name},
               {"platform", kPlatform},
               {"backend", kPlatform},
-              {"max_batch_size", model.max_batch()},
+              {"max_batch_size", has_batch_axis ? model.batching.max_batch : 0},
               {"input", list(model.signature.inputs, true, describe)},
               {"output", list(model.signature.outputs, false, describe)}};
   if (model.max_batch() > 0) {
@@ -117,7 +120,7 @@ std::string repository_index(const std::vector<ModelSet::Entry>& entries, bool o
     const std::optional<std::string> outage = entry.outage();
     if (outage && only_ready) continue;
     index.push_back({{"name", entry.name},
-                     {"version", kModelVersion},
+                     {"version", std::to_string(entry.version.number)},
                      {"state", outage ? "UNAVAILABLE" : "READY"},
                      {"reason", outage.value_or("")}});
   }

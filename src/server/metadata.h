@@ -9,7 +9,7 @@
 namespace sluice {
 
 std::string server_metadata();
-std::string model_metadata(const Deployment& model);
+std::string model_metadata(const Deployment& model, const std::vector<ModelSet::Entry>& versions);
 std::string model_config(const Deployment& model);
 std::string model_statistics(const std::vector<ModelSet::Entry>& entries);
 std::string repository_index(const std::vector<ModelSet::Entry>& entries, bool only_ready);

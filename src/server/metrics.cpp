@@ -67,7 +67,9 @@ void add_stage_metrics(Families& out, const Labels& labels, const StageCounters&
 }
 
 void add_model_metrics(Families& out, const ServerStatus::Model& model) {
-  const Labels labels{{"model", model.entry.name}};
+  Labels labels{{"model", model.entry.name}};
+  if (model.entry.version.is_listed)
+    labels = with_label(labels, "version", std::to_string(model.entry.version.number));
   const ModelCounters& counters = model.counters;
   out.gauge("sluice_model_ready", "Whether the model is loaded and has its worker and hosts.", labels,
             !model.outage);
@@ -93,7 +95,7 @@ void add_model_metrics(Families& out, const ServerStatus::Model& model) {
 
 // The series that dashboards and autoscalers made for Triton use.
 void add_triton_metrics(Families& out, const ServerStatus::Model& model) {
-  const Labels labels{{"model", model.entry.name}, {"version", std::string(kModelVersion)}};
+  const Labels labels{{"model", model.entry.name}, {"version", std::to_string(model.entry.version.number)}};
   const ModelCounters& counters = model.counters;
   const auto count = [&](Outcome outcome) { return counters.with(outcome).count; };
   const auto microseconds = [](Clock::duration time) { return time / std::chrono::microseconds(1); };

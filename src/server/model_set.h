@@ -7,15 +7,20 @@
 
 namespace sluice {
 
-// The models of one server, by name. Thread-safe.
+// The models of one server, by name and version. Thread-safe.
 class ModelSet {
  public:
   struct Entry {
     std::string name;
+    ModelVersion version;
     std::shared_ptr<const Deployment> model;  // null while it is unloaded
     std::shared_ptr<ModelStatistics> statistics;
     std::shared_ptr<ByteBudget::Share> share;
     std::uint64_t loads = 0;
+    bool is_default = false;  // the highest of its model's versions
+
+    // Its name, with its version if its model lists versions.
+    std::string title() const;
 
     // Why it answers no requests.
     std::optional<std::string> outage() const;
@@ -24,7 +29,7 @@ class ModelSet {
   };
 
   struct Changes {
-    std::vector<Deployment> loaded;
+    std::vector<Deployment> loaded;  // they take the place of all of their models' versions
     std::vector<std::string> unloaded;
     std::vector<std::string> removed;
   };
@@ -37,14 +42,16 @@ class ModelSet {
   // Makes all of the changes at once.
   void apply(Changes changes);
 
-  // An empty version means any. Throws kNotFound. A front names the checksum of the stage that it expects,
-  // and goes on getting that one after a reload, until it has reloaded too.
+  // An empty version means the highest. Throws kNotFound. A front names the checksum of the stage that it
+  // expects, and goes on getting that one after a reload, until it has reloaded too.
   Entry find(std::string_view name, std::string_view version, std::string_view checksum = {}) const;
 
   // Lets go of the deployments for which no front has asked lately.
   void release_unwanted();
 
   std::vector<Entry> entries() const;
+  std::vector<Entry> versions_of(std::string_view name) const;  // ascending; throws kNotFound
+  std::vector<std::string> names() const;
 
   const LiveDeployments& alive() const { return alive_; }
 
@@ -56,6 +63,9 @@ class ModelSet {
     std::shared_ptr<const Deployment> model;
     Clock::time_point when;
   };
+
+  const Entry& entry_for(std::string_view name, std::string_view version) const SLUICE_REQUIRES(mutex_);
+  void put(std::shared_ptr<const Deployment> model) SLUICE_REQUIRES(mutex_);
 
   ByteBudget& budget_;
   LiveDeployments alive_;

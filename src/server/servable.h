@@ -4,9 +4,6 @@
 
 namespace sluice {
 
-// The protocol has versions, and each of our models is this one.
-inline constexpr std::string_view kModelVersion = "1";
-
 // Throws unless every client can put the name in a URL as it is.
 void check_model_name(std::string_view name);
 

@@ -98,7 +98,7 @@ void Service::authorize(Kind kind, const Caller& caller) {
 std::optional<std::string> Service::outage() const {
   for (const ModelSet::Entry& entry : models_.entries()) {
     if (const auto outage = entry.model ? entry.model->runner().outage() : std::nullopt)
-      return fmt::format("model {}: {}", entry.name, *outage);
+      return fmt::format("model {}: {}", entry.title(), *outage);
   }
   return std::nullopt;
 }
@@ -107,9 +107,9 @@ std::optional<std::string> Service::outage() const {
 Reply Service::liveness() const {
   for (const ModelSet::Entry& entry : models_.entries()) {
     if (!entry.model || !entry.model->runner().worker().is_stuck) continue;
-    return {
-        .body = dump({{"live", false}, {"error", fmt::format("model {} cannot get a worker", entry.name)}}),
-        .denies = true};
+    return {.body = dump(
+                {{"live", false}, {"error", fmt::format("model {} cannot get a worker", entry.title())}}),
+            .denies = true};
   }
   return {R"({"live":true})"};
 }
@@ -133,6 +133,7 @@ void Service::perform(const Operation& operation, const ReplyHandler& done) {
 
 std::vector<ModelSet::Entry> Service::entries_for(const Operation& operation) const {
   if (operation.name.empty()) return models_.entries();
+  if (operation.version.empty()) return models_.versions_of(operation.name);
   return {models_.find(operation.name, operation.version)};
 }
 
@@ -151,7 +152,7 @@ Reply Service::answer(const Operation& operation) {
     case Kind::kReady: return readiness(Json::object(), unless_stopping(outage()));
     case Kind::kModelReady: return readiness({{"name", operation.name}}, unless_stopping(entry().outage()));
     case Kind::kServerMetadata: return {server_metadata()};
-    case Kind::kModelMetadata: return {model_metadata(entry().loaded())};
+    case Kind::kModelMetadata: return {model_metadata(entry().loaded(), entries_for(operation))};
     case Kind::kModelConfig: return {model_config(entry().loaded())};
     case Kind::kStatistics: return {model_statistics(entries_for(operation))};
     case Kind::kIndex:

@@ -38,7 +38,7 @@ struct Operation {
 
   Kind kind = Kind::kLive;
   std::string name;       // of a model or a region; where it is optional, empty means all
-  std::string version;    // empty means any
+  std::string version;    // empty means the highest, or all
   std::string arguments;  // the HTTP body's JSON, if any
   std::string checksum;   // of the files that another Sluice expects the model to have
   Caller caller;          // valid only while `perform` is called

@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "platform/machine.h"
+#include "platform/process.h"
 
 namespace sluice {
 namespace {
@@ -20,7 +21,8 @@ Json stage_status(const StageCounters& stage, const std::string& site) {
 
 Json model_status(const ServerStatus::Model& model) {
   const ModelCounters& counters = model.counters;
-  Json json{{"name", model.entry.name},
+  Json json{{"name", model.entry.title()},
+            {"version", model.entry.version.number},
             {"ready", !model.outage},
             {"reason", model.outage.value_or("")},
             {"plan", model.entry.model ? model.entry.model->plan : ""},
@@ -52,8 +54,11 @@ ServerStatus read_status(const std::vector<ModelSet::Entry>& entries, ServerStat
     model.waiting = entry.model->batcher->waiting();
     model.stages = entry.model->runner().counters();
     model.worker = entry.model->runner().worker();
-    if (model.worker.pid != 0)
-      model.worker_memory_bytes = resident_memory_bytes(std::to_string(model.worker.pid));
+    if (model.worker.pid == 0) continue;
+    const std::string worker = std::to_string(model.worker.pid);
+    model.worker_memory_bytes = resident_memory_bytes(worker);
+    for (const std::string& child : descendants_of(worker))
+      model.worker_memory_bytes += resident_memory_bytes(child);
     status.server.memory_bytes += model.worker_memory_bytes;
   }
   return status;

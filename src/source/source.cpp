@@ -66,32 +66,79 @@ void make_outputs_plain(Pipeline& pipeline) {
   }
 }
 
-Source read_source(const fs::path& path, const SourceOptions& options,
-                   const std::shared_ptr<Snapshot>& snapshot) {
-  const StageReaders readers{
-      snapshot, [snapshot](const StageFiles& files) { return load_model(files, *snapshot); },
-      [&](const fs::path& file, const std::vector<std::string>& inputs) {
-        const MappedFile json(snapshot->take(file).path);
-        return with_context(file.string(), [&] { return read_signature(json.text(), inputs); });
-      },
-      [&](const std::string& stage, const std::vector<Device>& hosts) {
-        return ask_hosts(stage, hosts, options.remote);
-      }};
-  Source source{.path = path, .snapshot = snapshot};
-  const fs::path manifest =
-      fs::is_directory(path) && fs::exists(path / kBundleManifest) ? path / kBundleManifest : path;
-  if (const std::string extension = extension_of(manifest); extension == ".yaml" || extension == ".yml") {
-    PipelineFile file = options.stage.empty() ? read_pipeline_file(manifest, readers)
-                                              : read_one_stage(manifest, options.stage, readers);
-    source.kind = file.is_bundle ? Source::Kind::kBundle : Source::Kind::kPipelineFile;
-    source.pipeline = std::move(file.pipeline);
-  } else {
+// Reads a source, and the pipelines that are its stages.
+class SourceReader {
+ public:
+  SourceReader(const SourceOptions& options, const std::shared_ptr<Snapshot>& snapshot)
+      : readers_{snapshot, [snapshot](const StageFiles& files) { return load_model(files, *snapshot); },
+                 [snapshot](const fs::path& file, const std::vector<std::string>& inputs) {
+                   const MappedFile json(snapshot->take(file).path);
+                   return with_context(file.string(), [&] { return read_signature(json.text(), inputs); });
+                 },
+                 [&options](const std::string& stage, const std::vector<Device>& hosts) {
+                   return ask_hosts(stage, hosts, options.remote);
+                 },
+                 [this](const fs::path& path) { return read_stage(path); }} {}
+
+  Source read(const fs::path& path, const SourceOptions& options) {
+    Source source{.path = path, .snapshot = readers_.snapshot};
+    if (const fs::path manifest = manifest_of(path); !manifest.empty() || !options.text.empty()) {
+      const YamlValue root = options.text.empty() ? YamlValue::load(manifest, source.snapshot.get())
+                                                  : YamlValue::parse(options.text, path);
+      PipelineFile file = options.stage.empty() ? read_pipeline_file(root, readers_)
+                                                : read_one_stage(root, options.stage, readers_);
+      source.kind = file.is_bundle ? Source::Kind::kBundle : Source::Kind::kPipelineFile;
+      source.pipeline = std::move(file.pipeline);
+      return source;
+    }
     const auto config = find_tvm_pipeline(path);
     source.kind = config ? Source::Kind::kTvmPipeline : Source::Kind::kModel;
-    source.pipeline = config ? read_tvm_pipeline(*config, readers)
-                             : single_stage(readers.load({.lib = path}), {.file = path});
+    source.pipeline =
+        config ? read_tvm_pipeline(*config, readers_)
+               : single_stage(readers_.load({.lib = path, .companions = options.operators}), {.file = path});
     if (!options.stage.empty()) keep_only(source, options.stage);
+    return source;
   }
+
+ private:
+  static constexpr std::size_t kMostLevels = 8;
+  static constexpr std::size_t kMostNested = 256;
+
+  // Empty unless the path is a pipeline file or a bundle.
+  static fs::path manifest_of(const fs::path& path) {
+    if (fs::is_directory(path) && fs::exists(path / kBundleManifest)) return path / kBundleManifest;
+    return extension_of(path) == ".yaml" || extension_of(path) == ".yml" ? path : fs::path();
+  }
+
+  std::optional<Pipeline> read_stage(const fs::path& path) {
+    if (manifest_of(path).empty() && !(fs::exists(path) && find_tvm_pipeline(path))) return std::nullopt;
+    const fs::path real = fs::weakly_canonical(path);
+    if (std::ranges::count(open_, real) > 0) fail("{} is a stage of itself; name another", path.string());
+    if (open_.size() == kMostLevels || ++nested_ > kMostNested)
+      fail("pipelines may be stages of others up to {} levels deep, and {} times in all", kMostLevels,
+           kMostNested);
+    open_.push_back(real);
+    Source inner = read(path, {});
+    open_.pop_back();
+    for (Stage& stage : inner.pipeline.stages) {  // an export's cores suit it alone on its machine
+      if (inner.kind != Source::Kind::kPipelineFile)
+        std::erase_if(stage.devices, std::mem_fn(&Device::is_cpu));
+    }
+    return std::move(inner.pipeline);
+  }
+
+  const StageReaders readers_;
+  std::vector<fs::path> open_;
+  std::size_t nested_ = 0;
+};
+
+Source read_source(const fs::path& path, const SourceOptions& options,
+                   const std::shared_ptr<Snapshot>& snapshot) {
+  SourceReader reader(options, snapshot);
+  Source source = reader.read(path, options);
+  if (!options.operators.empty() && source.kind != Source::Kind::kModel)
+    fail(ErrorCode::kUsage, "{} is a pipeline; list the libraries under `operators` in its stages",
+         path.string());
   if (!options.stage.empty()) move_to_this_host(source);
   source.pipeline.link = options.link.value_or(source.pipeline.link);
   for (Stage& stage : source.pipeline.stages) stage.precision = options.precision.value_or(stage.precision);

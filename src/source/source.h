@@ -20,8 +20,10 @@ struct Source {
 
 struct SourceOptions {
   std::string stage;  // if not empty, only this stage of a pipeline is opened, to run on this host
-  std::optional<LinkChoice> link;      // in place of the pipeline's own
-  std::optional<Precision> precision;  // in place of each stage's own
+  std::optional<LinkChoice> link;                // in place of the pipeline's own
+  std::optional<Precision> precision;            // in place of each stage's own
+  std::vector<std::filesystem::path> operators;  // for a single model
+  std::string text;  // if not empty, a pipeline file that stands in for the one at the path
   RemoteOptions remote;
   bool rows_independent = false;  // the user's word that the whole may be batched
   bool plain_outputs = false;     // as in Model::with_plain_outputs

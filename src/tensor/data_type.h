@@ -63,6 +63,16 @@ double to_double(Element element) {
   }
 }
 
+// The element must be able to hold the value.
+template <typename Element>
+Element from_double(double value) {
+  if constexpr (std::is_same_v<Element, Bfloat16>) {
+    return Bfloat16(static_cast<float>(value));
+  } else {
+    return static_cast<Element>(value);
+  }
+}
+
 // Calls `function.template operator()<Element>()` with the C++ element of a numeric type.
 template <typename Function>
 decltype(auto) with_element_type(DataType type, const Function& function) {

@@ -171,6 +171,7 @@ def test_params_that_tvm_0_8_linked_in(tmp_path):
 
 
 @threads
+@pytest.mark.usefixtures("real_crashes")
 def test_a_daemon_outlives_its_files_and_a_failed_request(tmp_path):
     model = copy_of("division/model", tmp_path)
     requests = read_folder(FIXTURES / "division/requests")

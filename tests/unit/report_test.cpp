@@ -105,7 +105,9 @@ TEST(OpenLoop, KeepsSendingAndCountsTheWait) {
   EXPECT_GT(profile.unfinished, profile.requests);
   EXPECT_THAT(advise(profile), HasSubstr("Offer less"));
   EXPECT_GT(profile.latency_ms.median, profile.stages[0].service_ms.min);
-  EXPECT_EQ(profile.history.stages[0].replicas[0].runs.size(), profile.requests);
+  // A run may end just as its request is given up.
+  EXPECT_LE(profile.history.stages[0].replicas[0].runs.size() - profile.requests,
+            batcher.runner().traits().credits);
 }
 
 }  // namespace

@@ -76,7 +76,7 @@ TEST(JsonElements, FloatsSurviveAClientThatReadsDoubles) {
   }
   const RequestedOutput as_json;
   const ReplyOutput output{&as_json, "y", tensor_of(DataType::kFloat32, values)};
-  const Json reply = Json::parse(encode_response("m", "", {&output, 1}).text);
+  const Json reply = Json::parse(encode_response("m", 1, "", {&output, 1}).text);
   const Json& data = reply.at("outputs").at(0).at("data");
   for (std::size_t i = 0; i < values.size(); ++i) {
     const auto read = static_cast<float>(data.at(i).get<double>());

@@ -34,10 +34,12 @@ class Server:
     grpc_address: str
 
     def processes(self) -> list[Path]:
-        """Its own folder in /proc, and then those of its workers."""
-        own = Path(f"/proc/{self.process.pid}")
-        children = [read_while_alive(thread / "children") for thread in (own / "task").iterdir()]
-        return [own, *(own.with_name(pid) for pid in " ".join(children).split())]
+        """Its own folder in /proc, and then those of its workers and their children."""
+        found = [Path(f"/proc/{self.process.pid}")]
+        for process in found:
+            children = " ".join(read_while_alive(file) for file in process.glob("task/*/children"))
+            found += [process.with_name(pid) for pid in children.split()]
+        return found
 
     def threads(self) -> list[Path]:
         return [thread for process in self.processes() for thread in process.glob("task/*")]

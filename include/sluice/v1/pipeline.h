@@ -1,7 +1,11 @@
 #pragma once
 
+#include <chrono>
+#include <functional>
 #include <future>
 #include <optional>
+#include <stop_token>
+#include <string_view>
 
 #include "sluice/v1/tensor.h"
 
@@ -45,6 +49,18 @@ struct Options {
   std::size_t max_in_flight = 256;
 };
 
+// A request that passes its deadline or is asked to stop fails at once, and its run is stopped.
+struct RequestOptions {
+  std::optional<std::chrono::steady_clock::time_point> deadline{};
+  std::stop_token stop{};
+};
+
+// What a request ends with: its outputs, or an error.
+struct Result {
+  Tensors outputs;
+  std::optional<Error> error;
+};
+
 enum class Format : std::uint8_t { kBundle, kTvm };
 
 // A running pipeline. Any threads may call it at once. Destroying it waits for the requests in flight.
@@ -53,6 +69,9 @@ class Pipeline {
   // Opens anything that the command line takes as SOURCE.
   explicit Pipeline(const std::filesystem::path& source, const Options& options = {});
   explicit Pipeline(const PipelineDescription& description, const Options& options = {});
+
+  // From the text of a pipeline file, in YAML or JSON. Its paths are relative to the working folder.
+  static Pipeline from_text(std::string_view text, const Options& options = {});
 
   Pipeline(Pipeline&& other) noexcept;  // `other` may then only be destroyed or assigned to
   Pipeline& operator=(Pipeline&& other) noexcept;
@@ -65,7 +84,13 @@ class Pipeline {
   // Waits only while `max_in_flight` requests are unanswered. Throws for inputs that do not fit; if a stage
   // fails, the future throws. A pipeline that takes only a few microseconds may run inside this call.
   std::future<Tensors> submit(const Tensors& inputs);
+  std::future<Tensors> submit(const Tensors& inputs, const RequestOptions& options);
   Tensors run(const Tensors& inputs) { return submit(inputs).get(); }
+  Tensors run(const Tensors& inputs, const RequestOptions& options) { return submit(inputs, options).get(); }
+
+  // Unless this throws, it calls `done` once, on any thread, perhaps before it returns. That must not throw,
+  // block or use the pipeline.
+  void submit(const Tensors& inputs, const RequestOptions& options, std::function<void(Result)> done);
 
   // Replaces some weights of a stage, named by its name or a param group. A request runs wholly on the old
   // weights or wholly on the new, and on the new if it is submitted after this returns. On failure the old
@@ -81,6 +106,8 @@ class Pipeline {
 
  private:
   class State;
+  explicit Pipeline(std::unique_ptr<State> state);
+
   std::unique_ptr<State> state_;
 };
 

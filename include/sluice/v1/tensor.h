@@ -15,10 +15,25 @@
 #pragma GCC visibility push(default)
 namespace sluice::v1 {
 
+enum class ErrorCode : std::uint8_t {
+  kInvalid,      // the caller's fault: a request, a file or an option is wrong
+  kTooLarge,     // the request needs more memory than there is
+  kUnavailable,  // a host or a process is down or full; the same request may succeed later
+  kDeadline,
+  kCancelled,
+  kInternal,  // a stage failed through no fault of the request's
+};
+
 // Every failure. Its message names the file, stage or tensor, and is fit to show to a user.
 class Error : public std::runtime_error {
  public:
-  using std::runtime_error::runtime_error;
+  explicit Error(const std::string& message, ErrorCode code = ErrorCode::kInvalid)
+      : std::runtime_error(message), code_(code) {}
+
+  ErrorCode code() const { return code_; }
+
+ private:
+  ErrorCode code_;
 };
 
 enum class DataType : std::uint8_t {

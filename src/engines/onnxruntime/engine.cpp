@@ -35,10 +35,12 @@ class OnnxRuntimeEngine final : public Engine {
              runtime.has_cuda_provider ? load_cuda_libraries() : std::vector<std::string>()}};
   }
 
-  ModelPtr read_own_file(const std::filesystem::path& file, Snapshot& snapshot) const override {
-    const MappedFile mapped(snapshot.take(file).path);
+  ModelPtr read_own_file(const StageFiles& files, Snapshot& snapshot) const override {
+    const MappedFile mapped(snapshot.take(files.lib).path);
     if (mapped.text().size() < 8 || mapped.text().substr(4, 4) != "ORTM") return nullptr;
-    return with_context(file.string(), [&] { return make_onnx_stage(convert_ort_format(mapped.text())); });
+    return with_context(files.lib.string(), [&] {
+      return make_onnx_stage(convert_ort_format(mapped.text(), take_operators(files, snapshot)));
+    });
   }
 
   // ONNX Runtime accepts outputs without types.
@@ -123,6 +125,8 @@ class OnnxRuntimeEngine final : public Engine {
     }
     return times;
   }
+
+  bool can_cut() const override { return true; }
 
   std::unique_ptr<Cutter> make_cutter(const Model& model, const std::vector<NamedTensor>& sample,
                                       bool for_gpus) const override {

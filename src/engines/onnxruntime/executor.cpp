@@ -41,7 +41,7 @@ class SharedWeights {
 
   Ort::Session open(const OnnxModel& model, Ort::SessionOptions& options) {
     for (const auto& [name, value] : values_) options.AddInitializer(name.c_str(), value);
-    Ort::Session session = open_session(model.proto, options, packed_);
+    Ort::Session session = open_session(model, options, packed_);
     for (const auto& [path, file] : files_) file.drop_pages();  // those that were packed are not read again
     return session;
   }
@@ -105,7 +105,7 @@ std::shared_ptr<OnnxSession> open_pinned(const OnnxModel& model, Ort::SessionOpt
   owner->weights = weights;
   options.AddConfigEntry(kOrtSessionOptionsConfigUseEnvAllocators, "1");
   if (cpus.size() > 1) owner->pool.configure(options, cpus, spin, owner->opened.pool_trapped);
-  owner->opened.session = weights ? weights->open(model, options) : open_session(model.proto, options);
+  owner->opened.session = weights ? weights->open(model, options) : open_session(model, options);
   owner->pool.pin();
   release_free_memory();
   return {owner, &owner->opened};

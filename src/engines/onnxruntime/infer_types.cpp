@@ -110,9 +110,9 @@ TypesByName infer_types(const OnnxModel& model, const std::vector<std::string>& 
   for (const std::string& name : tensors) types[name];
   if (types.empty()) return types;
 
-  onnx::ModelProto probe = model.proto;
-  forget_declarations(*probe.mutable_graph());
-  for (const auto& [name, type] : types) probe.mutable_graph()->add_output()->set_name(name);
+  OnnxModel probe = model;
+  forget_declarations(*probe.proto.mutable_graph());
+  for (const auto& [name, type] : types) probe.proto.mutable_graph()->add_output()->set_name(name);
   const auto opened = std::make_shared<OnnxSession>(open_session(probe, analysis_options(ORT_DISABLE_ALL)));
   const std::vector<std::string> names = opened->session.GetOutputNames();
   for (std::size_t i = 0; i < names.size(); ++i) {
@@ -122,7 +122,7 @@ TypesByName infer_types(const OnnxModel& model, const std::vector<std::string>& 
   if (sample == nullptr) return types;
   restore_fixed_sizes(model.proto, types);
 
-  const Signature signature = signature_of(probe);
+  const Signature signature = signature_of(probe.proto);
   std::vector<Tensor> found(names.size());
   OnnxExecutor(opened, names_of(signature.inputs), names).run(arrange_inputs(signature, *sample), found, {});
   for (std::size_t i = 0; i < names.size(); ++i) drop_contradictions(types[names[i]], found[i]);

@@ -1,5 +1,6 @@
 #include "engines/onnxruntime/session.h"
 
+#include <dlfcn.h>
 #include <onnxruntime_session_options_config_keys.h>
 
 #include "base/log.h"
@@ -47,8 +48,25 @@ void remove_leftovers(onnx::ModelProto& saved, const onnx::ModelProto& original)
   list_initializers_if_required(saved);
 }
 
-Ort::Session open_bytes(std::string_view bytes, const Ort::SessionOptions& options,
+// A library is never unloaded, since its code must outlive the sessions that these options open.
+Ort::SessionOptions with_operators(const Ort::SessionOptions& options, const OperatorLibraries& operators) {
+  Ort::SessionOptions extended = options.Clone();
+  for (const Snapshot::File& library : operators) {
+    try {
+      extended.RegisterCustomOpsLibrary(library.path.c_str());
+    } catch (const Ort::Exception& exception) {
+      fail("{} is not a library of ONNX Runtime operators: {}", library.path.filename().string(),
+           translate(exception).what());
+    }
+    dlopen(library.path.c_str(), RTLD_NOW | RTLD_NOLOAD | RTLD_NODELETE);
+  }
+  return extended;
+}
+
+Ort::Session open_bytes(std::string_view bytes, const OperatorLibraries& operators,
+                        const Ort::SessionOptions& options,
                         OrtPrepackedWeightsContainer* packed_weights = nullptr) {
+  if (!operators.empty()) return open_bytes(bytes, {}, with_operators(options, operators), packed_weights);
   try {
     if (packed_weights == nullptr) return {environment(), bytes.data(), bytes.size(), options};
     return {environment(), bytes.data(), bytes.size(), options, packed_weights};
@@ -58,32 +76,33 @@ Ort::Session open_bytes(std::string_view bytes, const Ort::SessionOptions& optio
 }
 
 // Has the engine load a model and save it again.
-OnnxModel resave(std::string_view bytes, Ort::SessionOptions options) {
+OnnxModel resave(std::string_view bytes, const OperatorLibraries& operators, Ort::SessionOptions options) {
   const auto folder = std::make_shared<ScratchDir>();
   const std::filesystem::path file = folder->path() / "optimized.onnx";
   options.SetOptimizedModelFilePath(file.c_str());
   options.AddConfigEntry(kOrtSessionOptionsOptimizedModelExternalInitializersFileName, "weights");
   options.AddConfigEntry(kOrtSessionOptionsOptimizedModelExternalInitializersMinSizeInBytes,
                          std::to_string(kSmallestExternalTensor).c_str());
-  open_bytes(bytes, options);
+  open_bytes(bytes, operators, options);
   release_free_memory();
 
   Snapshot in_place;
   OnnxModel saved = load_onnx_model(file, {}, in_place);
   saved.storage.push_back(folder);
+  saved.operators = operators;
   return saved;
 }
 
 }  // namespace
 
 OnnxModel optimize(const OnnxModel& model, Ort::SessionOptions options) {
-  OnnxModel optimized = resave(model.proto.SerializeAsString(), std::move(options));
+  OnnxModel optimized = resave(model.proto.SerializeAsString(), model.operators, std::move(options));
   remove_leftovers(optimized.proto, model.proto);
   return optimized;
 }
 
-OnnxModel convert_ort_format(std::string_view bytes) {
-  OnnxModel model = resave(bytes, analysis_options(ORT_DISABLE_ALL));
+OnnxModel convert_ort_format(std::string_view bytes, const OperatorLibraries& operators) {
+  OnnxModel model = resave(bytes, operators, analysis_options(ORT_DISABLE_ALL));
   onnx::ModelProto inputs;
   *inputs.mutable_graph()->mutable_input() = model.proto.graph().input();
   remove_leftovers(model.proto, inputs);
@@ -106,9 +125,9 @@ Ort::SessionOptions analysis_options(GraphOptimizationLevel level) {
   return options;
 }
 
-Ort::Session open_session(const onnx::ModelProto& model, const Ort::SessionOptions& options,
+Ort::Session open_session(const OnnxModel& model, const Ort::SessionOptions& options,
                           OrtPrepackedWeightsContainer* packed_weights) {
-  return open_bytes(model.SerializeAsString(), options, packed_weights);
+  return open_bytes(model.proto.SerializeAsString(), model.operators, options, packed_weights);
 }
 
 std::uint64_t arena_statistic(const Ort::Session& session, const Ort::MemoryInfo& memory, const char* key) {

@@ -107,6 +107,8 @@ class GraphEngine final : public Engine {
     return times;
   }
 
+  bool can_cut() const override { return true; }
+
   std::unique_ptr<Cutter> make_cutter(const Model& model, const std::vector<NamedTensor>& sample,
                                       bool /*for_gpus*/) const override {
     return make_tvm_cutter(model.as<TvmStage>(), sample);

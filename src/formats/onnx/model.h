@@ -11,11 +11,14 @@
 
 namespace sluice {
 
+using OperatorLibraries = std::vector<Snapshot::File>;
+
 // An ONNX model whose large tensors all lie in files, so that it is cheap to copy and edit, and has no size
 // limit. Their locations are real paths from the root folder, which lets one model draw on several folders.
 struct OnnxModel {
   onnx::ModelProto proto;
   std::vector<std::shared_ptr<const ScratchDir>> storage;  // keeps our own weight files alive
+  OperatorLibraries operators;                             // with the custom operators that it uses
   bool for_this_cpu = false;  // an engine has optimised it, and it is valid on no other
 };
 

@@ -12,37 +12,24 @@
 namespace sluice {
 namespace {
 
-std::vector<TensorSpec> read_specs(const JsonValue& list) {
-  std::vector<TensorSpec> specs;
-  for (const JsonValue& item : list.items()) {
-    TensorSpec& spec = specs.emplace_back(
-        item.at("name").text(), parse_data_type(item.at("datatype").text()).value_or(DataType::kOpaque));
-    if (const auto optional = item.find("optional")) spec.optional = optional->as_bool();
-    const auto shape = item.find("shape");
-    if (!shape) continue;
-    spec.dims.emplace();
-    for (const JsonValue& size : shape->items())
-      spec.dims->push_back({std::max(size.as_int(), Dim::kDynamic)});
-  }
-  return specs;
-}
-
 class OnnxFormat final : public Format {
  public:
   bool recognizes(const std::filesystem::path& lib) const override {
     return !std::filesystem::is_directory(lib);
   }
 
+  bool takes_companions() const override { return true; }
+
   ModelPtr read(const StageFiles& files, Snapshot& snapshot) const override {
     OnnxModel model = load_onnx_model(files.lib, files.params, snapshot);
+    model.operators = take_operators(files, snapshot);
     release_free_memory();
     return with_context(files.lib.string(), [&] { return make_onnx_stage(std::move(model)); });
   }
 
   std::optional<Signature> read_signature(std::string_view text,
                                           const std::vector<std::string>& /*inputs*/) const override {
-    const JsonValue json = JsonValue::parse(text);
-    return Signature{read_specs(json.at("inputs")), read_specs(json.at("outputs"))};
+    return signature_from(JsonValue::parse(text));
   }
 };
 
@@ -51,6 +38,15 @@ class OnnxFormat final : public Format {
 const Format& onnx_format() {
   static const OnnxFormat format;
   return format;
+}
+
+OperatorLibraries take_operators(const StageFiles& files, Snapshot& snapshot) {
+  OperatorLibraries libraries;
+  for (const std::filesystem::path& file : files.companions) {
+    Snapshot::File& library = libraries.emplace_back(snapshot.take(file));
+    library.path = std::filesystem::absolute(library.path);  // the loader would search for a bare name
+  }
+  return libraries;
 }
 
 ModelPtr make_onnx_stage(OnnxModel model) {
@@ -109,6 +105,12 @@ StageFiles OnnxStage::save(const std::filesystem::path& folder) const {
   StageFiles files{.lib = "lib.onnx", .json = "graph.json", .params = "params"};
   save_onnx_model(model_, folder / files.lib, folder / files.params);
   write_file(folder / files.json, dump(to_json(signature_), 2) + "\n");
+  for (const Snapshot::File& library : model_.operators) {
+    const std::filesystem::path own = fmt::format("operators-{}", files.companions.size());
+    std::filesystem::create_directory(folder / own);
+    std::filesystem::copy_file(library.path,
+                               folder / files.companions.emplace_back(own / library.path.filename()));
+  }
   return files;
 }
 

@@ -12,6 +12,8 @@ const Format& onnx_format();
 // outputs.
 ModelPtr make_onnx_stage(OnnxModel model);
 
+OperatorLibraries take_operators(const StageFiles& files, Snapshot& snapshot);
+
 class OnnxStage final : public Model {
  public:
   explicit OnnxStage(OnnxModel model);

@@ -212,8 +212,8 @@ void GrpcCall::infer(grpc::ByteBuffer& request, const std::shared_ptr<Slot>& slo
 void GrpcCall::reply(Slot& slot) {
   complete(slot, [&] {
     Inference& answered = *slot.inference;
-    return buffer_of(encode_message(answered.model().name, slot.id, answered.outputs(), method_->streams,
-                                    answered.stage_report()));
+    return buffer_of(encode_message(answered.model().name, answered.model().version.number, slot.id,
+                                    answered.outputs(), method_->streams, answered.stage_report()));
   });
 }
 

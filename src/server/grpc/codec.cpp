@@ -185,12 +185,12 @@ InferRequest decode_message(const wire::InferRequest& message,
   return request;
 }
 
-std::vector<Piece> encode_message(std::string_view model, const std::string& id,
+std::vector<Piece> encode_message(std::string_view model, std::uint64_t version, const std::string& id,
                                   std::span<const ReplyOutput> outputs, bool streamed,
                                   const std::optional<StageReport>& report) {
   wire::InferResponse response;
   response.set_model_name(model);
-  response.set_model_version(kModelVersion);
+  response.set_model_version(std::to_string(version));
   response.set_id(id);
   if (streamed) mark_final(response);
   if (report) {

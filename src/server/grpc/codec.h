@@ -24,7 +24,7 @@ InferRequest decode_message(const wire::InferRequest& message,
                             BufferPool& pool);
 
 // `streamed` wraps the reply in the message of a stream.
-std::vector<Piece> encode_message(std::string_view model, const std::string& id,
+std::vector<Piece> encode_message(std::string_view model, std::uint64_t version, const std::string& id,
                                   std::span<const ReplyOutput> outputs, bool streamed,
                                   const std::optional<StageReport>& report = {});
 

@@ -187,7 +187,8 @@ class Exchange {
     inference.lease().resize_for_reply(inference.lease().size() + text_size);
     Response response;
     const auto encode = [&] {
-      response.body = encode_response(inference.model().name, inference.request().id, outputs);
+      response.body = encode_response(inference.model().name, inference.model().version.number,
+                                      inference.request().id, outputs);
     };
     if (text_size > kBulk) {
       co_await in_bulk(std::cref(encode));

@@ -56,7 +56,7 @@ std::size_t memory_to_encode(std::span<const ReplyOutput> outputs) {
   return bytes;
 }
 
-ResponseBody encode_response(std::string_view model, std::string_view id,
+ResponseBody encode_response(std::string_view model, std::uint64_t version, std::string_view id,
                              std::span<const ReplyOutput> outputs) {
   ResponseBody body;
   std::string& json = body.text;
@@ -64,7 +64,7 @@ ResponseBody encode_response(std::string_view model, std::string_view id,
   json.append(R"({"model_name":")")
       .append(model)
       .append(R"(","model_version":")")
-      .append(kModelVersion)
+      .append(std::to_string(version))
       .append(R"(",)");
   if (!id.empty()) {
     json += R"("id":)";

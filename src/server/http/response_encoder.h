@@ -16,7 +16,7 @@ struct ResponseBody {
 // A bound on what encode_response allocates for the outputs' elements.
 std::size_t memory_to_encode(std::span<const ReplyOutput> outputs);
 
-ResponseBody encode_response(std::string_view model, std::string_view id,
+ResponseBody encode_response(std::string_view model, std::uint64_t version, std::string_view id,
                              std::span<const ReplyOutput> outputs);
 
 ResponseBody encode_error(std::string_view message);

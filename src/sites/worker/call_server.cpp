@@ -13,6 +13,7 @@ using namespace std::chrono_literals;
 constexpr auto kWatchPeriod = 10ms;
 constexpr auto kTrimPeriod = 1s;
 constexpr auto kLeastTimeToStop = 1s;
+constexpr auto kTimeToGiveUp = 300ms;  // for an executor that ends a stuck run by itself
 constexpr std::size_t kSmallestCheckedAllocation = std::size_t{1} << 20U;  // watch_runs sees the rest
 constexpr std::uint64_t kLeastBytesOfARun = std::uint64_t{2} << 30U;
 
@@ -67,10 +68,12 @@ void CallServer::serve(Scheduler& scheduler, std::string details) {
   BufferPool::global().keep_at_least(2 * working_bytes);
   BufferPool::global().trim({});  // an engine's first runs use many sizes that later ones do not
   release_free_memory();
-  if (const std::uint64_t at_rest = resident_memory_bytes(); at_rest > options_.max_memory.value_or(at_rest))
+  memory_.find_children();
+  if (const std::uint64_t at_rest = memory_.resident_bytes(); at_rest > options_.max_memory.value_or(at_rest))
     fail("its worker holds {} before any request; raise `max_memory`", format_bytes(at_rest));
   while (calls_.size() < scheduler.traits().credits) {
     Call& call = *calls_.emplace_back(std::make_unique<Call>(*this, calls_.size()));
+    call.context.stuck_after = options_.stuck_after;
     if (!options_.max_memory) call.context.max_bytes = std::max(kLeastBytesOfARun, 2 * working_bytes);
   }
   time_to_stop_ = std::max<Clock::duration>(kLeastTimeToStop, Clock::now() - began_);  // what a restart costs
@@ -92,6 +95,7 @@ void CallServer::serve(Scheduler& scheduler, std::string details) {
     const bool busy = in_flight_.load() > 0;
     if (busy && is_due(next_watch, kWatchPeriod)) watch_runs(now);
     if (is_due(next_heartbeat, kHeartbeatPeriod)) {
+      if (busy) memory_.find_children();
       watch_gpu();
       send_heartbeat();
     }
@@ -161,7 +165,7 @@ void CallServer::watch_runs(Clock::time_point now) {
   for (const Scheduler::OpenRun& run : scheduler_->open_runs()) {
     const Call& call = **std::ranges::find(calls_, run.call,
                                            [](const auto& own) -> const Runner::Call* { return own.get(); });
-    const bool stuck = now - run.began > options_.stuck_after;
+    const bool stuck = now - run.began > options_.stuck_after + kTimeToGiveUp;
     const bool unstoppable = now - time_to_stop_ > std::max(run.began, call.stopped_at);
     if (!stuck && !unstoppable) continue;
     give_up({Ending::Cause::kOverdue,

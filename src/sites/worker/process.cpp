@@ -37,19 +37,18 @@ struct TaskReply {
 };
 
 Ending ending_of(int status) {
-  if (!WIFSIGNALED(status))
-    return {Ending::Cause::kFault, fmt::format("exited with code {}", WEXITSTATUS(status))};
-  switch (const int number = WTERMSIG(status)) {
-    case SIGSEGV: return {Ending::Cause::kFault, "died of SIGSEGV"};
-    case SIGBUS: return {Ending::Cause::kFault, "died of SIGBUS"};
-    case SIGILL: return {Ending::Cause::kFault, "died of SIGILL"};
-    case SIGABRT: return {Ending::Cause::kFault, "died of SIGABRT"};
-    case SIGTRAP: return {Ending::Cause::kFault, "died of SIGTRAP"};
+  const std::string what = describe_exit(status);
+  if (!WIFSIGNALED(status)) return {Ending::Cause::kFault, what};
+  switch (WTERMSIG(status)) {
+    case SIGSEGV:
+    case SIGBUS:
+    case SIGILL:
+    case SIGABRT:
+    case SIGTRAP: return {Ending::Cause::kFault, what};
     case SIGFPE:
-      return {Ending::Cause::kFault, "died of SIGFPE (an integer division by zero, or one that overflows)",
+      return {Ending::Cause::kFault, what + " (an integer division by zero, or one that overflows)",
               ErrorCode::kInvalid};
-    case SIGKILL: return {Ending::Cause::kKilled, "died of SIGKILL"};
-    default: return {Ending::Cause::kKilled, fmt::format("died of signal {}", number)};
+    default: return {Ending::Cause::kKilled, what};
   }
 }
 

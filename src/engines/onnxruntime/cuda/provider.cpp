@@ -132,7 +132,7 @@ Ort::Session CudaModel::open() const {
   Ort::SessionOptions opening = options(optimized_ ? ORT_DISABLE_ALL : ORT_ENABLE_ALL);
   for (const SharedWeight& weight : weights_) opening.AddInitializer(weight.name.c_str(), weight.value);
   Ort::Session session(nullptr);
-  streams_->gpu->context().call_engine([&] { session = open_session(model_.proto, opening); });
+  streams_->gpu->context().call_engine([&] { session = open_session(model_, opening); });
   return session;
 }
 

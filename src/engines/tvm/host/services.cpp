@@ -62,16 +62,20 @@ void set_device(const Call& /*type and id*/) {
   GpuHost::current();
 }
 
-int find_function(void* /*module*/, const char* name, const HostFunction** handle) {
+const std::map<std::string_view, HostFunction>& host_functions() {
   static const std::map<std::string_view, HostFunction> functions{
       {"tvm.contrib.sort.sort", sort},
       {"tvm.contrib.sort.argsort", argsort},
       {"tvm.contrib.sort.argsort_nms", argsort_nms},
       {"tvm.contrib.sort.topk", topk},
       {"__tvm_set_device", set_device}};
+  return functions;
+}
+
+int find_function(void* /*module*/, const char* name, const HostFunction** handle) {
   return status_of([&] {
-    const auto found = functions.find(name);
-    *handle = found != functions.end() ? &found->second : GpuHost::find_kernel(name);
+    const auto found = host_functions().find(name);
+    *handle = found != host_functions().end() ? &found->second : GpuHost::find_kernel(name);
     if (*handle == nullptr)
       fail("it calls {}, which Sluice does not supply; compile without that library", quote(name));
   });
@@ -79,6 +83,7 @@ int find_function(void* /*module*/, const char* name, const HostFunction** handl
 
 int call_function(const HostFunction* handle, Value* values, int* codes, int count, Value* result,
                   int* result_code) {
+  host_functions();  // kernels share the handle through a plain variable, so this orders it after its making
   result->integer = 0;
   *result_code = kNullCode;
   return status_of([&] { (*handle)({{values, static_cast<std::size_t>(count)}, codes}); });

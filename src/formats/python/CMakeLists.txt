@@ -1,0 +1,1 @@
+sluice_library(python_format SOURCES stage.cpp PUBLIC sluice_pipeline)
