@@ -1,0 +1,82 @@
+"""Work that measures, which the `sluice` command does in a process of its own."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sluice.arrays import ArraysLike, PathLike, write_tensors
+from sluice.errors import Error, InvalidArgument
+
+PROGRAM = Path(__file__).with_name("bin") / "sluice"
+
+Source = PathLike | Mapping[str, Any]  # any SOURCE, or the keys of a pipeline file
+
+
+def pipeline_text(description: Mapping[str, Any]) -> str:
+    def plain(value: object) -> object:
+        if isinstance(value, np.generic | np.ndarray):
+            return value.tolist()
+        return dict(value) if isinstance(value, Mapping) else os.fspath(value)  # type: ignore[call-overload]
+
+    try:
+        return json.dumps(description, default=plain, ensure_ascii=False, allow_nan=False, indent=1)
+    except (TypeError, ValueError) as error:
+        raise InvalidArgument(f"a pipeline's dict may hold only what its file could: {error}") from error
+
+
+def as_list(names: str | Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def flags_of(options: Mapping[str, object]) -> Iterator[str]:
+    for name, value in options.items():
+        flag = "--" + {"devices": "device", "cuts": "cut"}.get(name, name).replace("_", "-")
+        for item in value if isinstance(value, list | tuple) else [value]:
+            if item is not None and item is not False:
+                yield flag if item is True else f"{flag}={item}"
+
+
+def run_command(
+    name: str, source: Source, sample: ArraysLike | None, options: Mapping[str, object]
+) -> dict[str, Any]:
+    text = pipeline_text(source) if isinstance(source, Mapping) else ""
+    path = "-" if isinstance(source, Mapping) else os.path.join(os.curdir, source)  # noqa: PTH118 (Path drops the dot)
+    command = [str(PROGRAM), name, path, *flags_of(options), "--json", "--quiet"]
+    with tempfile.TemporaryDirectory() as folder:
+        if sample:
+            write_tensors(f"{folder}/sample.npz", sample)
+            command.append(f"--input={folder}/sample.npz")
+        done = subprocess.run(
+            command, input=text, capture_output=True, encoding="utf-8", errors="replace", check=False
+        )
+    if done.returncode != 0:
+        kind = InvalidArgument if done.returncode > 0 else Error
+        raise kind(done.stderr.strip() or f"`sluice {name}` ended with the status {done.returncode}")
+    sys.stderr.write(done.stderr)
+    result: dict[str, Any] = json.loads(done.stdout)
+    return result
+
+
+def partition(
+    source: Source, output: PathLike, *, sample: ArraysLike | None = None, **options: object
+) -> dict[str, Any]:
+    """Measures, cuts and places the source, writes a bundle, and returns the JSON of `sluice partition`.
+
+    The options are that command's flags, such as stages=2, devices=["cpu:0", "cpu:1"] or max_latency="20ms".
+    """
+    return run_command("partition", source, sample, {"output": os.fspath(output), **options})
+
+
+def profile(source: Source, *, sample: ArraysLike | None = None, **options: object) -> dict[str, Any]:
+    """Runs the source under load, and returns the JSON of `sluice profile`.
+
+    The options are that command's flags, such as seconds=10 or html="report.html".
+    """
+    return run_command("profile", source, sample, options)
