@@ -35,9 +35,9 @@ dependencies:
   - cuda-cudart-dev_linux-64=13.0
   - cuda-driver-dev_linux-64=13.0
   # The Python package
-  - nanobind=2
-  - scikit-build-core
-  - patchelf
+  - nanobind=2.12
+  - scikit-build-core=1.1
+  - patchelf=0.19
   # Tests, the demo and benchmarks
   - gtest=1.17
   - gmock=1.17

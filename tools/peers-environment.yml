@@ -11,3 +11,7 @@ dependencies:
   - pip=26
   - pip:
       - nvidia-pytriton==0.7.0
+      # For the chains on Triton's Python backend, as in environment.yml.
+      - onnxruntime==1.32.0
+      - pillow==12.*
+      - tokenizers==1.0.1

@@ -52,8 +52,8 @@ Tensor share(const std::string& name, nb::handle value) {
   const auto* const dtype =
       nb::try_cast(value, array, false) ? std::ranges::find(kDtypes, array.dtype()) : kDtypes.end();
   if (dtype == kDtypes.end())
-    throw Error("tensor '" + name + "' has the dtype " + nb::str(value.attr("dtype")).c_str() +
-                ", which no model takes");
+    throw Error("tensor '" + name + "' has the dtype " +
+                nb::cast<std::string>(value.attr("dtype").attr("name")) + ", which no model takes");
   return {static_cast<DataType>(dtype - kDtypes.begin()),
           Shape(array.shape_ptr(), array.shape_ptr() + array.ndim()),
           std::shared_ptr<const void>(array.data(), DropArray{new Numbers(array)})};

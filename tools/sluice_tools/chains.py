@@ -15,39 +15,8 @@ from sluice_tools.client import Reference, Tensors
 from sluice_tools.program import ROOT
 
 EXPORT_PYTHON = ROOT / "build/export-env/bin/python"
-WORDS = [
-    "how",
-    "why",
-    "where",
-    "can",
-    "my",
-    "the",
-    "a",
-    "reset",
-    "password",
-    "order",
-    "river",
-    "cheap",
-    "flights",
-    "weather",
-    "tomorrow",
-    "best",
-    "recipe",
-    "for",
-    "broken",
-    "screen",
-    "return",
-    "policy",
-    "near",
-    "me",
-    "open",
-    "late",
-    "quantum",
-    "dishwasher",
-    "unbelievably",
-    "café",
-    "東京",
-]
+WORDS = """how why where can my the a reset password order river cheap flights weather tomorrow best recipe
+for broken screen return policy near me open late quantum dishwasher unbelievably café 東京"""
 
 
 def copy_example(name: str, folder: Path) -> Path:
@@ -68,7 +37,7 @@ def jpeg(seed: int, size: tuple[int, int] = (640, 480)) -> bytes:
 
 def few_words(seed: int) -> str:
     random = np.random.default_rng(seed)
-    return " ".join(random.choice(WORDS, random.integers(3, 7)))
+    return " ".join(random.choice(WORDS.split(), random.integers(3, 7)))
 
 
 def prepare_images(folder: Path, *, pretrained: bool) -> Path:
