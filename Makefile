@@ -182,6 +182,7 @@ fuzz: build/fuzz/build.ninja tvm-env
 bench: all tvm-env perf-analyzer
 	@$(SYSTEM_PYTHON) tools/bootstrap.py tools/peers-environment.yml build/peers-env
 	build/peers-env/bin/python -m pip install --quiet --root-user-action=ignore --no-deps 'openvino==2026.*'
+	@$(SYSTEM_PYTHON) tools/bootstrap.py tools/export-environment.yml build/export-env
 	$(COMPILE_WITH_TVM) resnet18 mobilenet three_stage pipeline_runtime
 	cmake --build --preset release --target ort-peer tvm-pipeline-peer library-rate
 	$(ENV)/bin/python -m sluice_bench $(if $(TRITON_BACKEND),--triton-backend "$(TRITON_BACKEND)") \

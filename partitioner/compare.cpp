@@ -63,6 +63,7 @@ double compare_parts(const NamedTensor& expected, const Tensor& actual, double l
     }
     const double difference = relative_difference(wanted[i].tensor, part);
     const double tolerance = std::max(tolerance_for(part.type()), least_tolerance);
+    if (difference > tolerance && !is_floating(part.type())) fail("output {} differs", quote(wanted[i].name));
     if (difference > tolerance) {
       fail("output {} differs by {:.2g} of its largest value; the limit is {:g}", quote(wanted[i].name),
            difference, tolerance);

@@ -29,6 +29,9 @@ class Executor {
   // Whether a run is slow unless its shapes are among the few that it has run lately.
   virtual bool prefers_few_shapes() const { return false; }
 
+  // Whether it ends a run that is stuck or given up, whatever that run does. Any thread may call this.
+  virtual bool ends_overdue_runs() const { return false; }
+
   // The memory that its runs have needed, apart from the weights. Any thread may call this.
   virtual std::uint64_t working_bytes() const { return 0; }
 };

@@ -8,7 +8,7 @@ namespace {
 
 // What a run costs apart from its positions, in positions. It is mostly the reading of the weights, so it
 // differs little between models.
-constexpr double kCostOfARun = 16;
+constexpr double kCostOfARun = 19;
 
 }  // namespace
 

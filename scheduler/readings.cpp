@@ -9,6 +9,7 @@ std::vector<Scheduler::OpenRun> Scheduler::open_runs() const {
   std::vector<OpenRun> runs;
   for (const auto& stage : stages_) {
     for (const Replica& replica : stage->replicas) {
+      if (replica.executor->ends_overdue_runs()) continue;
       for (const Task& task : replica.tasks) {
         if (const Call* const call = task.running.load())
           runs.push_back({stage->index, call, task.running_since.load()});

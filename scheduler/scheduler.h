@@ -34,7 +34,7 @@ class Scheduler final : public Runner {
   void reset_counters(std::size_t kept_runs) override;
 
   // The runs that executors are working on.
-  std::vector<OpenRun> open_runs() const;
+  std::vector<OpenRun> open_runs() const;  // but for those that their executors watch
 
   // Keeps the number of each stage's open runs there, for another process to read after a crash. Call this
   // before the first call.

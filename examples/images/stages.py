@@ -26,7 +26,7 @@ class Decode:
             if picture.width * picture.height > MOST_PIXELS:
                 raise ValueError(f"the picture has more than {MOST_PIXELS} pixels")
             upright = ImageOps.exif_transpose(picture).convert("RGB")
-        except (OSError, Image.DecompressionBombError) as error:
+        except Exception as error:  # Pillow raises many kinds on damaged files
             raise ValueError(f"this is not a whole JPEG: {error}") from error  # the client gets a 400
         return np.asarray(ImageOps.fit(upright, (224, 224), Image.Resampling.BICUBIC, bleed=0.025))
 

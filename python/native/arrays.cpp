@@ -49,8 +49,12 @@ struct DropArray {
 
 Tensor share(const std::string& name, nb::handle value) {
   Numbers array;
-  const auto* const dtype =
-      nb::try_cast(value, array, false) ? std::ranges::find(kDtypes, array.dtype()) : kDtypes.end();
+  const bool is_known = nb::try_cast(value, array, false);
+  const auto* dtype = is_known ? std::ranges::find(kDtypes, array.dtype()) : kDtypes.end();
+  if (!is_known && nb::cast<std::string>(value.attr("dtype").attr("name")) == "bfloat16") {
+    array = nb::cast<Numbers>(value.attr("view")("uint16"));
+    dtype = &kDtypes.at(static_cast<std::size_t>(DataType::kBfloat16));
+  }
   if (dtype == kDtypes.end())
     throw Error("tensor '" + name + "' has the dtype " +
                 nb::cast<std::string>(value.attr("dtype").attr("name")) + ", which no model takes");
@@ -73,20 +77,21 @@ nb::object strings_of(const Tensor& tensor) {
   return nb::make_tuple(tensor.shape(), items);
 }
 
-// Its owner may write to an array, so it must be no weight, no input and no other output. BF16 comes as its
-// bits.
+// Its owner may write to an array, so it must be no weight, no input and no other output.
 nb::object array_of(Tensor tensor) {
   if (tensor.data().use_count() != 1 || std::get_deleter<DropArray>(tensor.data()) != nullptr)
     tensor = Tensor::copy_of(tensor.type(), tensor.shape(), tensor.data().get(), tensor.size());
   const std::vector<std::size_t> shape(tensor.shape().begin(), tensor.shape().end());
-  const DataType type = tensor.type() == DataType::kBfloat16 ? DataType::kUint16 : tensor.type();
+  const bool is_bfloat16 = tensor.type() == DataType::kBfloat16;  // which NumPy itself lacks
+  const DataType type = is_bfloat16 ? DataType::kUint16 : tensor.type();
   // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): nothing else holds the elements.
   void* const elements = const_cast<void*>(tensor.data().get());
   const nb::capsule owner(new Tensor(std::move(tensor)),
                           [](void* held) noexcept { delete static_cast<Tensor*>(held); });
-  return nb::ndarray<nb::numpy>(elements, shape.size(), shape.data(), owner, nullptr,
-                                kDtypes.at(static_cast<std::size_t>(type)))
-      .cast();
+  const nb::object array = nb::ndarray<nb::numpy>(elements, shape.size(), shape.data(), owner, nullptr,
+                                                  kDtypes.at(static_cast<std::size_t>(type)))
+                               .cast();
+  return is_bfloat16 ? array.attr("view")(nb::module_::import_("ml_dtypes").attr("bfloat16")) : array;
 }
 
 }  // namespace

@@ -27,6 +27,8 @@ def as_bytes(name: str, item: object) -> bytes:
 
 def to_native(arrays: ArraysLike) -> dict[str, Any]:
     """Numbers are copied only if they are not contiguous, aligned and in this machine's byte order."""
+    if not isinstance(arrays, Mapping) or not all(isinstance(name, str) for name in arrays):
+        raise InvalidArgument('give the tensors by name, as in {"x": array}')
     converted: dict[str, Any] = {}
     for name, value in arrays.items():
         first = value

@@ -4,17 +4,22 @@ import contextlib
 import itertools
 import os
 import threading
+import time
 from collections.abc import Iterator
 from concurrent.futures import Future
 from typing import Any
 
 from sluice import _native
 from sluice.arrays import Arrays, from_native
-from sluice.errors import Error, InvalidArgument
+from sluice.errors import DeadlineExceeded, InvalidArgument
 
 TOKEN_BYTES = 8
 MOST_IN_FLIGHT = 4096  # so that their tokens fit a pipe, and no stage waits to write one
 LAST_TOKEN = 0
+
+
+def seconds_until(deadline: float | None) -> float | None:
+    return None if deadline is None else deadline - time.monotonic()
 
 
 class Answer(Future[Arrays]):
@@ -22,6 +27,12 @@ class Answer(Future[Arrays]):
 
     call: _native.Call | None = None
     pipeline: object = None  # which would cancel its requests if it were collected
+    settler: threading.Thread | None = None
+
+    def result(self, timeout: float | None = None) -> Arrays:
+        if threading.current_thread() is self.settler and not self.done():
+            raise InvalidArgument("a callback must not wait for its own pipeline; use `submit` there")
+        return super().result(timeout)
 
     def cancel(self) -> bool:
         if not super().cancel():
@@ -63,13 +74,24 @@ class Calls:
                 self.users -= 1
                 self.changed.notify_all()
 
+    def await_room(self, deadline: float | None) -> None:
+        def is_over() -> bool:
+            return self.closed or len(self.answers) < self.max_in_flight
+
+        if not self.changed.wait_for(is_over, seconds_until(deadline)):
+            raise DeadlineExceeded("the timeout passed while `max_in_flight` requests were unanswered")
+        if self.closed:
+            raise InvalidArgument("the pipeline is closed")
+
     def start(self, owner: object, arrays: dict[str, Any], timeout: float | None) -> Answer:
         """The lock is held throughout, so that the other thread meets no request that is half started."""
+        deadline = None if timeout is None else time.monotonic() + min(float(timeout), 1e9)
         with self.use() as pipeline, self.changed:
             if threading.current_thread() is not self.thread:  # a callback would wait for itself
-                self.changed.wait_for(lambda: len(self.answers) < self.max_in_flight)
+                self.await_room(deadline)
             answer, token = Answer(), next(self.tokens)
-            answer.pipeline = owner
+            answer.pipeline, answer.settler = owner, self.thread
+            timeout = seconds_until(deadline)
             answer.call = _native.Call(pipeline, arrays, timeout, self.writer, token)
             self.answers[token] = answer
         return answer
@@ -82,10 +104,13 @@ class Calls:
             return
         call, answer.call = answer.call, None
         if answer.set_running_or_notify_cancel():
-            try:
-                answer.set_result(from_native(call.outputs()))
-            except (Error, MemoryError) as error:
-                answer.set_exception(error)
+            with contextlib.suppress(BaseException):  # a callback's sys.exit must not end this thread
+                try:
+                    outputs = from_native(call.outputs())
+                except Exception as error:
+                    answer.set_exception(error)
+                else:
+                    answer.set_result(outputs)
         answer.pipeline = None
 
     def settle_all(self) -> None:
@@ -106,6 +131,7 @@ class Calls:
             if self.closed:
                 return
             self.closed = True
+            self.changed.notify_all()
         try:
             with self.changed:
                 self.changed.wait_for(lambda: cancel or on_own_thread or not (self.answers or self.users))

@@ -12,9 +12,21 @@ from typing import Any
 import numpy as np
 
 from sluice.arrays import ArraysLike, PathLike, write_tensors
-from sluice.errors import Error, InvalidArgument
+from sluice.errors import (
+    Cancelled,
+    DeadlineExceeded,
+    Error,
+    InvalidArgument,
+    StageFailed,
+    TooLarge,
+    Unavailable,
+)
 
 PROGRAM = Path(__file__).with_name("bin") / "sluice"
+# 64 more than the ErrorCode of src/base/error.h.
+KINDS_BY_STATUS = dict(
+    enumerate([TooLarge, Unavailable, Unavailable, DeadlineExceeded, Cancelled, StageFailed], 70)
+)
 
 Source = PathLike | Mapping[str, Any]  # any SOURCE, or the keys of a pipeline file
 
@@ -23,6 +35,8 @@ def pipeline_text(description: Mapping[str, Any]) -> str:
     def plain(value: object) -> object:
         if isinstance(value, np.generic | np.ndarray):
             return value.tolist()
+        if isinstance(value, type):
+            raise TypeError(f'name the class {value.__name__} by its file, as "FILE.py:{value.__name__}"')
         return dict(value) if isinstance(value, Mapping) else os.fspath(value)  # type: ignore[call-overload]
 
     try:
@@ -32,7 +46,7 @@ def pipeline_text(description: Mapping[str, Any]) -> str:
 
 
 def as_list(names: str | Sequence[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
+    return [names] if isinstance(names, str) else list(map(str, names))
 
 
 def flags_of(options: Mapping[str, object]) -> Iterator[str]:
@@ -41,6 +55,18 @@ def flags_of(options: Mapping[str, object]) -> Iterator[str]:
         for item in value if isinstance(value, list | tuple) else [value]:
             if item is not None and item is not False:
                 yield flag if item is True else f"{flag}={item}"
+
+
+def run_to_its_end(command: list[str], text: str) -> tuple[int, str, str]:
+    """After Ctrl-C it gets a SIGTERM, on which it removes its temporary files."""
+    pipes: dict[str, Any] = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    variables = os.environ | {"SLUICE_EXIT_WITH_ERROR_CODE": "1"}
+    with subprocess.Popen(command, env=variables, encoding="utf-8", errors="replace", **pipes) as process:
+        try:
+            printed, log = process.communicate(text)
+        finally:
+            process.terminate()
+    return process.returncode, printed, log
 
 
 def run_command(
@@ -53,14 +79,13 @@ def run_command(
         if sample:
             write_tensors(f"{folder}/sample.npz", sample)
             command.append(f"--input={folder}/sample.npz")
-        done = subprocess.run(
-            command, input=text, capture_output=True, encoding="utf-8", errors="replace", check=False
-        )
-    if done.returncode != 0:
-        kind = InvalidArgument if done.returncode > 0 else Error
-        raise kind(done.stderr.strip() or f"`sluice {name}` ended with the status {done.returncode}")
-    sys.stderr.write(done.stderr)
-    result: dict[str, Any] = json.loads(done.stdout)
+        status, printed, log = run_to_its_end(command, text)
+    earlier, _, message = f"\n{log}".rpartition("\nerror: ") if status else (log, "", "")
+    sys.stderr.write(earlier.lstrip("\n") + "\n" * bool(status and earlier))
+    if status:
+        kind = KINDS_BY_STATUS.get(status, InvalidArgument if status > 1 else Error)
+        raise kind(message.strip() or f"`sluice {name}` ended with the status {status}")
+    result: dict[str, Any] = json.loads(printed)
     return result
 
 

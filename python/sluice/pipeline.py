@@ -1,5 +1,7 @@
 """A pipeline that runs in this process."""
 
+import atexit
+import sys
 import tempfile
 import threading
 import weakref
@@ -38,7 +40,8 @@ def tensor_infos(described: list[tuple[str, int, list[int] | None, bool]]) -> di
 
 
 def interruptibly(work: Callable[[], Result]) -> Result:
-    """Native work cannot be broken off, so after Ctrl-C it ends unseen on its own thread."""
+    """Native work cannot be broken off, so after Ctrl-C it ends unseen on its own thread. A program that
+    caught the Ctrl-C waits for it at its exit, which would otherwise free what the work uses."""
     outcome: Future[Result] = Future()
 
     def perform() -> None:
@@ -47,15 +50,24 @@ def interruptibly(work: Callable[[], Result]) -> Result:
         except BaseException as error:
             outcome.set_exception(error)
 
-    threading.Thread(target=perform, name="sluice").start()
-    return outcome.result()
+    def wait_at_exit() -> None:
+        if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+            thread.join()
+
+    thread = threading.Thread(target=perform, name="sluice", daemon=True)
+    thread.start()
+    try:
+        return outcome.result()
+    finally:
+        if not outcome.done():
+            atexit.register(wait_at_exit)
 
 
 class Pipeline:
     """Opens any SOURCE, or a dict with a pipeline file's keys and paths relative to the working folder.
 
-    The options are those of the command line. Any threads may call it at once. Arrays of numbers pass without
-    copies, so leave a request's arrays unchanged until it is answered.
+    The options mean what the flags of the same names do. Any threads may call it at once. Arrays of numbers
+    pass without copies, so leave a request's arrays unchanged until it is answered.
     """
 
     def __init__(
@@ -109,7 +121,7 @@ class Pipeline:
 
     def map(self, requests: Iterable[ArraysLike], *, timeout: float | None = None) -> Iterator[Arrays]:
         """Streams the requests through the stages, and gives their answers in order. It reads ahead only as
-        far as keeps the stages busy."""
+        far as keeps the stages busy, so the requests must not wait for its answers."""
         replicas = sum(len(stage.devices) for stage in self.stages.values())
         ahead = min(self._calls.max_in_flight, max(16, 4 * replicas))
         answers: deque[Future[Arrays]] = deque()

@@ -51,9 +51,13 @@ ModelConfig config_of(const Options& options) {
                         {.tensors = to_internal(options.sample)}},
           .queue = options.max_in_flight,
           .inline_budget = kInlineBudget,
-          .max_batch = 1,
-          .warms_up = false,
           .max_in_flight = options.max_in_flight};
+}
+
+// A first run is needed only to check a pipeline's own `batch`.
+ModelConfig with_batching_of(const Source& source, ModelConfig config) {
+  config.warms_up = source.pipeline.batch > 1;
+  return config;
 }
 
 class LibraryRequest : public Request {
@@ -97,8 +101,8 @@ struct CalledRequest final : LibraryRequest {
 class Pipeline::State {
  public:
   State(const ModelConfig& config, const Source& source)
-      : config_(config),
-        plan_(OpenedModel(config, source).plan()),
+      : config_(with_batching_of(source, config)),
+        plan_(OpenedModel(config_, source).plan()),
         signature_(plan_.pipeline.signature),
         current_(alive_.adopt(deploy(config_, plan_))) {
     source.snapshot->release();

@@ -2,6 +2,7 @@
 #include <cstdio>
 #include <map>
 
+#include "base/environment.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "cli/commands.h"
@@ -337,6 +338,9 @@ int main(int argc, char** argv) {
     return cli::CommandLine().run(argc, argv);
   } catch (const std::exception& error) {
     log::write(log::Level::kError, error.what());
+    // The Python package asks for this, to raise the exception that says whose fault it was.
+    if (!environment_variable("SLUICE_EXIT_WITH_ERROR_CODE").empty())
+      return 64 + static_cast<int>(code_of(error));
     return code_of(error) == ErrorCode::kUsage ? cli::kWrongUsage : cli::kFailure;
   }
 }

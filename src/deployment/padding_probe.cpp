@@ -4,6 +4,7 @@
 #include <limits>
 #include <random>
 #include <ranges>
+#include <set>
 
 #include "base/text.h"
 #include "partitioner/batch_probe.h"
@@ -12,7 +13,10 @@
 namespace sluice {
 namespace {
 
-constexpr std::array<std::size_t, 6> kProbedLengths{1, 2, 3, 5, 8, 21};
+constexpr std::array<std::size_t, 11> kProbedLengths{1, 2, 3, 5, 8, 21, 63, 127, 255, 511, 1023};
+constexpr std::chrono::milliseconds kLongRun{100};  // after one, no greater length is tried
+constexpr std::size_t kMostProbedElements = std::size_t{1} << 22U;
+constexpr std::size_t kDrawsForWholeNumbers = 8;
 constexpr std::array<std::size_t, 2> kProbedPaddings{1, 10};
 
 bool can_hold(DataType type, double value) {
@@ -64,6 +68,15 @@ Tensor drawn_from(const Tensor& sample, const Padding::Input& input, std::size_t
   return drawn;
 }
 
+bool is_varied(const Tensor& tensor) {
+  std::set<double> values;
+  with_element_type(tensor.type(), [&]<typename Element>() {
+    for (std::size_t i = 0; i < tensor.size() && values.size() < 3; ++i)
+      values.insert(to_double(tensor.elements<Element>()[i]));
+  });
+  return values.size() == 3;
+}
+
 class Prober {
  public:
   Prober(const Signature& signature, Padding padding, Batcher& running)
@@ -72,17 +85,31 @@ class Prober {
   Padding probe(const TensorList& sample) && {
     const std::size_t own_length = padding_.length_of(sample);
     if (own_length == 0) fail("the sample's inputs are not of one length");
-    std::optional<TensorList> longest;
-    for (const std::size_t length : kProbedLengths) {
+    // A label seldom shows a small change, so it takes varied inputs and many draws.
+    const bool has_whole_numbers = !std::ranges::all_of(
+        signature_.outputs, [](const TensorSpec& spec) { return is_floating(spec.type); });
+    if (has_whole_numbers && std::ranges::none_of(padding_.inputs, [&](const auto& input) {
+          return is_varied(sample[input.index]);
+        }))
+      fail("a made-up request cannot show whether padding changes its answer; give it a real `sample`");
+
+    std::set<std::size_t> lengths(kProbedLengths.begin(), kProbedLengths.end());
+    lengths.insert({own_length, std::max<std::size_t>(own_length - 1, 1)});
+    std::optional<TensorList> with_a_start;
+    for (const std::size_t length : lengths) {
+      if (length > own_length && (last_run_ > kLongRun || is_too_large(sample, length))) break;
       const TensorList request = made_from(sample, length);
       if (!check(request, length)) continue;
-      if (!longest) padding_.least_length = length;
-      longest = request;
+      for (std::size_t i = 1; has_whole_numbers && i < kDrawsForWholeNumbers; ++i)
+        check(made_from(sample, length), length);
+      if (!with_a_start) padding_.least_length = length;
+      if (!with_a_start || length <= kProbedPaddings.back()) with_a_start = request;
     }
-    if (!longest) fail("it runs at none of the lengths that were tried");
-    for (Padding::Input& input : padding_.inputs) input.hides_start = hides_start(*longest, input);
-    if (padding_.length_of(sample) > 1)
-      check(padding_.with_length(sample, own_length - 1), own_length - 1, own_length);
+    if (!with_a_start || longest_ == 0)
+      fail("it fails on requests that are made from its sample's own values");
+    for (Padding::Input& input : padding_.inputs) input.hides_start = hides_start(*with_a_start, input);
+    if (own_length > 1) check(padding_.with_length(sample, own_length - 1), own_length - 1, own_length);
+    padding_.most_length = longest_;
     return std::move(padding_);
   }
 
@@ -93,16 +120,28 @@ class Prober {
     return request;
   }
 
+  bool is_too_large(const TensorList& sample, std::size_t length) const {
+    return std::ranges::any_of(padding_.inputs, [&](const Padding::Input& input) {
+      const Tensor& tensor = sample[input.index];
+      const double growth =
+          static_cast<double>(length) / static_cast<double>(tensor.shape()[input.axes.front()]);
+      return static_cast<double>(tensor.size()) * std::pow(growth, input.axes.size()) > kMostProbedElements;
+    });
+  }
+
   // False if the request fails alone.
   bool check(const TensorList& request, std::size_t length, std::size_t most = SIZE_MAX) {
     const Answer alone = running_.submit(request).get();
     if (alone.error) return false;
+    last_run_ = alone.busy;
     for (const std::size_t added : kProbedPaddings) {
       if (length + added > most) break;
       const Answer padded = running_.submit(padding_.with_length(request, length + added)).get();
       if (padded.error && added == 1 && !knows_outputs_)
         fail("it fails when it is padded: {}", padded.error->what());
-      if (!padded.error) compare(alone.outputs, length, padded.outputs, length + added);
+      if (padded.error) continue;
+      compare(alone.outputs, length, padded.outputs, length + added);
+      longest_ = std::max(longest_, length + added);
     }
     return true;
   }
@@ -153,6 +192,8 @@ class Prober {
   Batcher& running_;
   std::mt19937 random_{1};
   bool knows_outputs_ = false;
+  std::size_t longest_ = 0;  // that a request was padded to
+  Clock::duration last_run_{};
 };
 
 }  // namespace

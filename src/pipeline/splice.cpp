@@ -48,6 +48,11 @@ Pipeline splice(Pipeline pipeline, std::size_t stage, Pipeline inner) {
   if (inner.stages.size() > 1 && (!outer.links.empty() || !outer.param_groups.empty()))
     fail_at(outer.where,
             "it becomes several stages, so it can have no `links` or `param_groups`; remove them");
+  const auto names_a_model = [](const Device& device) {
+    return device.is_remote() && !device.address().model.empty();
+  };
+  if (inner.stages.size() > 1 && std::ranges::any_of(outer.devices, names_a_model))
+    fail_at(outer.where, "it becomes several stages, so its `device` must be a host without a model's name");
 
   const auto from_inner = [&](Port port) -> std::optional<Port> {
     if (!port.from_request()) return Port{stage + port.stage, port.index};

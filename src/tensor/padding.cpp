@@ -48,7 +48,7 @@ std::size_t Padding::length_of(const TensorList& request) const {
     const Tensor& tensor = request[input.index];
     for (const std::size_t axis : input.axes) {
       const std::size_t size = tensor.shape()[axis];
-      if (size < least_length || size != length.value_or(size)) return 0;
+      if (size < least_length || size > most_length || size != length.value_or(size)) return 0;
       length = size;
     }
     if (input.hides_start && has_row_that_begins_with(tensor, input.value)) return 0;

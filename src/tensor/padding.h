@@ -20,7 +20,8 @@ struct Padding {
 
   std::vector<Input> inputs;  // empty if nothing is padded
   std::vector<OutputAxis> output_axes;
-  std::size_t least_length = 1;
+  std::size_t least_length = 1;  // of those that were checked
+  std::size_t most_length = SIZE_MAX;
 
   // The request's length, or 0 if it must not be padded.
   std::size_t length_of(const TensorList& request) const;

@@ -10,13 +10,14 @@
 #include "server/servable.h"
 #include "source/source.h"
 #include "triton/instances.h"
+#include "triton/tensors.h"
 
 namespace sluice::triton {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kBatchOfACompletedConfig = 4;
+constexpr std::uint64_t kLongestDelayMicroseconds = 3'600'000'000;
 constexpr std::size_t kDeepestEnsemble = 7;
 
 // One version of a model, as Sluice opens it.
@@ -34,34 +35,10 @@ struct Converted {
   std::uint64_t delay_microseconds = 0;
 };
 
-std::vector<std::int64_t> with_batch(const google::protobuf::RepeatedField<std::int64_t>& dims,
-                                     int max_batch) {
-  std::vector<std::int64_t> shape(max_batch > 0 ? 1 : 0, Dim::kDynamic);
-  shape.insert(shape.end(), dims.begin(), dims.end());
-  return shape;
-}
-
-// Triton completes a configuration that has no tensors from its model.
-int batch_size_of(const Config& config, const Signature& signature) {
-  const auto has_rows = [](const TensorSpec& spec) {
-    return spec.optional || (spec.dims && !spec.dims->empty() && spec.dims->front().dynamic());
-  };
-  const bool is_completed = config.max_batch_size() == 0 && config.input().empty() &&
-                            config.output().empty() && std::ranges::all_of(signature.inputs, has_rows) &&
-                            std::ranges::all_of(signature.outputs, has_rows);
-  return is_completed ? kBatchOfACompletedConfig : std::max(0, config.max_batch_size());
-}
-
-const TensorConfig* config_of(const google::protobuf::RepeatedPtrField<TensorConfig>& tensors,
-                              const std::string& name) {
-  const auto found =
-      std::ranges::find_if(tensors, [&](const TensorConfig& each) { return each.name() == name; });
-  return found != tensors.end() ? &*found : nullptr;
-}
-
 void add_labels(const RepositoryModel& model, Version& version) {
   for (const TensorConfig& output : model.config.output()) {
     if (output.label_filename().empty()) continue;
+    if (output.data_type() == TYPE_STRING) continue;  // Triton ranks no strings either
     require_file(version.labels[output.name()] = model.folder / output.label_filename());
   }
 }
@@ -83,11 +60,14 @@ class Importer {
     try {
       Converted converted{read_model(repository_ / name)};
       converted.devices = devices_for_instances(converted.model);
-      converted.delay_microseconds = converted.model.config.dynamic_batching().max_queue_delay_microseconds();
+      converted.delay_microseconds =
+          std::min(converted.model.config.dynamic_batching().max_queue_delay_microseconds(),
+                   kLongestDelayMicroseconds);
       for (const auto& [number, file] : converted.model.versions) {
         const std::string stem = fmt::format("{}-{}", name, number);
         Version version = converted.model.is_ensemble() ? convert_ensemble(converted, stem)
                                                         : convert_onnx(converted, file, stem);
+        check_servable(version.signature);
         add_labels(converted.model, version);
         converted.versions[number] = std::move(version);
       }
@@ -133,9 +113,15 @@ class Importer {
   Version write_pipeline(const Json& pipeline, const std::string& stem) const {
     const fs::path file = staged_ / (stem + ".yaml");
     const std::string text = format_yaml(pipeline);
-    Signature signature = open_source(file, {.text = text}).pipeline.signature;
-    write_file(file, text);
-    return {file, std::move(signature)};
+    try {
+      Signature signature = open_source(file, {.text = text}).pipeline.signature;
+      write_file(file, text);
+      return {file, std::move(signature)};
+    } catch (const Error& error) {
+      std::string_view why = error.what();
+      if (why.starts_with(file.string())) why.remove_prefix(why.find(": ", file.string().size()) + 2);
+      fail("{}. Sluice needs every input read, and adds or drops no batch axis between steps", why);
+    }
   }
 
   Json stage_of(const fs::path& model, const std::vector<Device>& devices) const {
@@ -158,12 +144,12 @@ class Importer {
 
   // The model's own file will do, unless the configuration hides outputs, reshapes, or loads operators.
   Version convert_onnx(Converted& converted, const fs::path& file, const std::string& stem) const {
-    const Config& config = converted.model.config;
     SourceOptions options;
-    for (const std::string& library : config.model_operations().op_library_filename())
+    for (const std::string& library : converted.model.config.model_operations().op_library_filename())
       options.operators.push_back(converted.model.folder / library);
     const Signature signature = open_source(file, options).pipeline.signature;
-    const int max_batch = converted.max_batch = batch_size_of(config, signature);
+    const Config config = completed(converted.model.config, signature);
+    const int max_batch = converted.max_batch = std::max(0, config.max_batch_size());
     for (const TensorConfig& input : config.input()) find_input(signature, input.name());
 
     Json pipeline{{"stages", Json::object()}, {"outputs", Json::object()}};
@@ -192,13 +178,11 @@ class Importer {
             {with_batch(output.reshape().shape(), max_batch), with_batch(output.dims(), max_batch)});
       pipeline["outputs"][output.name()] = source;
     }
-    if (config.output().empty()) {
-      for (const TensorSpec& output : signature.outputs)
-        pipeline["outputs"][output.name] = "model." + output.name;
-    }
     const bool is_plain = pipeline["stages"].size() == 1 && options.operators.empty() &&
                           pipeline["outputs"].size() == signature.outputs.size();
-    return is_plain ? Version{file, signature} : write_pipeline(pipeline, stem);
+    Version version = is_plain ? Version{file, signature} : write_pipeline(pipeline, stem);
+    check_stated_tensors(config, version.signature, converted.model.dropped);
+    return version;
   }
 
   std::pair<const Converted&, const Version&> member_of(const Ensemble::Step& step) {
@@ -234,6 +218,11 @@ class Importer {
         name += fmt::format("_{}", names.size());
       pipeline["stages"][names.emplace_back(name)] = stage_of(version.source, member.devices);
       converted.delay_microseconds = std::max(converted.delay_microseconds, member.delay_microseconds);
+      const DynamicBatching& batching = member.model.config.dynamic_batching();
+      if (batching.default_queue_policy().max_queue_size() > 0 ||
+          (converted.max_batch == 0 && member.model.config.has_dynamic_batching()))
+        converted.model.dropped.push_back(
+            fmt::format("the own queue of its step {}", quote(step.model_name())));
       for (const auto& [output, tensor] : step.output_map()) {
         if (!bindings.emplace(tensor, fmt::format("{}.{}", name, output)).second)
           fail("its tensor {} is written twice", quote(tensor));
@@ -249,27 +238,17 @@ class Importer {
       for (const auto& [input, tensor] : std::map(inputs.begin(), inputs.end()))
         pipeline["stages"][names[i]]["inputs"][input] = binding_of(tensor);
     }
-    for (const TensorConfig& output : config.output())
+    for (const TensorConfig& output : config.output()) {
+      if (output.has_reshape())
+        fail("its output {} has a reshape; move that to the step's own model", quote(output.name()));
       pipeline["outputs"][output.name()] = binding_of(output.name());
+    }
     Version version = write_pipeline(pipeline, stem);
-    require_stated_shapes(config.input(), version.signature.inputs, converted.max_batch);
-    require_stated_shapes(config.output(), version.signature.outputs, converted.max_batch);
+    check_stated_tensors(config, version.signature, converted.model.dropped);
     std::erase_if(labels,
                   [&](const auto& each) { return config_of(config.output(), each.first) == nullptr; });
     version.labels = std::move(labels);
     return version;
-  }
-
-  // Triton adds or drops a batch axis between an ensemble and its steps, which Sluice does not.
-  static void require_stated_shapes(const google::protobuf::RepeatedPtrField<TensorConfig>& stated,
-                                    const std::vector<TensorSpec>& specs, int max_batch) {
-    for (const TensorSpec& spec : specs) {
-      const std::vector<std::int64_t> shape = with_batch(config_of(stated, spec.name)->dims(), max_batch);
-      if (const TensorSpec wanted = fixed_spec("", spec.type, {shape.begin(), shape.end()});
-          !compatible(spec, wanted))
-        fail("its tensor {} is stated as {}, but its step has {}", quote(spec.name), describe(wanted),
-             describe(spec));
-    }
   }
 
   const fs::path repository_;
@@ -312,7 +291,9 @@ std::vector<ImportedModel> import_repository(const fs::path& repository, const f
           const Converted& converted = importer.convert(name);
           models[name] = importer.daemon_entry(converted);
           for (const auto& [number, version] : converted.versions) line.versions.push_back(number);
-          line.dropped = converted.model.dropped;
+          for (const std::string& setting : converted.model.dropped) {
+            if (std::ranges::count(line.dropped, setting) == 0) line.dropped.push_back(setting);
+          }
         } catch (const Error& error) {
           line.refusal = error.what();
         }

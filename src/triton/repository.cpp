@@ -67,7 +67,8 @@ void require_same_answers(const Config& config) {
   refuse_if(config.model_transaction_policy().decoupled(), "decoupled transaction policy");
   refuse_if(!config.batch_input().empty(), "batch_input");
   refuse_if(!config.batch_output().empty(), "batch_output");
-  refuse_if(config.has_model_repository_agents(), "model_repository_agents");
+  for (const Other& agent : config.model_repository_agents().agents())
+    refuse_if(agent.name() != "checksum", "repository agent " + quote(agent.name()));
   refuse_if(!config.cc_model_filenames().empty(), "cc_model_filenames");
   for (const auto* tensors : {&config.input(), &config.output()}) {
     for (const TensorConfig& tensor : *tensors) {
@@ -100,8 +101,8 @@ std::vector<std::string> dropped_from(const Config& config) {
                 "model_operations", "parameters", "model_transaction_policy"},
                dropped);
   if (!config.optimization().execution_accelerators().empty())
-    dropped.emplace_back(
-        "optimization.execution_accelerators, so the model runs as it is written, and may round differently");
+    *std::ranges::find(dropped, "optimization") +=
+        ", with its execution_accelerators, so the model runs as it is written, and may round differently";
   for (const TensorConfig& input : config.input())
     list_dropped(input, "input.", {"name", "data_type", "dims", "reshape", "optional"}, dropped);
   list_dropped(config.dynamic_batching(), "dynamic_batching.",
@@ -145,6 +146,10 @@ fs::path onnx_file_in(const fs::path& version, const Config& config) {
   fs::path file =
       version / (config.default_model_filename().empty() ? "model.onnx" : config.default_model_filename());
   if (fs::is_directory(file)) file /= "model.onnx";
+  for (const char* other : {"model.py", "model.pt", "model.plan", "model.savedmodel", "model.xml"}) {
+    if (!fs::exists(file) && fs::exists(version / other))
+      fail("it has a {}; export it to ONNX, or make it a Python stage", other);
+  }
   require_file(file);
   return file;
 }
@@ -159,6 +164,8 @@ RepositoryModel read_model(const fs::path& folder) {
     fail("its config.pbtxt names it {}, and Triton needs the folder's name there", quote(config.name()));
   require_same_answers(config);
   model.dropped = dropped_from(config);
+  if (fs::is_directory(folder / "configs"))
+    model.dropped.emplace_back("the other configurations in configs/");
   for (const std::uint64_t version :
        chosen_by(config.version_policy(), versions_in(folder, model.is_ensemble())))
     model.versions[version] =

@@ -1,18 +1,15 @@
 """The example with its middle stage on NVIDIA's Triton."""
 
-import shutil
-
 import pytest
 
 from sluice_tools.client import assert_same, infer_all
 from sluice_tools.program import ROOT, Daemon, sluice_json
 from sluice_tools.remote import move_stages
 from sluice_tools.three_stage import EXAMPLE, example_answer
-from sluice_tools.triton_server import Triton, triton_home
+from sluice_tools.triton_server import Triton, add_python_backend
 from support import example_request, refusal, sluice
 
 ENVIRONMENT = ROOT / "build/cluster-env"
-TRITON = triton_home(ENVIRONMENT)
 
 CONFIG = """backend: "python"
 input [{name: "data_0" data_type: TYPE_FP32 dims: [3, 3]}, {name: "data_1" data_type: TYPE_FP32 dims: [3, 3]},
@@ -35,8 +32,7 @@ def triton(new_host, tmp_path):
     (model / "1").mkdir(parents=True)
     (model / "config.pbtxt").write_text(CONFIG)
     (model / "1/model.py").write_text(MODEL)
-    backends = shutil.copytree(TRITON / "backends", tmp_path / "backends")
-    shutil.copy(TRITON / "python_backend_stubs/3.12/triton_python_backend_stub", backends / "python")
+    add_python_backend(ENVIRONMENT, tmp_path)
     with Triton(ENVIRONMENT, tmp_path, host=host.address, launcher=host.launcher) as server:
         yield f"grpc://{server.grpc_address}"
 

@@ -10,6 +10,7 @@ import sys
 import threading
 import weakref
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -85,6 +86,8 @@ def test_a_dict_is_a_pipeline_file_in_the_working_folder(tmp_path, monkeypatch):
         with pytest.raises(sluice.StageFailed, match="SIGSEGV"):
             pipeline.run(order(moods.CRASH))
         assert pipeline.profile(order(1), seconds=0.1)["throughput"] > 0
+    with pytest.raises(sluice.StageFailed, match="KeyError"):
+        sluice.profile(description, sample=order(moods.RAISE))
     assert len(sluice.partition(description, "-bundle", sample=order(1))["stages"]) == 2
     assert [stage["name"] for stage in sluice.profile("-bundle", seconds=0.1)["stages"]] == ["scale", "add"]
     description["stages"]["add"]["inputs"]["x"] = "scale.z"
@@ -165,6 +168,51 @@ def test_other_threads_run_during_a_wait_and_callbacks_may_submit(spinning):
     with pytest.raises(concurrent.futures.CancelledError):
         future.result()
     assert eventually(lambda: followed)[0].result()["y"] == 3
+
+
+def test_a_timeout_covers_the_wait_for_room(spinning):
+    blockers = [spinning.submit({"n": FOREVER}) for _ in range(4)]
+    with pytest.raises(sluice.DeadlineExceeded):
+        spinning.run({"n": 1}, timeout=0.05)
+    assert all(blocker.cancel() for blocker in blockers)
+
+
+def test_no_callback_can_hang_the_pipeline(spinning):
+    refusals = []
+
+    def wait_and_exit(_):
+        try:
+            spinning.run({"n": FOREVER})
+        except sluice.InvalidArgument as error:
+            refusals.append(error)
+        sys.exit()
+
+    spinning.submit({"n": FOREVER}, timeout=0.5).add_done_callback(wait_and_exit)
+    assert "callback" in str(eventually(lambda: refusals)[0])
+    assert spinning.run({"n": 5})["y"] == 5
+
+
+def test_bfloat16_passes_as_its_numbers(tmp_path):
+    text = (
+        "g (bfloat16[2] x) => (float[2] y, bfloat16[2] z) { y = Cast<to=1>(x) n = Neg(y) z = Cast<to=16>(n) }"
+    )
+    with sluice.Pipeline(save(text, tmp_path / "m.onnx")) as pipeline:
+        answer = pipeline.run({"x": np.array([1, 2.5], ml_dtypes.bfloat16)})
+    assert (answer["y"].tolist(), answer["z"].tolist()) == ([1, 2.5], [-1, -2.5])
+
+
+def test_a_pipelines_own_batch_is_used(tmp_path):
+    code = moods.MOODY.replace("os.getpid()", "1").replace(
+        "return answer", "print(len(x), file=open(LOG, 'a')); return answer"
+    )
+    code += f"LOG = {str(tmp_path / 'sizes')!r}"
+    source = moods.write_stage(tmp_path, code, "Moody", rows_independent=True)
+    source.write_text(source.read_text().replace("{", '{"batch": 16,', 1))
+    with sluice.Pipeline(source) as pipeline:
+        (tmp_path / "sizes").unlink()
+        futures = [pipeline.submit(order(number)) for number in [moods.DAWDLE] * 2 + [*range(60)]]
+        assert [future.result()["y"][0, 0] for future in futures[2:]] == [*range(0, 120, 2)]
+    assert max(map(int, (tmp_path / "sizes").read_text().split())) > 1
 
 
 def test_a_pipeline_lives_as_long_as_its_requests():

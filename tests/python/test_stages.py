@@ -1,8 +1,10 @@
 """Python stages, through the program and the daemon."""
 
+import contextlib
 import os
 import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -384,3 +386,55 @@ def test_a_stages_input_is_checked_against_its_declaration(tmp_path):
     np.savez(tmp_path / "x.npz", x=floats(1, 5))
     error = refusal("run", write_pipeline(tmp_path, stages, {"y": "b.y"}), "--input", tmp_path / "x.npz")
     assert "stage 'b' failed: input 'x' has shape [1, 5]" in error
+
+
+def test_files_that_it_lists_or_names_in_part_come_along_and_secrets_do_not(tmp_path, monkeypatch):
+    code = """
+    import os, sqlite3
+    from pathlib import Path
+
+    class Reader:
+        inputs, outputs = {"x": ("INT64", [1])}, {"y": ("INT64", [3])}
+
+        def __init__(self):
+            Path(os.environ["TOKEN_FILE"]).read_text()
+            self.words = len(list(Path(__file__).with_name("wo" + "rds").glob("*")))
+            self.tables = len(sqlite3.connect("sto" + "re.db").execute("select * from sqlite_master").fetchall())
+
+        def __call__(self, x):
+            return {"y": [self.words, self.tables, int(Path(f"n{x[0]}.txt").read_text())]}
+    """
+    source = write_stage(tmp_path, code, "Reader")
+    for name, text in {
+        "words/a": "",
+        "words/b": "",
+        "n1.txt": "7",
+        ".cache/token": "secret",
+        "tmp/other": "",
+    }.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    with contextlib.closing(sqlite3.connect(tmp_path / "store.db")) as store:
+        store.execute("create table t (x)")
+    monkeypatch.setenv("TOKEN_FILE", str(tmp_path / ".cache/token"))
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
+    sluice("export", source, "-o", tmp_path / "bundle")
+    assert not list((tmp_path / "bundle").rglob("token"))
+    assert run(tmp_path / "bundle", {"x": np.int64([1])}, tmp_path)["y"].tolist() == [2, 1, 7]
+
+
+def test_a_slow_restart_is_not_the_next_requests_fault(tmp_path):
+    code = moods.MOODY.replace("self.factor = factor", "self.factor = factor; time.sleep(2.5)")
+    source = write_stage(tmp_path, code, "Moody", outputs=("y", "pid"), device=f"cpu:{CPUS[0]}")
+    with serve(source, stuck_after="300ms") as daemon:
+        assert post(daemon, "m", order(moods.HANG))[0] == 500
+        answering_pid(daemon)
+        assert restarts_of(daemon, "m") == 0
+
+
+def test_a_thread_may_print_while_the_stage_is_idle(tmp_path):
+    chatter = "import threading; threading.Thread(target=lambda: print(('x' * 999 + chr(10)) * 300, 'the end')).start()"
+    code = moods.MOODY.replace("self.factor = factor", f"self.factor = factor; {chatter}")
+    source = write_stage(tmp_path, code, "Moody", outputs=("y", "pid"), device=f"cpu:{CPUS[0]}")
+    with (tmp_path / "log").open("w") as log, serve(source, log):
+        eventually(lambda: (tmp_path / "log").read_text().count("the end") >= 2)

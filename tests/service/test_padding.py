@@ -63,6 +63,31 @@ def test_padding_that_changes_an_answer_is_not_used(tmp_path, body, settings):
 
 
 @pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        (
+            "(int64[N] y) <int64[1] one = {1}> { x = Gather(table, ids)  mean = ReduceMean<keepdims=0>(x, one)"
+            "  y = ArgMax<axis=1, keepdims=0>(mean) }",
+            "give it a real `sample`",
+        ),
+        (
+            "(float[N] y) <int64[1] one = {1}, int64[1] from = {-128}, int64[1] to = {99999}> { x = Cast<to=1>(ids)"
+            "  last = Slice(x, from, to, one)  y = ReduceSum<keepdims=0>(last, one) }",
+            "padding changes its answer",
+        ),
+    ],
+    ids=["a label", "only at great lengths"],
+)
+def test_a_change_that_seldom_shows_is_not_risked(tmp_path, text, reason):
+    model = save(
+        parse("g (int64[N,L] ids) => " + text, weights={"table": floats(50, 8)}), tmp_path / "m.onnx"
+    )
+    config = write_config(tmp_path, {"m": {"source": model, "max_batch": 8, "pad": {"ids": 0}}})
+    with Daemon("--config", config) as daemon:
+        assert reason in status_of(daemon, "m")["plan"]
+
+
+@pytest.mark.parametrize(
     ("pad", "message"),
     [
         ({"ids": 0}, "input 'mask' is as long as 'ids'"),

@@ -78,6 +78,10 @@ def imported(tmp_path_factory):
     add_model(repository, "reshaped", RESHAPED, [])
     text = "g (float[1,L,2] x) => (float[1,L,2,1] y, float[1,L,2] hidden) <int64[1] a = {3}> { hidden = Neg(x) y = Unsqueeze(hidden, a) }"
     save(text, repository / "reshaped/1/net.onnx/model.onnx")
+    add_model(repository, "half_stated", 'output { name: "y" label_filename: "labels.txt" }')
+    add_model(repository, "scalars", 'input { name: "x" data_type: TYPE_FP32 dims: [ 3 ] }', [])
+    text = "g (float[N,L] x) => (float[N] y) <int64[1] a = {1}> { y = ReduceSum<keepdims=0>(x, a) }"
+    save(text, repository / "scalars/1/model.onnx")
     add_model(repository, "python", 'backend: "python"')
     add_model(repository, "needs_python", ENSEMBLE % "python", [])
     report = sluice_json("import", repository, "-o", folder / "out")
@@ -139,6 +143,18 @@ def test_a_configuration_reshapes_and_hides_tensors(imported):
         assert classes_of(client, "reshaped", {"x": x}, "y", 1) == ["3.000000:2"]
 
 
+def test_a_configuration_is_completed_as_triton_does(imported):
+    x = np.float32([[1, 4, 3, 2], [0, 0, 0, 5]])
+    with client_of(imported[0], tritonclient.http) as client:
+        assert classes_of(client, "half_stated", {"x": x}, "y", 1) == [
+            ["5.000000:1:dog: big"],
+            ["6.000000:3:hérisson"],
+        ]
+        assert infer(client, "scalars", {"x": x[:, :3]}).as_numpy("y").tolist() == [[8], [0]]
+    (report,) = (model for model in imported[1]["models"] if model["name"] == "scalars")
+    assert "the dims of input 'x'" in report["not_carried_over"][0]
+
+
 def test_settings_are_carried_over_or_listed(imported):
     daemon, report, folder = imported
     entry = yaml.safe_load((folder / "sluice.yaml").read_text())["models"]["add"]
@@ -180,6 +196,9 @@ def test_settings_are_carried_over_or_listed(imported):
         (ADDER.replace("labels.txt", "gone.txt"), "gone.txt"),
         (ADDER.replace("dims: [ 4 ] }", "dims: [ 5 ] reshape { shape: [ 4 ] } }"), "the same elements"),
         (ADDER + 'name: "other"', "names it 'other'"),
+        (ADDER.replace("TYPE_FP32", "TYPE_INT64"), "stated as TYPE_INT64"),
+        (ADDER.replace("[ 4 ]", "[ 7 ]"), "stated as FP32 [?, 7]"),
+        (ADDER + "model_transaction_policy { decupled: true }", "decupled"),
         (ENSEMBLE % "m", "a step of itself"),
     ],
     ids=lambda value: value[-20:],

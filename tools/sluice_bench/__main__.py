@@ -9,9 +9,12 @@ from pathlib import Path
 
 from sluice_bench import (
     models,
+    race_chains,
+    race_empty_stage,
     race_growth,
     race_library,
     race_onnx,
+    race_padding,
     race_release,
     race_remote,
     race_served,
@@ -27,6 +30,9 @@ def races(backend: Path | None, release: Path | None) -> dict[str, Callable[[str
         **dict.fromkeys(race_served.EVENTS, partial(race_served.ServedRace, backend=backend)),
         **dict.fromkeys(models.COMPARED, race_onnx.OnnxRace),
         **dict.fromkeys(race_tvm.MODELS, race_tvm.TvmRace),
+        **dict.fromkeys(race_chains.CHAINS, race_chains.ChainRace),
+        "empty_python_stage": race_empty_stage.EmptyStageRace,
+        "minilm_padded": race_padding.PaddingRace,
         "resnet50_remote": race_remote.RemoteRace,
         "more_stages": race_growth.StagesRace,
         "more_connections": race_growth.ConnectionsRace,

@@ -6,6 +6,7 @@ import resource
 import statistics
 import subprocess
 import urllib.request
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,15 +51,24 @@ def check_at_once(server: Server, calls: list[Call], encoding: Encoding, in_flig
         list(pool.map(check_share, range(in_flight)))
 
 
-class HttpLoad:
-    """Every response of a `heavy` model is compared and timed. Of a light one, every status is checked."""
+def encode(call: Call, binary: bool) -> tuple[bytes, int]:
+    body, json_length = tritonclient.http.InferenceServerClient.generate_request_body(
+        triton_inputs(call.request, binary=binary),
+        [tritonclient.http.InferRequestedOutput(name, binary) for name in call.answer],
+    )
+    return body, json_length or 0
 
-    def __init__(self, call: Call, connections: int, *, binary: bool, heavy: bool) -> None:
+
+class HttpLoad:
+    """Every status is checked. Every response of a `heavy` model is timed, and compared with the first
+    unless `others` take turns with `call`."""
+
+    def __init__(
+        self, call: Call, connections: int, *, binary: bool, heavy: bool, others: Sequence[Call] = ()
+    ) -> None:
         self.call, self.connections, self.heavy = call, connections, heavy
-        self.body, self.json_length = tritonclient.http.InferenceServerClient.generate_request_body(
-            triton_inputs(call.request, binary=binary),
-            [tritonclient.http.InferRequestedOutput(name, binary) for name in call.answer],
-        )
+        self.bodies = [encode(each, binary) for each in (call, *others)]
+        self.body, self.json_length = self.bodies[0]
         most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
@@ -74,19 +84,16 @@ class HttpLoad:
 
     def measure(self, server: Server, seconds: float) -> Result:
         url = f"http://{server.address}/v2/models/{self.call.model}/infer"
-        request, answer = FOLDER / "request.bin", FOLDER / "answer.bin"
-        request.write_bytes(self.body)
+        answer = FOLDER / "answer.bin"
         answer.write_bytes(self.checked_response(url))
+        requests: list[object] = []
+        for number, (body, json_length) in enumerate(self.bodies):
+            (request := FOLDER / f"request-{number}.bin").write_bytes(body)
+            requests += [request, json_length]
         flags = ["--threads=1", f"--connections={self.connections}", "--timeout=30s"]
         flags += [f"--duration={math.ceil(seconds * (2 if self.heavy else 1))}s"]
-        script = [
-            f"--script={Path(__file__).with_name('wrk.lua')}",
-            url,
-            "--",
-            request,
-            self.json_length or 0,
-        ]
-        command = [PEERS / "bin/wrk", *flags, *script, *([answer] if self.heavy else [])]
+        flags += [f"--script={Path(__file__).with_name('wrk.lua')}"]
+        command = [PEERS / "bin/wrk", *flags, url, "--", answer if self.heavy else "", *requests]
         printed = subprocess.run(list(map(str, command)), stdout=subprocess.PIPE, check=True).stdout
         result: Result = json.loads(printed.splitlines()[-1])
         assert result["failed"] == 0, f"{url}: {result['failed']} requests failed or got another answer"

@@ -1,4 +1,4 @@
--- wrk URL -- BODY JSON_LENGTH ANSWER: posts one request again and again, and prints the figures as JSON.
+-- wrk URL -- ANSWER (BODY JSON_LENGTH)...: posts the requests in turn, and prints the figures as JSON.
 local ffi = require("ffi")
 ffi.cdef("struct moment { long seconds, nanoseconds; }; int clock_gettime(int, struct moment*);")
 
@@ -21,12 +21,22 @@ end
 function setup(thread) table.insert(threads, thread) end
 
 function init(arguments)
-  wrk.method, wrk.body = "POST", read(arguments[1])
-  if arguments[2] ~= "0" then wrk.headers["Inference-Header-Content-Length"] = arguments[2] end
-  if not arguments[3] then return end -- looking at each response would slow a fast run
-  local answer = read(arguments[3])
+  local requests, sent = {}, 0
+  for i = 2, #arguments, 2 do
+    wrk.method, wrk.body = "POST", read(arguments[i])
+    if arguments[i + 1] ~= "0" then wrk.headers["Inference-Header-Content-Length"] = arguments[i + 1] end
+    table.insert(requests, wrk.format())
+  end
+  if #requests > 1 then
+    request = function()
+      sent = sent + 1
+      return requests[sent % #requests + 1]
+    end
+  end
+  if arguments[1] == "" then return end -- looking at each response would slow a fast run
+  local answer = read(arguments[1])
   response = function(_, _, body)
-    if body ~= answer then wrong = wrong + 1 end
+    if #requests == 1 and body ~= answer then wrong = wrong + 1 end
     table.insert(ends, now())
   end
 end

@@ -1,6 +1,7 @@
 """NVIDIA's `tritonserver`, from an environment that has its PyTriton package."""
 
 import os
+import shutil
 import socket
 import subprocess
 import time
@@ -17,12 +18,23 @@ def triton_home(environment: Path) -> Path:
     return environment / "lib/python3.12/site-packages/pytriton/tritonserver"
 
 
+def add_python_backend(environment: Path, folder: Path) -> None:
+    backends = shutil.copytree(triton_home(environment) / "backends", folder / "backends")
+    stub = triton_home(environment) / "python_backend_stubs/3.12/triton_python_backend_stub"
+    shutil.copy(stub, backends / "python")
+
+
 def free_ports(count: int) -> list[int]:
     listeners = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
     ports = [listener.getsockname()[1] for listener in listeners]
     for listener in listeners:
         listener.close()
     return ports
+
+
+def is_listening(host: str, port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((host, port)) == 0
 
 
 class Triton(Server):
@@ -57,7 +69,7 @@ class Triton(Server):
         with log.open("w") as output:
             self.process = subprocess.Popen(command, env=variables, stdout=output, stderr=output)
         deadline = time.monotonic() + START_SECONDS
-        while "Started HTTPService" not in log.read_text():
+        while not is_listening(host, http):
             if self.process.poll() is not None or time.monotonic() > deadline:
                 self.__exit__()
                 raise RuntimeError(f"Triton did not start:\n{log.read_text()}")

@@ -8,6 +8,7 @@ namespace sluice::python {
 namespace {
 
 constexpr std::chrono::milliseconds kLeastTimeToFinish{500};
+constexpr std::chrono::seconds kLeastTimeToStart{10};
 
 // A replica, which outlives any number of processes.
 class PythonExecutor final : public Executor {
@@ -25,20 +26,21 @@ class PythonExecutor final : public Executor {
   void await_start(const RunContext& context) {
     if (is_ready_) return;
     if (!process_) restart();
+    const bool is_first = start_time_ == Clock::duration();
+    const auto watch = [&] {
+      if (context.stop.stop_requested()) fail(ErrorCode::kCancelled, "nobody waits for the answer");
+      if (!is_first && Clock::now() - began_ > kLeastTimeToStart + (10 * start_time_))
+        fail("its constructor took over ten times as long as at first");
+    };
     try {
-      const Signature found = process_
-                                  ->describe([&] {
-                                    if (context.stop.stop_requested())
-                                      fail(ErrorCode::kCancelled, "nobody waits for the answer");
-                                  })
-                                  .signature;
+      const Signature found = process_->describe(watch).signature;
       if (to_json(found) != to_json(signature_))
         fail("the class no longer has the inputs and outputs that it had when it was read or exported");
     } catch (const Error& error) {
       if (error.code() != ErrorCode::kCancelled) process_.reset();
       throw;
     }
-    if (start_time_ == Clock::duration()) start_time_ = Clock::now() - began_;
+    if (is_first) start_time_ = Clock::now() - began_;
     is_ready_ = true;
   }
 
@@ -68,10 +70,13 @@ class PythonExecutor final : public Executor {
     }
   }
 
+  bool ends_overdue_runs() const override { return true; }
+
  private:
   void restart() {
     is_ready_ = false;
     process_.reset();
+    began_ = Clock::now();
     process_ = std::make_unique<Interpreter>(files_, device_, false);
   }
 
@@ -113,7 +118,7 @@ class PythonExecutor final : public Executor {
   const Signature signature_;
   const std::vector<std::size_t> order_;
   const Device device_;
-  const Clock::time_point began_ = Clock::now();
+  Clock::time_point began_;       // of the latest process
   Clock::duration start_time_{};  // of the first process
   std::vector<const Tensor*> arguments_;
   std::unique_ptr<Interpreter> process_;  // null after a start that failed

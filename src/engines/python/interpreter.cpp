@@ -1,7 +1,6 @@
 #include "engines/python/interpreter.h"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -25,9 +24,8 @@ constexpr std::string_view kScript =
 #include "engines/python/sluice_stage.py.inc"
     ;
 
-constexpr int kWatchMilliseconds = 50;
+constexpr timeval kWatchPeriod{.tv_usec = 50'000};
 constexpr std::size_t kMostWords = 16384;
-constexpr std::size_t kLongestLine = 4096;
 constexpr std::uint64_t kTensorAlignment = 64;
 constexpr std::uint64_t kAlwaysKeptBytes = std::uint64_t{8} << 20U;
 constexpr std::chrono::seconds kTimeToExit{1};
@@ -109,12 +107,12 @@ Interpreter::Interpreter(const StageFiles& files, const Device& device, bool fin
   if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, sockets.data()) != 0)
     fail(ErrorCode::kInternal, "cannot start Python: {}", system_error_text());
   socket_ = Descriptor(sockets[0]);
+  setsockopt(socket_.get(), SOL_SOCKET, SO_RCVTIMEO, &kWatchPeriod, sizeof kWatchPeriod);
   const Descriptor their_socket(sockets[1]);
-  Descriptor their_output;
+  auto [output, their_output] = make_pipe();
+  output_.emplace(std::move(output), class_name_);
   Descriptor their_lifeline;
-  std::tie(output_, their_output) = make_pipe();
   std::tie(their_lifeline, lifeline_) = make_pipe();
-  fcntl(output_.get(), F_SETFL, O_NONBLOCK);
   words_ = {std::ssize(task)};
   send();
 
@@ -132,10 +130,8 @@ Interpreter::Interpreter(const StageFiles& files, const Device& device, bool fin
 Interpreter::~Interpreter() {
   shutdown(socket_.get(), SHUT_RDWR);
   const auto end = std::chrono::steady_clock::now() + kTimeToExit;
-  while (is_idle_ && !has_ended() && std::chrono::steady_clock::now() < end) {
-    log_output();
+  while (is_idle_ && !has_ended() && std::chrono::steady_clock::now() < end)
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
-  }
   kill();
 }
 
@@ -145,8 +141,7 @@ void Interpreter::kill() {
     status_ = reap(pid_);
   }
   lifeline_ = {};
-  log_output();
-  if (!unfinished_line_.empty()) log::warning("{}: {}", class_name_, std::exchange(unfinished_line_, {}));
+  output_.reset();
 }
 
 bool Interpreter::has_ended() {
@@ -170,32 +165,15 @@ void Interpreter::send() {
     continue;
 }
 
-// It reads no more than a pipe holds, so that a thread that prints for ever cannot keep a caller here.
-void Interpreter::log_output() {
-  std::array<char, std::size_t{1} << 16U> piece;
-  const ssize_t count = read(output_.get(), piece.data(), piece.size());
-  if (count == 0) output_ = {};
-  for (const char letter : std::span(piece).first(std::max<ssize_t>(count, 0))) {
-    if (letter != '\n') unfinished_line_ += letter;
-    if (letter == '\n' || unfinished_line_.size() == kLongestLine)
-      log::warning("{}: {}", class_name_, std::exchange(unfinished_line_, {}));
-  }
-}
-
 Interpreter::Reply Interpreter::receive(const Watch& watch) {
   is_idle_ = false;
-  for (Clock::time_point due = Clock::now();;) {
-    std::array watched{pollfd{socket_.get(), POLLIN}, pollfd{output_.get(), POLLIN}};
-    poll(watched.data(), watched.size(), kWatchMilliseconds);
-    if (watched[1].revents != 0) log_output();
-    if (watched[0].revents != 0) break;
-    if (Clock::now() < due) continue;
-    due = Clock::now() + std::chrono::milliseconds(kWatchMilliseconds);
+  std::array<std::int64_t, kMostWords> received;
+  ssize_t size = 0;
+  while ((size = recv(socket_.get(), received.data(), sizeof received, 0)) < 0 &&
+         (errno == EAGAIN || errno == EINTR)) {
     if (has_ended()) throw_ending();  // a child of its own may hold the socket open
     if (watch) watch();
   }
-  std::array<std::int64_t, kMostWords> received;
-  const ssize_t size = recv(socket_.get(), received.data(), sizeof received, MSG_DONTWAIT);
   if (size <= 0) throw_ending();
   words_.assign(received.begin(), received.begin() + (size / ssize_t{sizeof(std::int64_t)}));
   is_idle_ = true;

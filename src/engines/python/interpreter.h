@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/json_value.h"
 #include "base/scratch_dir.h"
+#include "engines/python/output_log.h"
 #include "engines/python/shared_file.h"
 #include "pipeline/stage_files.h"
 #include "platform/device.h"
@@ -51,7 +52,6 @@ class Interpreter {
 
   void send();
   Reply receive(const Watch& watch);
-  void log_output();
   bool has_ended();
   [[noreturn]] void throw_ending();
   JsonValue read_json(Reply& reply);
@@ -62,7 +62,7 @@ class Interpreter {
   const ScratchDir script_folder_;
   SharedFile memory_;
   Descriptor socket_;
-  Descriptor output_;    // its stdout and stderr
+  std::optional<OutputLog> output_;
   Descriptor lifeline_;  // when this closes, the kernel kills the process and its children
   pid_t pid_ = 0;
   std::optional<int> status_;
@@ -71,7 +71,6 @@ class Interpreter {
   std::vector<std::int64_t> words_;  // of the message in hand
   std::uint64_t floor_ = 0;          // the memory below holds arrays that the object has kept
   std::uint64_t last_used_ = 0;
-  std::string unfinished_line_;
   std::string last_traceback_;
 };
 

@@ -17,6 +17,7 @@ import importlib.util
 import json
 import mmap
 import os
+import re
 import signal
 import struct
 import sys
@@ -37,6 +38,10 @@ DTYPES = {
     **{f"FP{bits}": f"float{bits}" for bits in (16, 32, 64)},
     "BYTES": "object",
 }
+WATCHED_EVENTS = {"open", "os.listdir", "os.scandir", "sqlite3.connect"}
+LISTERS = {"glob", "os", "pathlib"}
+NOT_SOURCES = {"__pycache__", "site-packages"}
+SYSTEM_FOLDERS = ("/dev", "/etc", "/proc", "/run", "/sys", "/usr", "/var")
 
 np: Any = None  # imported once the process is on its cores, since it counts them
 
@@ -103,30 +108,67 @@ def declared(stage: object, kind: str) -> list[dict[str, Any]]:
     return described
 
 
+def check_parameters(stage: Any, inputs: list[str]) -> None:
+    import inspect
+
+    try:
+        inspect.signature(stage).bind(**dict.fromkeys(inputs))
+    except TypeError as error:
+        raise ContractError(f"`__call__` must take the inputs {inputs} by name: {error}") from error
+    except ValueError:  # it is not written in Python
+        return
+
+
 class FileFinder:
-    """Finds the files that a stage needs: its own modules, the files that they name in a string or open
-    while it is constructed, and the files and folders that its options name by a relative path."""
+    """Finds the files that a stage needs: its own modules, what they name in a string, what it opens or lists
+    while it is constructed, and what its options name. A hidden file may be secret, so it must be named."""
 
     def __init__(self, task: dict[str, Any]) -> None:
         self.main, self.folder = Path(task["file"]), Path(task["folder"])
         self.options = task["options"]
         self.opened: list[str] = []
+        self.listed: list[str] = []
         self.found: set[Path] = set()
+        self.is_watching = True
         sys.addaudithook(self.note)
 
     def note(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and not isinstance(arguments[0], int) and not arguments[2] & os.O_ACCMODE:
-            self.opened.append(os.fsdecode(arguments[0]))
+        if not self.is_watching or event not in WATCHED_EVENTS or isinstance(arguments[0], int):
+            return
+        path = os.fsdecode(arguments[0] or ".")
+        if event == "sqlite3.connect":
+            self.opened.append(path.removeprefix("file:").partition("?")[0])
+        elif event == "open":
+            self.opened += [] if arguments[2] & os.O_ACCMODE == os.O_WRONLY else [path]
+        else:
+            frames = (frame.f_globals for frame, _ in traceback.walk_stack(sys._getframe(1)))
+            caller = next(each for each in frames if str(each.get("__name__")).split(".")[0] not in LISTERS)
+            is_search = "importlib" in str(caller.get("__name__")) or path in sys.path
+            if not is_search or self.is_own(Path(caller.get("__file__") or "")):
+                self.listed.append(path)
 
     def is_own(self, file: Path) -> bool:
-        """A virtual environment may lie in the stage's folder."""
-        installed = (Path(prefix) for prefix in (sys.prefix, sys.base_prefix))
+        """A virtual environment may lie in the stage's folder, and the system does if that is the root."""
+        foreign = [Path(path) for path in (sys.prefix, sys.base_prefix, *SYSTEM_FOLDERS)]
         return any(
             file.is_relative_to(top)
-            and not {"site-packages", "__pycache__"} & set(file.relative_to(top).parts)
-            and not any(file.is_relative_to(prefix) and prefix.is_relative_to(top) for prefix in installed)
+            and not any(part[0] == "." or part in NOT_SOURCES for part in file.relative_to(top).parts)
+            and not any(file.is_relative_to(other) and top in other.parents for other in foreign)
             for top in (self.main.parent, self.folder)
         )
+
+    def add_matches(self, folder: Path, pattern: str) -> None:
+        with contextlib.suppress(OSError, ValueError, NotImplementedError):
+            for file in folder.glob(pattern):
+                if not any(part[0] == "." or part in NOT_SOURCES for part in file.relative_to(folder).parts):
+                    self.add(file)
+
+    def add_named(self, name: object, *, with_folders: bool) -> None:
+        if isinstance(name, str) and name.strip("./") and not name.startswith("/"):
+            for path in (self.folder / name, self.main.parent / name):
+                self.add(path)
+                if with_folders:
+                    self.add_matches(path, "**/*")
 
     def add(self, file: Path) -> None:
         file = Path(os.path.normpath(file))
@@ -155,27 +197,38 @@ class FileFinder:
                     self.add_import(top, f"{node.module or ''}.{alias.name}")
             elif isinstance(node, ast.Constant) and isinstance(node.value, str) and node.value[:1] != "/":
                 self.add(module.parent / node.value)
-                self.add(self.folder / node.value)
+                self.add_named(node.value, with_folders=False)
+            elif isinstance(node, ast.JoinedStr):  # such as f"{language}.txt"
+                pattern = "".join(
+                    str(part.value) if isinstance(part, ast.Constant) else "*" for part in node.values
+                )
+                if re.fullmatch(r"[\w*-][\w*/.-]*\.\w+", pattern):
+                    for folder in (self.folder, module.parent):
+                        self.add_matches(folder, pattern)
+            # A folder may be large, so a mere key with its name does not count.
+            elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div):
+                self.add_named(getattr(node.right, "value", None), with_folders=True)
+            elif isinstance(node, ast.Call) and getattr(node.func, "attr", "") not in dir(dict):
+                for argument in node.args:
+                    self.add_named(getattr(argument, "value", None), with_folders=True)
 
     def add_option(self, value: object) -> None:
+        self.add_named(value, with_folders=True)
         if isinstance(value, dict | list):
             for item in value.values() if isinstance(value, dict) else value:
                 self.add_option(item)
-        elif isinstance(value, str) and value.strip("./") and not value.startswith("/"):
-            for path in (self.folder / value, self.main.parent / value):
-                self.add(path)
-                with contextlib.suppress(OSError, ValueError):
-                    for file in path.rglob("*"):
-                        if "__pycache__" not in file.parts:
-                            self.add(file)
 
     def files(self) -> list[str]:
+        self.is_watching = False
         modules = [
             vars(module).get("__file__") for module in sys.modules.values() if type(module) is ModuleType
         ]
         for name in [*self.opened, *modules]:
             if name and self.is_own(file := Path(os.path.normpath(self.folder / name))):
                 self.add(file)
+        for name in self.listed:
+            if self.is_own(folder := Path(os.path.normpath(self.folder / name))):
+                self.add_matches(folder, "*")
         self.add(self.main)
         self.add_option(self.options)
         return sorted(map(str, self.found))
@@ -209,7 +262,10 @@ def as_declared(name: str, value: Any, dtype: Any) -> Any:
         return array
     kinds = {"b": "b", "i": "iu", "u": "iu", "f": "iuf"}[dtype.kind]
     if isinstance(value, list | tuple | int | float) and (array.dtype.kind in kinds or array.size == 0):
-        return np.array(value, dtype)
+        converted = array.astype(dtype)
+        if dtype.kind != "f" and not np.array_equal(converted, array):
+            raise ContractError(f"output {name!r} has a number that does not fit {dtype}")
+        return converted
     raise ContractError(f"output {name!r} is {array.dtype}, but the class declares {dtype}; use astype")
 
 
@@ -239,8 +295,12 @@ class Replica:
         message, lines = str(error), []
         if not isinstance(error, ContractError):
             frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename != __file__]
-            lines = ["Traceback (most recent call last):\n", *traceback.format_list(frames[-50:])]
+            cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+            lines = [*traceback.format_exception(cause, limit=-50), "That led to:\n"] if cause else []
+            lines += ["Traceback (most recent call last):\n", *traceback.format_list(frames[-50:])]
             message = f"{type(error).__name__}: {message}"
+            if isinstance(error, FileNotFoundError) and self.stage is not None:
+                message += ". It runs on a copy of its files: if it misses one, list that under `files`"
             if frames and self.stage is None:
                 own = [frame for frame in frames if frame.filename.startswith(sys.path[0])] or frames
                 message = f"{Path(own[-1].filename).name}:{own[-1].lineno}: {message}"
@@ -266,6 +326,8 @@ class Replica:
         inputs, outputs = declared(stage, "inputs"), declared(stage, "outputs")
         if not callable(stage):
             raise ContractError("the class needs a method `__call__`, which takes its inputs by name")
+        if finder:
+            check_parameters(stage, [each["name"] for each in inputs])
         self.inputs, self.outputs = (
             {each["name"]: np.dtype(DTYPES[each["datatype"]]) for each in side} for side in (inputs, outputs)
         )
@@ -288,7 +350,7 @@ class Replica:
         if not isinstance(results, dict) or results.keys() != self.outputs.keys():
             found = list(results) if isinstance(results, dict) else f"a {type(results).__name__}"
             raise ContractError(f"it must return a dict with the keys {list(self.outputs)}, not {found}")
-        words = []
+        words: list[int] = []
         for name, dtype in self.outputs.items():
             array = as_declared(name, results[name], dtype)
             if dtype.hasobject:

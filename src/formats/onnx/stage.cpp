@@ -43,6 +43,7 @@ const Format& onnx_format() {
 OperatorLibraries take_operators(const StageFiles& files, Snapshot& snapshot) {
   OperatorLibraries libraries;
   for (const std::filesystem::path& file : files.companions) {
+    if (std::ranges::count(files.companions.data(), &file, file) > 0) continue;  // listed twice
     Snapshot::File& library = libraries.emplace_back(snapshot.take(file));
     library.path = std::filesystem::absolute(library.path);  // the loader would search for a bare name
   }
