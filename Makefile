@@ -27,7 +27,7 @@ TVM_LARGE_NETWORKS := densenet inception_v3 resnet3d mobilenet resnet18 vgg sque
 
 .NOTPARALLEL:
 .PHONY: all env onnxruntime-cuda nccl cuda-provider tvm-env tvm-fixtures pocl perf-analyzer clients release asan tsan install wheel package demo test test-release test-asan test-tsan test-sanitizers \
-        test-transport test-gpu test-small-models test-minilm test-models test-system test-hosts test-systemd test-images fuzz \
+        test-transport test-gpu test-small-models test-minilm test-models test-system test-source-install test-hosts test-systemd test-images fuzz \
         test-workloads soak bench bench-planner lint format clean
 
 all: build/release/build.ninja
@@ -145,9 +145,13 @@ test-models: wheel tvm-env
 	build/export-env/bin/python -m sluice_tools.export_pretrained build/models
 	$(PYTEST) tests/models
 
+# pip builds the last commit from nothing, which takes as long as a first `make`.
+test-source-install: env
+	$(PYTEST) tests/system/test_wheel.py -k git_url
+
 # These also need Debian's chromium, libb64-0d, nginx-light and systemd.
 test-system: package perf-analyzer clients
-	$(PYTEST) tests/system --ignore tests/system/test_under_systemd.py
+	$(PYTEST) tests/system --ignore tests/system/test_under_systemd.py -k 'not git_url'
 
 # This needs root, for network namespaces, and Debian's iproute2.
 test-hosts: package clients cuda-provider tvm-fixtures

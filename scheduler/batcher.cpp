@@ -251,13 +251,33 @@ Batcher::Requests Batcher::gather_padded(bool even_if_not_full) {
   return members;
 }
 
+// A batch that is not full would only wait for a stage thread, so it goes on gathering here. It then takes no
+// more than its share of the rows at hand, or one thread would get them all and the others only single ones.
+void Batcher::keep_to_share(Requests& members) const {
+  const std::size_t running = batches_.size() - free_.size();
+  const std::size_t threads = runner_->traits().parallel_runs;
+  const auto rows_in = [](const auto& requests) {
+    std::size_t rows = 0;
+    for (const auto& request : requests) rows += request ? request->rows_ : 0;
+    return rows;
+  };
+  if (running == 0 || hurried_ || waiting_.size() >= options_.max_batch || members.empty() ||
+      members.front()->rows_ == 0 || rows_in(waiting_) >= options_.max_batch)
+    return;
+  if (running >= threads) return members.clear();
+  std::size_t rows = rows_in(waiting_);
+  for (const auto& batch : batches_) rows += rows_in(batch->members);
+  while (members.size() > 1 && rows_in(members) > (rows + threads - 1) / threads) members.pop_back();
+}
+
 // The oldest request's batch if it is full or due, or else one that the newest has just filled.
 Batcher::Requests Batcher::take_batch() {
   const Clock::time_point due = waiting_.front()->arrived_ + options_.max_batch_delay;
   const bool is_due = options_.max_batch == 1 || hurried_ || !has_room() || Clock::now() >= due;
   Requests members = waiting_.front()->length_ > 0 ? gather_padded(is_due) : gather(waiting_.front(), is_due);
-  if (members.empty() && waiting_.back()->length_ == 0) members = gather(waiting_.back(), false);
-  if (members.empty()) wake_timer_by(due);
+  if (!options_.padding) keep_to_share(members);
+  if (members.empty() && !is_due && waiting_.back()->length_ == 0) members = gather(waiting_.back(), false);
+  if (members.empty() && !is_due) wake_timer_by(due);
   auto position = waiting_.begin();
   for (const auto& member : members) position = waiting_.erase(std::find(position, waiting_.end(), member));
   return members;

@@ -93,6 +93,7 @@ class Batcher {
   const Request* makes_way_for(const void* sender) const SLUICE_REQUIRES(mutex_);
   std::optional<Error> refusal_under_lock(const void* sender) const SLUICE_REQUIRES(mutex_);
   Requests gather(const std::shared_ptr<Request>& like, bool even_if_not_full) const SLUICE_REQUIRES(mutex_);
+  void keep_to_share(Requests& members) const SLUICE_REQUIRES(mutex_);
   Requests gather_padded(bool even_if_not_full) SLUICE_REQUIRES(mutex_);
   Requests take_batch() SLUICE_REQUIRES(mutex_);
   void dispatch() SLUICE_REQUIRES(mutex_);

@@ -136,6 +136,7 @@ Sample find_sample(const Pipeline& pipeline, const SampleHints& hints, Batcher& 
   const SampleHints known = hints.or_stored(pipeline);
   const SampleMaker maker(pipeline, known);
   std::string first_failure;
+  ErrorCode code = ErrorCode::kInvalid;
   for (const Guess& guess : kGuesses) {
     std::vector<NamedTensor> inputs = maker.make(guess);
     std::vector<Tensor> arranged = arrange_inputs(pipeline.signature, inputs);
@@ -143,14 +144,16 @@ Sample find_sample(const Pipeline& pipeline, const SampleHints& hints, Batcher& 
       std::vector<Tensor> outputs = running.run(std::move(arranged));
       return {std::move(inputs), std::move(outputs)};
     } catch (const Error& error) {
+      if (!hints.tensors.empty()) code = error.code();  // with made-up inputs, the user must give better
       if (first_failure.empty()) first_failure = fmt::format("{}: {}", describe_shapes(inputs), error.what());
     }
   }
   if (const auto outage = running.runner().outage()) fail(ErrorCode::kUnavailable, "{}", *outage);
   throw NoSample(
+      code,
       "the model does not run on a sample; give a typical shape with --shape NAME=1x3x224x224, or real data "
       "with --input NAME=FILE.npy. With " +
-      first_failure);
+          first_failure);
 }
 
 std::string describe_shapes(const std::vector<NamedTensor>& tensors) {

@@ -21,7 +21,7 @@ struct SampleHints {
 // requests.
 class NoSample : public Error {
  public:
-  explicit NoSample(const std::string& message) : Error(ErrorCode::kInvalid, message) {}
+  using Error::Error;
 };
 
 // A request that the pipeline runs, and its answer.

@@ -159,6 +159,42 @@ TEST_F(Library, AFailedRequestThrowsFromItsFutureAlone) {
   }
 }
 
+TEST_F(Library, ARequestEndsWithItsAnswerOrWithTheCodeOfItsError) {
+  using sluice::ErrorCode;
+  Pipeline pipeline(fixture("forms/model"));
+  const auto result_of = [&](const Tensors& inputs, const sluice::RequestOptions& options) {
+    const auto ended = std::make_shared<std::promise<sluice::Result>>();
+    pipeline.submit(inputs, options, [ended](sluice::Result result) { ended->set_value(std::move(result)); });
+    return ended->get_future().get();
+  };
+  const auto has_code = [](ErrorCode code) { return testing::Property(&sluice::Error::code, code); };
+  const auto now = std::chrono::steady_clock::now();
+  const std::stop_source stop;
+  const sluice::RequestOptions patient{.deadline = now + std::chrono::hours(1), .stop = stop.get_token()};
+  EXPECT_TRUE(same(result_of(request, patient).outputs, answer));
+  EXPECT_THAT(result_of(request, {.deadline = now}).error, testing::Optional(has_code(ErrorCode::kDeadline)));
+  stop.request_stop();
+  EXPECT_THAT(result_of(request, patient).error, testing::Optional(has_code(ErrorCode::kCancelled)));
+  EXPECT_THAT([&] { result_of({}, {}); }, testing::Throws<sluice::Error>(has_code(ErrorCode::kInvalid)));
+}
+
+TEST_F(Library, RequestsThatAreStoppedAtAnyMomentHarmNoOther) {
+  Pipeline pipeline(fixture("forms/model"), {.stages = 2});
+  for (int round = 0; round < 100; ++round) {
+    const std::stop_source stop;
+    std::future<Tensors> stopped = pipeline.submit(request, {.stop = stop.get_token()});
+    std::future<Tensors> kept = pipeline.submit(request);
+    std::this_thread::sleep_for(std::chrono::microseconds(round * 5));
+    stop.request_stop();
+    EXPECT_TRUE(same(kept.get(), answer));
+    try {
+      EXPECT_TRUE(same(stopped.get(), answer));
+    } catch (const sluice::Error& error) {
+      EXPECT_EQ(error.code(), sluice::ErrorCode::kCancelled);
+    }
+  }
+}
+
 TEST_F(Library, NamesWhatIsWrong) {
   Pipeline pipeline(example("pipeline.yaml"));
   EXPECT_THAT([&] { pipeline.submit({{"data_0", filled(1)}}); }, fails_with("input 'data_1' is missing"));

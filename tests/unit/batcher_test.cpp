@@ -4,6 +4,7 @@
 #include <random>
 
 #include "deployment/core_shares.h"
+#include "scheduler/near_lengths.h"
 #include "tests/unit/support.h"
 
 namespace sluice::test {
@@ -106,6 +107,37 @@ TEST_F(BatcherTest, AFullBatchOvertakesOneThatStillGathers) {
   batcher->hurry();
   expect_own_answer(*requests[0]);
   EXPECT_THAT(second_rows, ElementsAre(4, 1));
+}
+
+TEST_F(BatcherTest, RequestsGoOnGatheringWhileEveryThreadIsBusy) {
+  open({.queue = 9, .max_batch = 8});
+  const std::array requests{send(1), send(2), send(3), send(4), send(5)};
+  gate.count_down();
+  for (const auto& request : requests) expect_own_answer(*request);
+  EXPECT_THAT(second_rows, ElementsAre(1, 4));
+}
+
+TEST(NearLengths, ChoosesTheBatchThatPadsLeastForItsSize) {
+  const std::vector<PaddedRequest> requests{{500}, {11}, {200}, {12}, {10}, {201}};
+  EXPECT_THAT(choose_near_lengths(requests, 8, false), ElementsAre(1, 3, 4));
+  EXPECT_THAT(choose_near_lengths(requests, 8, true), ElementsAre(0));
+}
+
+TEST(NearLengths, AnyChoiceFitsAndHasTheOldestIfAsked) {
+  std::mt19937 random(1);
+  for (int round = 0; round < 2000; ++round) {
+    const std::size_t max_rows = 4 + (random() % 12);
+    std::vector<PaddedRequest> requests(1 + (random() % 20));
+    for (PaddedRequest& request : requests) request = {1 + (random() % 80), 1 + (random() % 3)};
+    const bool with_oldest = round % 2 == 0;
+    const std::vector<std::size_t> chosen = choose_near_lengths(requests, max_rows, with_oldest);
+    ASSERT_FALSE(chosen.empty()) << round;
+    EXPECT_TRUE(!with_oldest || chosen.front() == 0) << round;
+    EXPECT_EQ(std::ranges::adjacent_find(chosen, std::greater_equal()), chosen.end()) << round;
+    std::size_t rows = 0;
+    for (const std::size_t i : chosen) rows += requests.at(i).rows;
+    EXPECT_LE(rows, max_rows) << round;
+  }
 }
 
 TEST_F(BatcherTest, ABadOrCancelledMemberHarmsNoOther) {
