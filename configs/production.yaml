@@ -50,6 +50,13 @@ models:
       ca: /etc/sluice/stage-ca.crt # for grpcs://
       timeout: 3s # a host that is silent for this long is lost
       in_flight: 8 # for each address
+  embeddings:
+    versions: {1: /srv/models/minilm-1.onnx, 2: /srv/models/minilm-2.onnx} # in place of `source`
+    operators: [/srv/models/libcustom.so] # of ONNX Runtime
+    max_batch: 16
+    pad: {input_ids: 0, attention_mask: 0} # so that texts of unequal length share a batch
+    labels: {topics: /srv/models/topics.txt} # for the `classification` parameter
+    batch_axis: true # that parameter ranks each row apart
   encoder:
     source: /srv/models/whisper
     stage: encoder # of another host's pipeline

@@ -27,6 +27,7 @@ ELSEWHERE = {
     "kubectl",
     "deploy/build-images.sh",
     "deploy/deploy.sh",
+    "pip",
     "cmake",
     "ctest",
     "tar",
@@ -44,6 +45,9 @@ def furnish(folder, page):
     (folder / "requests").mkdir()
     np.savez(folder / "requests/cat.npz", image=image)
     sluice("export", "model.onnx", "--cut=b", "-o", "bundle", cwd=folder)
+    if page.stem == "triton":
+        (folder / "model_repository/net/1").mkdir(parents=True)
+        shutil.copy(folder / "model.onnx", folder / "model_repository/net/1")
     if page.stem == "tvm":
         shutil.copytree(FIXTURES / "forms/model", folder / "deploy")
         shutil.copy(FIXTURES / "forms/factory.so", folder / "model.so")
@@ -91,16 +95,20 @@ class Reader:
                 assert program in ELSEWHERE, line
 
     def python(self, text):
-        assert self.output_of(sys.executable, "-c", self.readdress(text))
+        if name := re.match(r"# (\S+\.py)\n", text):
+            (self.folder / name[1]).write_text(text)
+        else:
+            package = f"PYTHONPATH={ROOT}/build/python"
+            assert self.output_of("env", package, sys.executable, "-c", self.readdress(text))
 
     def yaml(self, text):
         name = re.match(r"# (\S+)\n", text)[1]
         (self.folder / name).write_text(text)
 
 
-# tests/gpu has the commands that need a GPU, and test_install.py the C++.
+# tests/gpu has the commands that need a GPU, tests/models the chains, and test_install.py the C++.
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if p.stem != "gpus" and blocks_of(p)], ids=lambda page: page.stem
+    "page", [p for p in PAGES if p.stem not in ("gpus", "chains") and blocks_of(p)], ids=lambda page: page.stem
 )
 def test_a_page_works_as_written(page, tmp_path):
     furnish(tmp_path, page)

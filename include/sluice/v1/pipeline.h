@@ -40,7 +40,7 @@ struct PipelineDescription {
   std::vector<std::pair<std::string, std::string>> outputs;  // each a name and its binding, in order
 };
 
-// As on the command line. Only a single model can be cut.
+// As on the command line.
 struct Options {
   std::vector<std::string> devices{};
   std::optional<std::size_t> stages{};
