@@ -77,6 +77,11 @@ std::vector<std::string> descendants_of(const std::string& pid) {
   return {found.begin() + 1, found.end()};
 }
 
+bool has_children() {
+  siginfo_t unused{};
+  return waitid(P_ALL, 0, &unused, WEXITED | WNOHANG | WNOWAIT) == 0;
+}
+
 std::optional<ProgramResult> run_program(const std::vector<std::string>& command) {
   constexpr std::size_t kMostOutput = 2000;
   const Descriptor log(memfd_create("output", MFD_CLOEXEC));

@@ -21,7 +21,10 @@ int reap(pid_t child);
 std::string describe_exit(int status);
 
 // The process's children, their children and so on.
-std::vector<std::string> descendants_of(const std::string& pid = "self");
+std::vector<std::string> descendants_of(const std::string& pid);
+
+// One system call, where `descendants_of` reads a file for each thread.
+bool has_children();
 
 struct ProgramResult {
   bool succeeded = false;

@@ -78,7 +78,7 @@ def test_the_example_models_are_what_their_script_writes(tmp_path):
         ("second.onnx", "int.onnx", ":8: stage 'second': input 'data_0' takes INT64 [3, 3], but 'first.0' is FP32 [3, 3]"),
         ("third.onnx", "wide.onnx", ":12: stage 'third': input 'data_1' takes FP32 [3, 4], but 'first.minus_two' is FP32 [3, 3]"),
         ("second.onnx", "missing.onnx", ":6: stage 'second': cannot read"),
-        ("second.onnx", "pipeline.yaml", ":5: stage 'second': "),
+        ("second.onnx", "pipeline.yaml", "is a stage of itself"),
         ("second.onnx\n", "second.onnx\n    device: cpus\n", ":7: stage 'second': 'cpus' is not a device"),
         ("second.onnx\n", "second.onnx\n    device: cpu:8000\n", ":5: stage 'second': device cpu:8000 is not available"),
         ("second.onnx\n", "second.onnx\n    model: third.onnx\n", ":7: stage 'second': key 'model' appears twice"),

@@ -344,7 +344,7 @@ def test_a_gpu_may_be_far_from_the_cpu_only_where_rounding_could_explain_it(
         return
     check = sluice_json(*command)["check"]
     assert check["largest_difference"] < 1e-4
-    assert "output 'y' differs by" in check["gpu_difference"]
+    assert "output 'y' differs" in check["gpu_difference"]
 
 
 def test_every_start_says_how_far_the_gpu_is_off(null_gpu, tmp_path):

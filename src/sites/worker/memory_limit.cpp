@@ -25,7 +25,7 @@ std::optional<std::string> MemoryLimit::passed_by(std::uint64_t more_bytes) cons
 }
 
 void MemoryLimit::find_children() {
-  children_ = descendants_of();
+  children_ = has_children() ? descendants_of("self") : std::vector<std::string>();
   measure_children();
 }
 
