@@ -108,7 +108,9 @@ class Reader:
 
 # tests/gpu has the commands that need a GPU, tests/models the chains, and test_install.py the C++.
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if p.stem not in ("gpus", "chains") and blocks_of(p)], ids=lambda page: page.stem
+    "page",
+    [p for p in PAGES if p.stem not in ("gpus", "chains") and blocks_of(p)],
+    ids=lambda page: page.stem,
 )
 def test_a_page_works_as_written(page, tmp_path):
     furnish(tmp_path, page)
