@@ -20,8 +20,8 @@ CUDA_ONNXRUNTIME := $(CURDIR)/build/onnxruntime-cuda/libonnxruntime.so
 # Real TVM compiles these into build/tvm, once. It and the tests link with the environment's compiler.
 export CXX := $(CURDIR)/$(ENV)/bin/x86_64-conda-linux-gnu-g++
 COMPILE_WITH_TVM := build/tvm-env/bin/python -m sluice_tvm.fixtures build/tvm
-TVM_FIXTURES := pipeline_runtime forms refused three_stage residual odd_outputs sorting regions boxes gather take division barrier narrowing partial fp16
-TVM_GPU_FIXTURES := opencl_resnet opencl_mlp opencl_mixed opencl_odd_outputs opencl_first_stage cuda cuda_launches
+TVM_FIXTURES := pipeline_runtime forms refused three_stage residual odd_outputs cell sorting regions boxes gather take division barrier narrowing partial fp16
+TVM_GPU_FIXTURES := opencl_resnet opencl_mlp opencl_cell opencl_mixed opencl_odd_outputs opencl_first_stage cuda cuda_launches
 TVM_SMALL_NETWORKS := bert int8 yolo dcgan dqn lenet mlp nhwc graph_convolution sparse fp16
 TVM_LARGE_NETWORKS := densenet inception_v3 resnet3d mobilenet resnet18 vgg squeezenet
 

@@ -132,6 +132,7 @@ Check Baseline::check(const Pipeline& stages, Batcher& running, const Cutter& cu
 Plan Baseline::checked(Plan plan, const Cutter& cutter) const {
   log::info("checking {} against the uncut model", count_of(plan.pipeline.stages.size(), "stage"));
   pass_settings_to(plan.pipeline);
+  plan.pipeline.states = pipeline_.states;
   const Pipeline here = plan.pipeline.has_remote_replica() ? on_cpus(plan.pipeline, core_) : plan.pipeline;
   plan.check = check(here, *launch(here), cutter);
   return plan;

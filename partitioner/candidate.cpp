@@ -89,6 +89,7 @@ Candidate::Candidate(const PlacementTarget& target, CostTable costs, Placement c
     : table(std::move(costs)), placement(std::move(chosen)), built(target.build(placement)) {
   built.pipeline = with_devices(built, table, placement, named);
   target.baseline().pass_settings_to(built.pipeline);
+  built.pipeline.states = target.baseline().pipeline().states;
   built.pipeline.batch = placement.batch(table);
   name = describe_stages(target, placement, built.pipeline);
   if (built.pipeline.batch > 1) name += fmt::format(" in batches of {}", built.pipeline.batch);

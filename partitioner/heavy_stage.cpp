@@ -57,6 +57,7 @@ std::vector<StageToCut> stages_to_cut(const Source& source, const PartitionOptio
     own.contiguous = true;
     own.replicas = false;
     stages.push_back({index, {.path = source.path, .pipeline = single_stage(stage.model, stage.where)}, own});
+    add_states(stages.back().source.pipeline, state_names_of(pipeline, index));
   }
   return stages;
 }

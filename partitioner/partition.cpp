@@ -113,8 +113,10 @@ std::vector<Device> home_devices(const PartitionOptions& options) {
 
 std::unique_ptr<Cutter> cutter_for(const Baseline& baseline, const PartitionOptions& options) {
   const Model& model = *baseline.pipeline().stages.front().model;
-  return engine_for(model).make_cutter(model, baseline.sample().inputs,
-                                       !gpus_for(baseline.pipeline(), options.devices).empty());
+  auto cutter = engine_for(model).make_cutter(model, baseline.sample().inputs,
+                                              !gpus_for(baseline.pipeline(), options.devices).empty());
+  cutter->keep_whole(state_names_of(baseline.pipeline()));
+  return cutter;
 }
 
 bool names_a_cpu(const PartitionOptions& options) {

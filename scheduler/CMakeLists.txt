@@ -1,3 +1,4 @@
 sluice_library(scheduler
-  SOURCES async_executor.cpp batcher.cpp near_lengths.cpp readings.cpp scheduler.cpp wiring.cpp
+  SOURCES async_executor.cpp batcher.cpp batcher_sequences.cpp near_lengths.cpp readings.cpp scheduler.cpp
+          sequences.cpp state_store.cpp wiring.cpp
   PUBLIC sluice_tensor)

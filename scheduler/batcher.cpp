@@ -51,11 +51,12 @@ struct Batcher::Batch final : Runner::Call {
   boost::container::small_vector<std::size_t, 16> rows;  // of each member, and then of any padding
   std::shared_ptr<const Padding> padding;                // null unless the members have lengths
   boost::container::small_vector<std::size_t, 16> lengths;
+  std::vector<std::shared_ptr<Sequences::Sequence>> sequences;  // so that none is forgotten while it runs
   std::stop_source stop;
 };
 
-Batcher::Batcher(std::unique_ptr<Runner> runner, Options options)
-    : runner_(std::move(runner)), options_(std::move(options)) {
+Batcher::Batcher(std::unique_ptr<Runner> runner, const Options& options) : runner_(std::move(runner)) {
+  configure(options);
   while (batches_.size() < runner_->traits().credits)
     free_.push_back(batches_.emplace_back(std::make_unique<Batch>(*this)).get());
   timer_ = std::thread([this] { keep_time(); });
@@ -67,7 +68,8 @@ Batcher::~Batcher() {
     const Lock lock(mutex_);
     closed_ = hurried_ = true;
     wake_timer_by(Clock::now());  // starting a batch can throw, so that is left to the timer
-    while (!waiting_.empty() || free_.size() < batches_.size()) answered_.wait(mutex_);
+    while (!waiting_.empty() || !held_.empty() || free_.size() < batches_.size()) answered_.wait(mutex_);
+    sequences_.reset();
     ended_ = true;
     alarm_moved_.notify_one();
   }
@@ -78,6 +80,8 @@ Batcher::~Batcher() {
 void Batcher::configure(const Options& options) {
   const Lock lock(mutex_);
   options_ = options;
+  if (options.sequences && !sequences_)
+    sequences_ = std::make_unique<Sequences>(*runner_, *options.sequences);
 }
 
 Batcher::Options Batcher::options() const {
@@ -93,7 +97,7 @@ bool Batcher::has_free_credit() const {
 
 // While a credit is free, those who wait are only gathering into a batch.
 bool Batcher::has_room() const {
-  return waiting_.size() < options_.queue + (has_free_credit() ? options_.max_batch : 0);
+  return waiting_.size() + held_.size() < options_.queue + (has_free_credit() ? options_.max_batch : 0);
 }
 
 // The newest request of the client with the most, if that has over half of the queue, and two more than the
@@ -101,11 +105,14 @@ bool Batcher::has_room() const {
 const Request* Batcher::makes_way_for(const void* sender) const {
   std::unordered_map<const void*, std::size_t> counts;
   const Request* newest = nullptr;
-  for (const auto& request : waiting_) {
-    const std::size_t count = ++counts[request->sender];
-    if (newest == nullptr || count >= counts[newest->sender]) newest = request.get();
-  }
-  return newest != nullptr && counts[newest->sender] > std::max(counts[sender] + 1, waiting_.size() / 2)
+  const auto count = [&](const std::shared_ptr<Request>& request) {
+    const std::size_t own = ++counts[request->sender];
+    if (newest == nullptr || own >= counts[newest->sender]) newest = request.get();
+  };
+  std::ranges::for_each(waiting_, count);
+  std::ranges::for_each(held_, count);
+  return newest != nullptr &&
+                 counts[newest->sender] > std::max(counts[sender] + 1, (waiting_.size() + held_.size()) / 2)
              ? newest
              : nullptr;
 }
@@ -123,7 +130,7 @@ std::optional<Error> Batcher::refusal(const void* sender) const {
 
 std::size_t Batcher::waiting() const {
   const Lock lock(mutex_);
-  return waiting_.size();
+  return waiting_.size() + held_.size();
 }
 
 void Batcher::submit(std::shared_ptr<Request> request) {
@@ -134,6 +141,11 @@ void Batcher::submit(std::shared_ptr<Request> request) {
   std::optional<Error> error = refusal_under_lock(request->sender);
   if (request->cancelled_.load()) error = given_up();
   if (request->deadline != kNever && Clock::now() >= request->deadline) error = expired();
+  try {
+    if (!error && sequences_) admit_to_sequence(*request);
+  } catch (const Error& refusal) {
+    error = refusal;
+  }
   if (error) {
     const Unlock unlocked(mutex_);
     return request->answer({.error = std::move(error)}, {});
@@ -147,7 +159,11 @@ void Batcher::submit(std::shared_ptr<Request> request) {
   ++unanswered_;
   wake_timer_by(request->deadline);
   const Request* const displaced = has_room() ? nullptr : makes_way_for(request->sender);
-  waiting_.push_back(std::move(request));
+  if (sequences_) {
+    held_.push_back(std::move(request));
+  } else {
+    waiting_.push_back(std::move(request));
+  }
   if (displaced == nullptr) return dispatch();
   withdraw([&](const Request& each) { return &each == displaced; }, queue_is_full(options_.queue));
 }
@@ -160,9 +176,13 @@ void Batcher::submit(TensorList inputs, std::function<void(Answer)> answered, Cl
   submit(std::move(request));
 }
 
-std::future<Answer> Batcher::submit(TensorList inputs) {
+std::future<Answer> Batcher::submit(TensorList inputs, SequenceTag sequence) {
   const auto promise = std::make_shared<std::promise<Answer>>();
-  submit(std::move(inputs), [promise](Answer answer) { promise->set_value(std::move(answer)); });
+  auto request = std::make_shared<CallbackRequest>();
+  request->inputs = std::move(inputs);
+  request->sequence = std::move(sequence);
+  request->answered = [promise](Answer answer) { promise->set_value(std::move(answer)); };
+  submit(std::move(request));
   return promise->get_future();
 }
 
@@ -192,12 +212,18 @@ void Batcher::hurry() {
 
 // Answers requests where they are. A batch is stopped when its last member leaves.
 void Batcher::withdraw(const std::function<bool(const Request&)>& leaves, const Error& why) {
-  Requests leaving;
-  const auto take_out = [&](std::shared_ptr<Request>& request) {
-    if (request && leaves(*request)) leaving.push_back(std::move(request));
+  boost::container::small_vector<std::pair<std::shared_ptr<Request>, std::optional<Error>>, 1> leaving;
+  std::optional<StateSummary> state;
+  const auto take_out = [&, sequences = sequences_.get()](std::shared_ptr<Request>& request) {
+    if (!request || !leaves(*request)) return;
+    auto& [left, error] = leaving.emplace_back(std::move(request), why);
+    if (sequences != nullptr) sequences->leave(left->place_, state, error);
   };
+  std::ranges::for_each(held_ | std::views::reverse, take_out);
+  std::erase(held_, nullptr);
   std::ranges::for_each(waiting_, take_out);
   std::erase(waiting_, nullptr);
+  state.emplace();  // a step that is running may yet be applied
   std::vector<std::stop_source> stops;
   for (const auto& batch : batches_) {
     const std::size_t before = leaving.size();
@@ -210,7 +236,7 @@ void Batcher::withdraw(const std::function<bool(const Request&)>& leaves, const 
   dispatch();
   const Unlock unlocked(mutex_);
   for (std::stop_source& stop : stops) stop.request_stop();
-  for (const auto& request : std::exchange(leaving, {})) request->answer({.error = why}, {});
+  for (auto& [request, error] : std::exchange(leaving, {})) request->answer({.error = std::move(error)}, {});
 }
 
 // The oldest requests that can run with this one. None if the batch has to be full and is not.
@@ -223,6 +249,7 @@ Batcher::Requests Batcher::gather(const std::shared_ptr<Request>& like, bool eve
   std::size_t rows = 0;
   for (const auto& other : waiting_) {
     if (runs_alone(other) || other->length_ > 0 || !joinable(like->inputs, other->inputs)) continue;
+    if (sequences_ && other->place_.sequence->shapes() != like->place_.sequence->shapes()) continue;
     rows += other->rows_;
     if (rows <= options_.max_batch) members.push_back(other);
     if (rows >= options_.max_batch) return members;
@@ -286,7 +313,9 @@ Batcher::Requests Batcher::take_batch() {
 void Batcher::dispatch() {
   if (dispatching == this) return;
   const Batcher* const outer = std::exchange(dispatching, this);
-  while (!waiting_.empty() && has_free_credit()) {
+  while (true) {
+    if (!held_.empty()) release_held();
+    if (waiting_.empty() || !has_free_credit()) break;
     const Requests members = take_batch();
     if (members.empty()) break;
     Batch& batch = *free_.back();
@@ -302,7 +331,12 @@ void Batcher::start(Batch& batch, const Requests& members) {
   batch.lengths.clear();
   batch.padding = members.front()->length_ > 0 ? options_.padding : nullptr;
   batch.context.deadline = {};
+  batch.context.sequences.clear();
   for (const auto& member : members) {
+    if (const auto& sequence = member->place_.sequence) {
+      batch.context.sequences.push_back(sequence->next_step(member->rows_, member->sequence.ends));
+      batch.sequences.push_back(sequence);
+    }
     batch.lengths.push_back(member->length_);
     batch.rows.push_back(member->rows_);
     batch.context.deadline = std::max(batch.context.deadline, member->deadline);
@@ -362,6 +396,7 @@ void Batcher::finish(Batch& batch, Answer answer) {
   if (joined && !answer.error) parts = split(batch, answer.outputs);
   Requests members;
   Request::BatchRows rows;
+  boost::container::small_vector<std::optional<Error>, 1> errors;
   {
     const Lock lock(mutex_);
     members.swap(batch.members);
@@ -373,6 +408,13 @@ void Batcher::finish(Batch& batch, Answer answer) {
       members.back()->rows_ = members.back()->length_ = 0;
       waiting_.push_front(members.back());
     }
+    errors.assign(members.size(), answer.error);
+    for (std::size_t i = 0; sequences_ && i < members.size(); ++i) {
+      if (members[i])
+        sequences_->leave(members[i]->place_, i < answer.states.size() ? answer.states[i] : StateSummary(),
+                          errors[i]);
+    }
+    batch.sequences.clear();
     unanswered_ -= members.size() - std::ranges::count(members, nullptr);
     free_.push_back(&batch);
     answered_.notify_all();
@@ -380,7 +422,7 @@ void Batcher::finish(Batch& batch, Answer answer) {
   }
   for (std::size_t i = 0; i < members.size(); ++i) {
     if (!members[i]) continue;
-    members[i]->answer({std::move(parts ? (*parts)[i] : answer.outputs), answer.error, answer.busy},
+    members[i]->answer({std::move(parts ? (*parts)[i] : answer.outputs), std::move(errors[i]), answer.busy},
                        std::exchange(rows, {}));
   }
 }
@@ -404,6 +446,7 @@ void Batcher::keep_time() {
       return request.deadline <= now;
     };
     withdraw(is_late, expired());
+    if (sequences_) earliest = std::min(earliest, sequences_->expire(now));
     next_alarm_ = std::min(next_alarm_, earliest);
   }
 }

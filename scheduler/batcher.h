@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "scheduler/runner.h"
+#include "scheduler/sequences.h"
 #include "tensor/padding.h"
 
 namespace sluice {
@@ -27,6 +28,7 @@ class Request {
   bool keeps_inputs = false;  // otherwise each may go as soon as its last stage has read it
   Clock::time_point deadline = kNever;
   const void* sender = nullptr;  // the same for all requests of one client
+  SequenceTag sequence;
 
  private:
   friend class Batcher;
@@ -35,13 +37,15 @@ class Request {
   std::size_t rows_ = 0;         // 0 if it must run alone
   std::size_t length_ = 0;       // 0 if it must not be padded
   std::size_t passed_over_ = 0;  // the batches that began while it was the oldest
+  Sequences::Place place_;       // until it is answered
+  std::uint64_t key_ = 0;        // of its sequence
   std::atomic<bool> cancelled_ = false;
 };
 
 // A pipeline's one admission queue. Requests wait here for the runner's credits. It refuses those that do not
 // fit, or the newest of a client with more than its share, answers those that expire or are cancelled and
 // stops their runs, and joins the rest into batches. For stages that prefer few shapes, it pads each batch to
-// a power of two rows, or to `max_batch`. Thread-safe.
+// a power of two rows, or to `max_batch`. The requests of a sequence run one after another. Thread-safe.
 class Batcher {
  public:
   struct Options {
@@ -51,9 +55,10 @@ class Batcher {
     std::size_t max_in_flight = std::numeric_limits<std::size_t>::max();  // at this, submit blocks
     std::function<bool(const TensorList&)> may_join;  // if set, a request that it refuses runs alone
     std::shared_ptr<const Padding> padding;           // if set, requests of near lengths are joined too
+    std::optional<SequenceLimits> sequences;          // if set, every request is part of a sequence
   };
 
-  Batcher(std::unique_ptr<Runner> runner, Options options);
+  Batcher(std::unique_ptr<Runner> runner, const Options& options);
   ~Batcher();  // answers every request first
   Batcher(const Batcher&) = delete;
   Batcher& operator=(const Batcher&) = delete;
@@ -63,7 +68,7 @@ class Batcher {
 
   void submit(std::shared_ptr<Request> request);
   void submit(TensorList inputs, std::function<void(Answer)> answered, Clock::time_point deadline = kNever);
-  std::future<Answer> submit(TensorList inputs);
+  std::future<Answer> submit(TensorList inputs, SequenceTag sequence = {});
 
   // Submits and waits. Throws the request's error. Not for use inside an answer.
   TensorList run(TensorList inputs);
@@ -80,6 +85,16 @@ class Batcher {
   // Fails every request, and refuses later ones. Does not wait for their runs to stop.
   void abort();
 
+  bool has_sequence(const SequenceTag& tag) const;
+
+  // These take no more requests. Those that wait still run.
+  void close_sequence(const SequenceTag& tag);
+  void close_sequences();
+
+  // The request was applied, but its client will not learn that. So its sequence must not go on.
+  void abandon_sequence(const Request& request);
+
+  Sequences::Usage sequence_usage() const;
   std::size_t waiting() const;
   Options options() const;
   Runner& runner() const { return *runner_; }
@@ -96,6 +111,8 @@ class Batcher {
   void keep_to_share(Requests& members) const SLUICE_REQUIRES(mutex_);
   Requests gather_padded(bool even_if_not_full) SLUICE_REQUIRES(mutex_);
   Requests take_batch() SLUICE_REQUIRES(mutex_);
+  void admit_to_sequence(Request& request) SLUICE_REQUIRES(mutex_);
+  void release_held() SLUICE_REQUIRES(mutex_);
   void dispatch() SLUICE_REQUIRES(mutex_);
   void start(Batch& batch, const Requests& members) SLUICE_REQUIRES(mutex_);
   void join(Batch& batch, const Requests& members, std::size_t least_rows) const;
@@ -111,6 +128,9 @@ class Batcher {
   mutable Mutex mutex_;
   Options options_ SLUICE_GUARDED_BY(mutex_);
   std::deque<std::shared_ptr<Request>> waiting_ SLUICE_GUARDED_BY(mutex_);
+  std::vector<std::shared_ptr<Request>> held_
+      SLUICE_GUARDED_BY(mutex_);  // until their turn in their sequence
+  std::unique_ptr<Sequences> sequences_ SLUICE_GUARDED_BY(mutex_);
   std::vector<Batch*> free_ SLUICE_GUARDED_BY(mutex_);
   std::size_t unanswered_ SLUICE_GUARDED_BY(mutex_) = 0;
   bool hurried_ SLUICE_GUARDED_BY(mutex_) = false;

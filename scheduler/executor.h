@@ -3,11 +3,20 @@
 #include <limits>
 #include <span>
 #include <stop_token>
+#include <vector>
 
 #include "base/clock.h"
 #include "tensor/tensor.h"
 
 namespace sluice {
+
+// One request of a sequence.
+struct SequenceStep {
+  std::uint64_t key = 0;     // no other sequence of the runner's has it
+  std::uint64_t number = 0;  // of the steps that were applied before it
+  std::size_t rows = 0;      // in its batch; 0 if it runs alone
+  bool ends = false;
+};
 
 // What every stage knows of the request, or the batch, that it runs.
 struct RunContext {
@@ -15,6 +24,7 @@ struct RunContext {
   std::stop_token stop;  // asked when nobody waits for the answer any more, as after the deadline
   Clock::duration stuck_after = Clock::duration::max();  // an executor that can end a run this long should
   std::uint64_t max_bytes = std::numeric_limits<std::uint64_t>::max();  // of tensors, in one stage at once
+  std::vector<SequenceStep> sequences;  // in the order of the batch's rows; empty if states are plain tensors
 };
 
 // Runs one replica of a stage. One thread at a time calls it.
@@ -28,6 +38,9 @@ class Executor {
 
   // Whether a run is slow unless its shapes are among the few that it has run lately.
   virtual bool prefers_few_shapes() const { return false; }
+
+  // A sequence has ended, and has no run under way. Any thread may call this.
+  virtual void forget(std::uint64_t /*key*/) {}
 
   // Whether it ends a run that is stuck or given up, whatever that run does. Any thread may call this.
   virtual bool ends_overdue_runs() const { return false; }

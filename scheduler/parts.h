@@ -48,6 +48,12 @@ struct alignas(kCacheLine) Scheduler::Job {
   std::atomic<Clock::duration::rep> busy = 0;
   std::uint64_t number = 0;
   Call* call = nullptr;
+  std::optional<StateStore::Loan> loan;
+
+  // The replica that holds its sequence's state, if only one does.
+  std::optional<std::size_t> replica_in(std::size_t stage) const {
+    return loan ? loan->replicas[stage] : std::nullopt;
+  }
 };
 
 // A request that waits for a stage.
@@ -117,7 +123,7 @@ struct alignas(kCacheLine) Scheduler::Replica {
   StageThread* thread = nullptr;
   Device device;
   std::deque<Task> tasks;           // as many as it can run at once
-  BoundedQueue<Entry> handed_over;  // by a replica that failed them; they come before the stage's queue
+  BoundedQueue<Entry> handed_over;  // for this replica alone; they come before the stage's queue
   Meter meter;
   AsyncExecutor* async = nullptr;  // the executor, if it is one
   std::unique_ptr<Executor> executor;
@@ -135,6 +141,11 @@ struct alignas(kCacheLine) Scheduler::Stage {
 
   // Queues the job. But if nothing waits, and `self` runs a replica that is free, gives the task for it.
   Task* admit(Job& job, Clock::time_point now, const StageThread* self) {
+    if (const std::optional<std::size_t> holder = job.replica_in(index)) {
+      replicas[*holder].handed_over.push({&job, now});
+      replicas[*holder].thread->parker.wake();
+      return nullptr;
+    }
     for (auto replica = replicas.begin(); self != nullptr && replica != replicas.end(); ++replica) {
       if (replica->thread != self || replica->async != nullptr || !queue.empty()) continue;
       if (Task* const task = replica->claim()) {
@@ -198,6 +209,7 @@ struct alignas(kCacheLine) Scheduler::Stage {
   std::vector<std::size_t> inputs;
   std::vector<std::size_t> outputs;
   int producer_count = 0;
+  bool has_state = false;
   std::vector<Stage*> consumers;
   std::deque<Replica> replicas;
   BoundedQueue<Entry> queue;

@@ -9,10 +9,18 @@
 
 namespace sluice {
 
+// A sequence's state after a call.
+struct StateSummary {
+  bool is_kept = false;    // after a failure, it is then as it was before
+  std::size_t shapes = 0;  // equal for states that can be joined
+  std::uint64_t bytes = 0;
+};
+
 struct Answer {
   TensorList outputs;
-  std::optional<Error> error;  // if set, there are no outputs
-  Clock::duration busy{};      // the sum of its stages' runs
+  std::optional<Error> error;        // if set, there are no outputs
+  Clock::duration busy{};            // the sum of its stages' runs
+  std::vector<StateSummary> states;  // one for each of the call's sequences, or none if all are lost
 };
 
 // A whole pipeline, wherever it runs. It has no queue: a Batcher makes requests wait for its credits.
@@ -50,6 +58,9 @@ class Runner {
 
   // The caller must have a credit free. It does not throw: a failure finishes the call.
   virtual void start(Call& call) = 0;
+
+  // Drops the state of a sequence that has no call in flight. It neither throws nor finishes a call.
+  virtual void forget(std::uint64_t key) = 0;
 
   virtual const Traits& traits() const = 0;
 

@@ -38,13 +38,45 @@ Scheduler::Job& Scheduler::begin_job(Call& call) {
   return job;
 }
 
+// Replicas on cores share their memory, so any of them can run any sequence. Others take turns.
+StateStore::Replicas Scheduler::choose_replicas(std::uint64_t key) const {
+  StateStore::Replicas chosen(stages_.size());
+  for (const auto& stage : stages_) {
+    const auto is_on_cores = [](const Replica& replica) { return replica.device.is_cpu(); };
+    if (!stage->has_state || stage->replicas.size() == 1 || std::ranges::all_of(stage->replicas, is_on_cores))
+      continue;
+    std::vector<std::size_t> available;
+    for (std::size_t i = 0; i < stage->replicas.size(); ++i) {
+      if (stage->replicas[i].available()) available.push_back(i);
+    }
+    chosen[stage->index] = available.empty() ? 0 : available[key % available.size()];
+  }
+  return chosen;
+}
+
+void Scheduler::forget(std::uint64_t key) {
+  if (states_) states_->forget(key);
+  for (const auto& stage : stages_) {
+    for (Replica& replica : stage->replicas) replica.executor->forget(key);
+  }
+}
+
 void Scheduler::start(Call& call) {
+  std::optional<StateStore::Loan> loan;
+  try {
+    if (states_ && !call.context.sequences.empty()) loan = states_->lend(call);
+  } catch (const std::exception& error) {
+    Answer answer{.error = as_error(error)};
+    states_->take_back(call.context.sequences, {}, answer);
+    return call.finish(std::move(answer));
+  }
   if (call.inputs.size() != input_count_) {
     return call.finish({.error = Error(ErrorCode::kInvalid,
                                        fmt::format("expected {}, got {}", count_of(input_count_, "input"),
                                                    call.inputs.size()))});
   }
   Job& job = begin_job(call);
+  job.loan = std::move(loan);
   Clock::time_point now = Clock::now();
   for (const auto& stage : stages_) {
     if (traits_.is_inline) {
@@ -147,7 +179,8 @@ void Scheduler::finish_async(Task& task, const AsyncExecutor::Outcome& outcome) 
   task.run.began = std::clamp(outcome.began, task.run.began, now);
   task.run.ended = std::clamp(outcome.ended, task.run.began, now);
   task.run.transfer = outcome.transfer;
-  const bool again = outcome.try_elsewhere && task.attempt < stage.replicas.size();
+  const bool again =
+      outcome.try_elsewhere && task.attempt < stage.replicas.size() && !task.job->replica_in(stage.index);
   if (Replica* const next = again ? stage.available_after(task.replica) : nullptr) {
     hand_over(task, *next, now);
   } else {
@@ -213,6 +246,7 @@ void Scheduler::finish(Job& job) {
   for (const std::size_t value : outputs_) job.take(value, answer.outputs.emplace_back());
   if (answer.error) answer.outputs.clear();
   Call& call = *job.call;
+  if (job.loan) states_->take_back(call.context.sequences, *job.loan, answer);
   in_flight_.fetch_sub(1, std::memory_order_relaxed);
   job.taken.store(false, std::memory_order_release);
   call.finish(std::move(answer));

@@ -5,6 +5,7 @@
 #include "scheduler/async_executor.h"
 #include "scheduler/flow.h"
 #include "scheduler/runner.h"
+#include "scheduler/state_store.h"
 
 namespace sluice {
 
@@ -27,6 +28,7 @@ class Scheduler final : public Runner {
   Scheduler& operator=(const Scheduler&) = delete;
 
   void start(Call& call) override;
+  void forget(std::uint64_t key) override;
   const Traits& traits() const override { return traits_; }
   std::vector<StageCounters> counters() const override;
   History history() const override;
@@ -54,6 +56,7 @@ class Scheduler final : public Runner {
   void start_threads();
   void stop_threads();
 
+  StateStore::Replicas choose_replicas(std::uint64_t key) const;
   Job& begin_job(Call& call);
   void work(StageThread& self);
   static Task* take_next(StageThread& self);
@@ -74,6 +77,7 @@ class Scheduler final : public Runner {
   std::vector<std::size_t> outputs_;
   std::vector<int> reader_counts_;  // by value; an output of the flow counts as a reader
   std::span<std::atomic<int>> published_;
+  std::unique_ptr<StateStore> states_;  // null without states
   std::vector<std::unique_ptr<Job>> jobs_;
   std::vector<std::unique_ptr<StageThread>> threads_;
   std::vector<std::unique_ptr<Stage>> stages_;  // after the threads, which an executor may wake until it ends

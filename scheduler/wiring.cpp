@@ -50,6 +50,7 @@ Scheduler::Scheduler(Flow flow) : traits_{.credits = credits_for(flow), .is_inli
 
 Scheduler::~Scheduler() {
   stop_threads();
+  states_.reset();  // before the devices that hold them
 }
 
 void Scheduler::wire(Flow flow) {
@@ -83,6 +84,10 @@ void Scheduler::wire(Flow flow) {
     for (const std::size_t value : stage.outputs) producer_of.at(value) = &stage;
     add_replicas(stage, std::move(given.replicas));
   }
+  for (const Flow::State& state : flow.states) stages_.at(state.stage)->has_state = true;
+  if (flow.states.empty()) return;
+  states_ = std::make_unique<StateStore>(std::move(flow.states), flow.max_state_bytes,
+                                         [this](std::uint64_t key) { return choose_replicas(key); });
 }
 
 void Scheduler::add_replicas(Stage& stage, std::vector<Flow::Replica> replicas) {

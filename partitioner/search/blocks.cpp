@@ -155,3 +155,16 @@ std::vector<Block> sort_blocks(const Blocks& blocks, const std::vector<double>& 
 }
 
 }  // namespace sluice::planning
+
+void sluice::keep_together(CostGraph& graph, const std::vector<std::vector<std::size_t>>& sets) {
+  using namespace planning;
+  if (sets.empty() || graph.nodes.empty()) return;
+  Sets joined(graph.nodes.size());
+  for (const std::vector<std::size_t>& nodes : sets) {
+    for (const std::size_t node : nodes) joined.union_set(node, nodes.front());
+  }
+  const Blocks blocks =
+      without_cycles(graph, blocks_by(graph, [&](std::size_t node) { return joined.find_set(node); }));
+  for (std::size_t node = 0; node < graph.nodes.size(); ++node)
+    graph.nodes[node].group = blocks.block_of[node];
+}

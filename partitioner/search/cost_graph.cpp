@@ -1,6 +1,7 @@
 #include "partitioner/search/cost_graph.h"
 
 #include <algorithm>
+#include <map>
 
 namespace sluice {
 namespace {
@@ -37,10 +38,15 @@ std::vector<CutPoint> good_cut_points(const CostGraph& graph, const std::vector<
     first_reader[value.producer] = std::min(first_reader[value.producer], value.consumers.front());
   }
   const std::vector<Boundary> boundaries = boundaries_of(graph, times);
+  std::map<std::optional<std::int64_t>, std::size_t> last_of_group;
+  for (std::size_t node = 0; node < count; ++node) last_of_group[graph.nodes[node].group] = node;
   std::vector<CutPoint> points;
+  std::size_t group_ends = 0;   // the node by which every group that has begun is whole
   std::size_t all_read_by = 0;  // the node by which every earlier one has a reader
   for (std::size_t node = 0; node + 1 < count; ++node) {
-    if (all_read_by <= node && output_of[node] != nullptr && boundaries[node + 1].fused_tensors == 0) {
+    group_ends = std::max(group_ends, graph.nodes[node].group ? last_of_group[graph.nodes[node].group] : 0);
+    if (group_ends <= node && all_read_by <= node && output_of[node] != nullptr &&
+        boundaries[node + 1].fused_tensors == 0) {
       points.push_back({output_of[node]->name, graph.nodes[node].op, boundaries[node + 1]});
     }
     all_read_by = std::max(all_read_by, first_reader[node]);

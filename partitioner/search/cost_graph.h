@@ -29,6 +29,9 @@ struct CostGraph {
   std::vector<Value> values;
 };
 
+// Makes each set of nodes a group, with all that lies between them, so that no cut passes through it.
+void keep_together(CostGraph& graph, const std::vector<std::vector<std::size_t>>& sets);
+
 // The stage of each node, from 0. A node's stage is never below its producers'.
 using Assignment = std::vector<std::size_t>;
 

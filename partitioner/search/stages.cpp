@@ -12,14 +12,18 @@ namespace {
 // The coarsest blocks without cycles that each lie in one replica group.
 Blocks acyclic_parts(const CostGraph& graph, const Blocks& blocks,
                      const std::vector<std::uint32_t>& group_of_node) {
-  Blocks merged = without_cycles(graph, blocks);
-  std::map<Block, std::uint32_t> group_of;
-  for (std::size_t node = 0; node < group_of_node.size(); ++node) {
-    if (group_of.emplace(merged.block_of[node], group_of_node[node]).first->second != group_of_node[node]) {
-      return without_cycles(graph, single_nodes(graph));
+  const auto respects_groups = [&](const Blocks& merged) {
+    std::map<Block, std::uint32_t> group_of;
+    for (std::size_t node = 0; node < group_of_node.size(); ++node) {
+      if (group_of.emplace(merged.block_of[node], group_of_node[node]).first->second != group_of_node[node])
+        return false;
     }
-  }
-  return merged;
+    return true;
+  };
+  if (Blocks merged = without_cycles(graph, blocks); respects_groups(merged)) return merged;
+  if (Blocks merged = without_cycles(graph, grouped_nodes(graph, false)); respects_groups(merged))
+    return merged;
+  return without_cycles(graph, single_nodes(graph));
 }
 
 // Each stage takes all that its group can run by then. A group that can finish goes first, and otherwise the

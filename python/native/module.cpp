@@ -1,8 +1,11 @@
 // sluice._native: the C++ library as it is. python/sluice gives it Python's manners.
+#include <nanobind/stl/chrono.h>
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 #include <unistd.h>
 
@@ -21,9 +24,9 @@ class Call {
  public:
   // When it ends, it writes `token` to the pipe, as eight bytes.
   Call(Pipeline& pipeline, const nb::dict& arrays, std::optional<double> timeout, int pipe,
-       std::uint64_t token) {
+       std::uint64_t token, const std::tuple<std::string, bool, bool>& sequence) {
     release_dropped_arrays();
-    RequestOptions options{.stop = stop_.get_token()};
+    RequestOptions options{.stop = stop_.get_token(), .sequence = std::make_from_tuple<Sequence>(sequence)};
     if (timeout) {
       const std::chrono::duration<double> seconds(std::clamp(*timeout, 0.0, 1e9));
       options.deadline =
@@ -77,9 +80,12 @@ nb::list describe_stages(const Pipeline& pipeline) {
 // Python bounds the requests in flight, where Ctrl-C can end the wait.
 Pipeline open_pipeline(const std::filesystem::path& path, const std::string& text,
                        std::vector<std::string> devices, std::optional<std::size_t> stages,
-                       std::vector<std::string> cuts, const nb::dict& sample) {
-  const Options options{std::move(devices), stages, std::move(cuts), to_tensors(sample),
-                        std::numeric_limits<int>::max()};
+                       std::vector<std::string> cuts, const nb::dict& sample,
+                       std::map<std::string, std::string> state, std::size_t max_sequences,
+                       std::chrono::steady_clock::duration sequence_timeout) {
+  const Options options{
+      std::move(devices), stages,        std::move(cuts), to_tensors(sample), std::numeric_limits<int>::max(),
+      std::move(state),   max_sequences, sequence_timeout};
   const nb::gil_scoped_release released;
   return text.empty() ? Pipeline(path, options) : Pipeline::from_text(text, options);
 }
@@ -122,12 +128,14 @@ NB_MODULE(_native, module) {
       .def("close", [](Pipeline& self) { const Pipeline closing = std::move(self); }, Released());
 
   nb::class_<Call>(module, "Call")
-      .def(nb::init<Pipeline&, const nb::dict&, std::optional<double>, int, std::uint64_t>(), "pipeline"_a,
-           "arrays"_a, "timeout"_a.none(), "pipe"_a, "token"_a)
+      .def(nb::init<Pipeline&, const nb::dict&, std::optional<double>, int, std::uint64_t,
+                    const std::tuple<std::string, bool, bool>&>(),
+           "pipeline"_a, "arrays"_a, "timeout"_a.none(), "pipe"_a, "token"_a, "sequence"_a)
       .def("cancel", &Call::cancel)
       .def("outputs", &Call::outputs);
 
-  module.def("open", open_pipeline, "path"_a, "text"_a, "devices"_a, "stages"_a.none(), "cuts"_a, "sample"_a);
+  module.def("open", open_pipeline, "path"_a, "text"_a, "devices"_a, "stages"_a.none(), "cuts"_a, "sample"_a,
+             "state"_a, "max_sequences"_a, "sequence_timeout"_a);
   module.def("read_tensors", [](const std::filesystem::path& path) { return to_arrays(read_tensors(path)); });
   module.def("write_tensors", [](const std::filesystem::path& file, const nb::dict& arrays) {
     write_tensors(file, to_tensors(arrays));

@@ -16,6 +16,7 @@ from sluice.errors import (
     Unavailable,
 )
 from sluice.pipeline import Pipeline, StageInfo, TensorInfo
+from sluice.sequence import Sequence
 
 __all__ = [
     "Arrays",
@@ -24,6 +25,7 @@ __all__ = [
     "Error",
     "InvalidArgument",
     "Pipeline",
+    "Sequence",
     "StageFailed",
     "StageInfo",
     "TensorInfo",

@@ -15,13 +15,27 @@ class Pipeline:
 
 class Call:
     def __init__(
-        self, pipeline: Pipeline, arrays: dict[str, Any], timeout: float | None, pipe: int, token: int
+        self,
+        pipeline: Pipeline,
+        arrays: dict[str, Any],
+        timeout: float | None,
+        pipe: int,
+        token: int,
+        sequence: tuple[str, bool, bool],
     ) -> None: ...
     def cancel(self) -> None: ...
     def outputs(self) -> dict[str, Any]: ...
 
 def open(
-    path: _Path, text: str, devices: list[str], stages: int | None, cuts: list[str], sample: dict[str, Any]
+    path: _Path,
+    text: str,
+    devices: list[str],
+    stages: int | None,
+    cuts: list[str],
+    sample: dict[str, Any],
+    state: dict[str, str],
+    max_sequences: int,
+    sequence_timeout: float,
 ) -> Pipeline: ...
 def read_tensors(path: _Path, /) -> dict[str, Any]: ...
 def write_tensors(file: _Path, arrays: dict[str, Any], /) -> None: ...

@@ -83,7 +83,9 @@ class Calls:
         if self.closed:
             raise InvalidArgument("the pipeline is closed")
 
-    def start(self, owner: object, arrays: dict[str, Any], timeout: float | None) -> Answer:
+    def start(
+        self, owner: object, arrays: dict[str, Any], timeout: float | None, sequence: tuple[str, bool, bool]
+    ) -> Answer:
         """The lock is held throughout, so that the other thread meets no request that is half started."""
         deadline = None if timeout is None else time.monotonic() + min(float(timeout), 1e9)
         with self.use() as pipeline, self.changed:
@@ -92,7 +94,7 @@ class Calls:
             answer, token = Answer(), next(self.tokens)
             answer.pipeline, answer.settler = owner, self.thread
             timeout = seconds_until(deadline)
-            answer.call = _native.Call(pipeline, arrays, timeout, self.writer, token)
+            answer.call = _native.Call(pipeline, arrays, timeout, self.writer, token, sequence)
             self.answers[token] = answer
         return answer
 

@@ -52,6 +52,8 @@ def as_list(names: str | Sequence[str]) -> list[str]:
 def flags_of(options: Mapping[str, object]) -> Iterator[str]:
     for name, value in options.items():
         flag = "--" + {"devices": "device", "cuts": "cut"}.get(name, name).replace("_", "-")
+        if isinstance(value, Mapping):
+            value = [f"{key}={each}" for key, each in value.items()]
         for item in value if isinstance(value, list | tuple) else [value]:
             if item is not None and item is not False:
                 yield flag if item is True else f"{flag}={item}"

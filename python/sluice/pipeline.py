@@ -14,6 +14,7 @@ from sluice import _native, commands
 from sluice.arrays import Arrays, ArraysLike, PathLike, to_native
 from sluice.calls import MOST_IN_FLIGHT, Calls
 from sluice.errors import InvalidArgument
+from sluice.sequence import Sequence as SequenceOfRequests
 
 Result = TypeVar("Result")
 
@@ -79,12 +80,16 @@ class Pipeline:
         cuts: str | Sequence[str] = (),
         sample: ArraysLike | None = None,
         max_in_flight: int = 256,
+        state: Mapping[str, str] | None = None,
+        max_sequences: int = 1024,
+        sequence_timeout: float = 60,
     ) -> None:
         if not 1 <= max_in_flight <= MOST_IN_FLIGHT or (stages is not None and stages < 1):
             raise InvalidArgument(f"max_in_flight must be from 1 to {MOST_IN_FLIGHT}, and stages at least 1")
         path, text = ("", commands.pipeline_text(source)) if isinstance(source, Mapping) else (source, "")
         arguments = (commands.as_list(devices), stages, commands.as_list(cuts), to_native(sample or {}))
-        native = interruptibly(lambda: _native.open(path, text, *arguments))
+        sequences = (dict(state or {}), max(max_sequences, 0), float(min(sequence_timeout, 1e9)))
+        native = interruptibly(lambda: _native.open(path, text, *arguments, *sequences))
         self.inputs = tensor_infos(native.inputs())
         self.outputs = tensor_infos(native.outputs())
         self._sample = sample
@@ -110,7 +115,11 @@ class Pipeline:
 
     def submit(self, inputs: ArraysLike, *, timeout: float | None = None) -> Future[Arrays]:
         """Waits only while `max_in_flight` requests are unanswered. `timeout` is in seconds."""
-        return self._calls.start(self, to_native(inputs), timeout)
+        return self._calls.start(self, to_native(inputs), timeout, ("", False, False))
+
+    def sequence(self) -> SequenceOfRequests:
+        """For a pipeline with state, which starts as zeros. Use it in a `with` block."""
+        return SequenceOfRequests(lambda *request: self._calls.start(self, *request))
 
     def run(self, inputs: ArraysLike, *, timeout: float | None = None) -> Arrays:
         answer = self.submit(inputs, timeout=timeout)

@@ -35,6 +35,7 @@ Source source_of(const PipelineDescription& description) {
     });
     for (const auto& [input, source] : described.inputs)
       stage.bindings.push_back({input, source, stage.where});
+    for (const auto& [input, output] : described.state) stage.state.push_back({input, output, stage.where});
     draft.stages.push_back(std::move(stage));
   }
   for (const auto& [name, source] : description.outputs) draft.outputs.push_back({name, source, draft.where});
@@ -45,13 +46,19 @@ ModelConfig config_of(const Options& options) {
   log::set_level(log::Level::kWarning);  // progress is for the command line
   survive_division_faults();
   if (options.max_in_flight == 0 || options.stages == 0U) fail("max_in_flight and stages must be at least 1");
+  if (options.max_sequences == 0 || options.sequence_timeout <= Clock::duration())
+    fail("max_sequences and sequence_timeout must be above 0");
   return {.partition = {parse_devices(options.devices),
                         options.stages,
                         options.cuts,
                         {.tensors = to_internal(options.sample)}},
+          .opening = {.state = options.state},
           .queue = options.max_in_flight,
           .inline_budget = kInlineBudget,
-          .max_in_flight = options.max_in_flight};
+          .max_in_flight = options.max_in_flight,
+          .sequences =
+              SequenceLimits{options.max_sequences,
+                             std::min<Clock::duration>(options.sequence_timeout, std::chrono::years(100))}};
 }
 
 // A first run is needed only to check a pipeline's own `batch`.
@@ -72,7 +79,7 @@ class LibraryRequest : public Request {
     Result result;
     try {
       if (answer.error) throw sluice::Error(*answer.error);
-      result.outputs = to_public(*signature, std::exchange(answer.outputs, {}));
+      if (sequence.runs) result.outputs = to_public(*signature, std::exchange(answer.outputs, {}));
     } catch (const std::exception& error) {
       result.error = to_public(error);
     }
@@ -103,7 +110,7 @@ class Pipeline::State {
   State(const ModelConfig& config, const Source& source)
       : config_(with_batching_of(source, config)),
         plan_(OpenedModel(config_, source).plan()),
-        signature_(plan_.pipeline.signature),
+        signature_(without_states(plan_.pipeline)),
         current_(alive_.adopt(deploy(config_, plan_))) {
     source.snapshot->release();
   }
@@ -116,10 +123,18 @@ class Pipeline::State {
   }
 
   void submit(std::shared_ptr<LibraryRequest> request, const Tensors& inputs, const RequestOptions& options) {
-    request->inputs = to_internal(signature_, inputs);
+    const auto& [id, starts, ends] = options.sequence;
+    std::shared_ptr<const Deployment> deployment = current();
+    if (deployment->batching.sequences) {
+      const bool runs =
+          !ends || !inputs.empty() || std::ranges::all_of(signature_.inputs, &TensorSpec::optional);
+      request->sequence = {id, starts, ends, runs};
+    }
+    if (request->sequence.runs) request->inputs = to_internal(signature_, inputs);
     request->signature = &signature_;
     request->deadline = options.deadline.value_or(kNever);
-    const std::shared_ptr<const Deployment> deployment = current();
+    if (!request->sequence.id.empty())
+      deployment = route(request->sequence, deployment, alive_.with_sequences({}));
     if (options.stop.stop_possible()) {
       request->on_stop.emplace(options.stop, [deployment, weak = std::weak_ptr(request)] {
         // Copies, since the request's end is this callback's too.
@@ -156,7 +171,7 @@ class Pipeline::State {
 Pipeline::Pipeline(const std::filesystem::path& source, const Options& options)
     : state_(at_boundary([&] {
         const ModelConfig config = config_of(options);
-        return std::make_unique<State>(config, open_source(source, {}, Snapshot::Mode::kCopy));
+        return std::make_unique<State>(config, open_source(source, config.opening, Snapshot::Mode::kCopy));
       })) {}
 
 Pipeline::Pipeline(const PipelineDescription& description, const Options& options)
@@ -172,7 +187,8 @@ Pipeline Pipeline::from_text(std::string_view text, const Options& options) {
     const ModelConfig config = config_of(options);
     if (text.empty()) fail("the pipeline's text is empty");
     return std::make_unique<State>(
-        config, open_source("the pipeline", {.text = std::string(text)}, Snapshot::Mode::kCopy));
+        config, open_source("the pipeline", {.state = options.state, .text = std::string(text)},
+                            Snapshot::Mode::kCopy));
   }));
 }
 

@@ -41,6 +41,12 @@ SourceOptions source_options(const Arguments& arguments) {
   SourceOptions options{.stage = arguments.stage,
                         .operators = {arguments.operators.begin(), arguments.operators.end()}};
   if (arguments.source == "-") options.text = standard_input();
+  for (const std::string& state : arguments.states) {
+    const std::size_t equals = state.find('=');
+    if (equals == std::string::npos ||
+        !options.state.emplace(state.substr(0, equals), state.substr(equals + 1)).second)
+      fail(ErrorCode::kUsage, "--state: write INPUT=OUTPUT, once for each input, not {}", quote(state));
+  }
   read_flag("--link", arguments.link, options.link, parse_link_choice);
   read_flag("--precision", arguments.precision, options.precision, parse_precision);
   RemoteOptions& remote = options.remote;

@@ -21,6 +21,7 @@ struct Arguments {
   std::vector<std::string> shapes;
   std::vector<std::string> inputs;
   std::vector<std::string> operators;
+  std::vector<std::string> states;
   std::string link;
   std::string precision;
   std::string site;

@@ -9,11 +9,17 @@ namespace {
 
 void print_pipeline(const Pipeline& pipeline) {
   std::vector<Row> rows;
-  for (const TensorSpec& input : pipeline.signature.inputs) {
+  const Signature signature = without_states(pipeline);
+  for (const TensorSpec& input : signature.inputs) {
     rows.push_back({"input", input.name, describe(input), input.optional ? "optional" : ""});
   }
-  for (const TensorSpec& output : pipeline.signature.outputs) {
+  for (const TensorSpec& output : signature.outputs) {
     rows.push_back({"output", output.name, describe(output)});
+  }
+  for (const auto& [input, output] : pipeline.states) {
+    const TensorSpec& spec = pipeline.signature.inputs[input];
+    rows.push_back(
+        {"state", spec.name, describe(spec), "from " + pipeline.name_of(pipeline.outputs[output])});
   }
   rows.emplace_back();
   print_table("<<<<", rows);
@@ -27,11 +33,13 @@ void print_bindings(const Pipeline& pipeline) {
   };
   for (const Stage& stage : pipeline.stages) {
     for (const auto& [input, source] : stage.bindings) {
-      add(stage.name + "." + stage.model->signature().inputs[input].name, source);
+      if (!is_state(pipeline, source))
+        add(stage.name + "." + stage.model->signature().inputs[input].name, source);
     }
   }
   for (std::size_t i = 0; i < pipeline.outputs.size(); ++i) {
-    add("output " + pipeline.signature.outputs[i].name, pipeline.outputs[i]);
+    if (!is_state_output(pipeline, i))
+      add("output " + pipeline.signature.outputs[i].name, pipeline.outputs[i]);
   }
   print_table("<<<", rows);
 }

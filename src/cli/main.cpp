@@ -173,6 +173,8 @@ class CommandLine {
     add_repeated(app, "--cut", arguments_.cuts, "TENSOR", "Cut after this tensor; repeat for more");
     add_repeated(app, "--operators", arguments_.operators, "FILE",
                  "A library of custom ONNX operators; repeat for more");
+    add_repeated(app, "--state", arguments_.states, "INPUT=OUTPUT",
+                 "That input is this output of the sequence's previous request");
     add_repeated(app, "--shape", arguments_.shapes, "NAME=1x3x224x224",
                  "An input's typical shape, to measure with");
     add_repeated(app, "--input", arguments_.inputs, "NAME=FILE.npy",
@@ -307,9 +309,9 @@ class CommandLine {
     add_value(app, "--config", arguments_.config, "FILE", "A daemon file, in place of SOURCE")
         ->excludes("SOURCE", "--name", "--queue", "--device", "--stages", "--cut", "--shape", "--input",
                    "--max-latency", "--max-batch", "--no-replicas", "--contiguous", "--link", "--precision",
-                   "--site", "--operators", "--range", "--stage", "--remote-token-file", "--remote-ca-file",
-                   "--remote-timeout", "--remote-in-flight", "--plaintext-token", "--tokens",
-                   "--tls-certificate");
+                   "--site", "--operators", "--state", "--range", "--stage", "--remote-token-file",
+                   "--remote-ca-file", "--remote-timeout", "--remote-in-flight", "--plaintext-token",
+                   "--tokens", "--tls-certificate");
   }
 
   CLI::App app_{

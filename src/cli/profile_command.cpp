@@ -141,6 +141,7 @@ void profile_command(const Arguments& arguments) {
     require_place_for(file);
   ModelConfig config = model_config(arguments);
   config.queue = kLoadQueueLimit;
+  config.sequences.reset();  // every request then has the sample's state
   const PartitionOptions& options = config.partition;
   const OpenedModel model(config);
   const Source& source = model.source();

@@ -61,9 +61,10 @@ void print_tensors(const std::string& key, const std::vector<NamedTensor>& tenso
 }
 
 Json pipeline_json(const Pipeline& pipeline) {
-  Json json = to_json(pipeline.signature);
-  for (std::size_t i = 0; i < pipeline.outputs.size(); ++i) {
-    json["outputs"][i]["source"] = pipeline.name_of(pipeline.outputs[i]);
+  Json json = to_json(without_states(pipeline));
+  for (std::size_t i = 0, listed = 0; i < pipeline.outputs.size(); ++i) {
+    if (!is_state_output(pipeline, i))
+      json["outputs"][listed++]["source"] = pipeline.name_of(pipeline.outputs[i]);
   }
   std::uint64_t total_weights = 0;
   for (const Stage& stage : pipeline.stages) {
@@ -78,8 +79,10 @@ Json pipeline_json(const Pipeline& pipeline) {
                {"weight_bytes", weights}};
     entry.update(to_json(stage.model->signature()));
     for (const Binding& binding : stage.bindings) {
-      entry["inputs"][binding.input]["source"] = pipeline.name_of(binding.source);
+      entry["inputs"][binding.input]["source"] =
+          is_state(pipeline, binding.source) ? "state" : pipeline.name_of(binding.source);
     }
+    entry["state"] = state_names_of(pipeline, json["stages"].size());
     json["stages"].push_back(std::move(entry));
   }
   json["weight_bytes"] = total_weights;

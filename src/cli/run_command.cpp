@@ -34,19 +34,21 @@ void dump_crossings(const Pipeline& pipeline, const std::vector<Tensor>& inputs,
 
 void run_once(const Arguments& arguments, const ModelConfig& config, const Source& source) {
   const PartitionOptions& options = config.partition;
-  arrange_inputs(source.pipeline.signature,
-                 options.sample.tensors);  // refuses a bad request before any long work
+  const Signature signature = without_states(source.pipeline);
+  std::vector<Tensor> inputs = arrange_inputs(signature, options.sample.tensors);  // before any long work
+  if (!arguments.dump_dir.empty() && !source.pipeline.states.empty())
+    fail(ErrorCode::kUsage, "--dump needs every tensor as an input; leave out the `state`");
   if (std::error_code error;
       !arguments.dump_dir.empty() && (fs::create_directories(arguments.dump_dir, error), error)) {
     fail("cannot make the folder {}: {}", arguments.dump_dir, error.message());
   }
   const Plan plan = OpenedModel(config, source).plan();
-  const Pipeline& pipeline = plan.pipeline;
-  std::vector<Tensor> inputs = arrange_inputs(pipeline.signature, options.sample.tensors);
-  if (const auto conflict = find_size_conflict(pipeline.signature, inputs)) log::warning("{}", *conflict);
-  if (!arguments.dump_dir.empty()) dump_crossings(pipeline, inputs, arguments.dump_dir);
-  const std::vector<NamedTensor> outputs =
-      name_outputs(pipeline.signature, deploy(config, plan).batcher->run(std::move(inputs)));
+  if (const auto conflict = find_size_conflict(signature, inputs)) log::warning("{}", *conflict);
+  if (!arguments.dump_dir.empty()) dump_crossings(plan.pipeline, inputs, arguments.dump_dir);
+  const Deployment deployment = deploy(config, plan);
+  const Answer answer = deployment.batcher->submit(std::move(inputs), {.id = "run", .starts = true}).get();
+  if (answer.error) throw Error(*answer.error);
+  const std::vector<NamedTensor> outputs = name_outputs(deployment.signature, answer.outputs);
   if (!arguments.output.empty()) write_npz(arguments.output, outputs);
   print_tensors("outputs", outputs, arguments.json);
 }
@@ -63,7 +65,8 @@ std::vector<fs::path> list_requests(const fs::path& folder) {
   return files;
 }
 
-// Reads and writes files on this thread while the stages work. A bad file fails alone.
+// Reads and writes files on this thread while the stages work. A bad file fails alone. For a model with
+// state, the files are one sequence, which a bad one ends.
 class FolderRun {
  public:
   FolderRun(Deployment deployment, fs::path destination)
@@ -73,8 +76,11 @@ class FolderRun {
   Json run(const std::vector<fs::path>& files) && {
     auto next_report = Clock::now() + kProgressPeriod;
     for (std::size_t i = 0; i < files.size(); ++i) {
-      if (in_flight_.size() == deployment_.runner().traits().credits) finish_oldest();
-      attempt(files[i], [&] { submit(files[i]); });
+      if (in_flight_.size() ==
+          std::min(deployment_.runner().traits().credits, deployment_.batching.sequences ? 2 : SIZE_MAX))
+        finish_oldest();
+      attempt(files[i], [&] { submit(files[i], i == 0); });
+      if (!failures_.empty()) deployment_.batcher->close_sequence({.id = "run"});
       if (const auto now = Clock::now(); now >= next_report) {
         log::info("{} of {} requests", i + 1, files.size());
         next_report = now + kProgressPeriod;
@@ -90,11 +96,13 @@ class FolderRun {
     std::future<Answer> answer;
   };
 
-  void submit(const fs::path& file) {
+  void submit(const fs::path& file, bool is_first) {
     const std::vector<NamedTensor> tensors = read_npz(file);
-    in_flight_.push_back({file, deployment_.batcher->submit(with_context(file.string(), [&] {
-                            return arrange_inputs(deployment_.signature, tensors);
-                          }))});
+    in_flight_.push_back(
+        {file,
+         deployment_.batcher->submit(
+             with_context(file.string(), [&] { return arrange_inputs(deployment_.signature, tensors); }),
+             {.id = "run", .starts = is_first})});
   }
 
   void finish_oldest() {
@@ -145,7 +153,7 @@ void run_folder(const Arguments& arguments, ModelConfig config, const Source& so
     fail(ErrorCode::kUsage, "the results would overwrite the requests; give -o another folder");
   }
   if (options.asks_for_cuts() && options.sample.shapes.empty()) {
-    options.sample.tensors = first_valid_request(files, source.pipeline.signature);
+    options.sample.tensors = first_valid_request(files, without_states(source.pipeline));
   }
   const Json failures =
       FolderRun(deploy(config, OpenedModel(config, source).plan()), arguments.output).run(files);
@@ -161,7 +169,8 @@ void run_folder(const Arguments& arguments, ModelConfig config, const Source& so
 }  // namespace
 
 void run_command(const Arguments& arguments) {
-  const ModelConfig config = model_config(arguments);
+  ModelConfig config = model_config(arguments);
+  config.sequences = {.timeout = std::chrono::years(1)};
   const Source source = open_source(config.source, config.opening, Snapshot::Mode::kCopy);
   if (arguments.input_dir.empty()) {
     run_once(arguments, config, source);

@@ -182,15 +182,36 @@ double parse_pad_value(std::string_view text) {
 
 // All but its source.
 ModelConfig read_settings(const YamlValue& value) {
-  value.expect_keys({"source",      "devices",   "stages",
-                     "cuts",        "shapes",    "sample",
-                     "queue",       "max_batch", "max_batch_delay",
-                     "max_latency", "timeout",   "stuck_after",
-                     "link",        "precision", "stage",
-                     "remote",      "site",      "max_memory",
-                     "max_shapes",  "ranges",    "rows_independent",
-                     "versions",    "labels",    "batch_axis",
-                     "pad",         "operators"});
+  value.expect_keys({"source",
+                     "devices",
+                     "stages",
+                     "cuts",
+                     "shapes",
+                     "sample",
+                     "queue",
+                     "max_batch",
+                     "max_batch_delay",
+                     "max_latency",
+                     "timeout",
+                     "stuck_after",
+                     "link",
+                     "precision",
+                     "stage",
+                     "remote",
+                     "site",
+                     "max_memory",
+                     "max_shapes",
+                     "ranges",
+                     "rows_independent",
+                     "versions",
+                     "labels",
+                     "batch_axis",
+                     "pad",
+                     "operators",
+                     "state",
+                     "max_sequences",
+                     "sequence_timeout",
+                     "max_state"});
   with_context(value.where().text(), [&] { check_model_name(value.name()); });
   ModelConfig model{.name = value.name(), .classes = read_classes(value), .where = value.where()};
   PartitionOptions& options = model.partition;
@@ -231,6 +252,11 @@ ModelConfig read_settings(const YamlValue& value) {
   read_key(value, "timeout", model.timeout, parse_time_limit);
   read_key(value, "stuck_after", model.stuck_after, parse_time_limit);
   read_map(value, "pad", model.pad, [](const YamlValue& entry) { return entry.parsed(parse_pad_value); });
+  read_map(value, "state", model.opening.state, [](const YamlValue& entry) { return entry.text(); });
+  SequenceLimits& sequences = model.sequences.emplace();
+  if (const YamlValue* most = value.find("max_sequences")) sequences.max_sequences = most->count(1);
+  read_key(value, "sequence_timeout", sequences.timeout, parse_time_limit);
+  read_key(value, "max_state", model.max_state, parse_size);
   if (const YamlValue* libraries = value.find("operators")) {
     for (const YamlValue& library : libraries->items()) model.opening.operators.push_back(library.path());
   }

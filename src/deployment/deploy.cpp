@@ -14,7 +14,7 @@ Deployment make_deployment(const ModelConfig& config, const Plan& plan, std::uni
   Deployment deployment{
       .name = config.name,
       .version = config.version,
-      .signature = pipeline.signature,
+      .signature = without_states(pipeline),
       .batcher = std::move(batcher),
       .batching = {config.queue, readiness.max_batch, config.max_batch_delay, config.max_in_flight},
       .timeout = config.timeout,
@@ -27,6 +27,7 @@ Deployment make_deployment(const ModelConfig& config, const Plan& plan, std::uni
   if (!readiness.not_padded.empty()) deployment.plan += "; not padded: " + readiness.not_padded;
   if (!readiness.padding.inputs.empty())
     deployment.batching.padding = std::make_shared<const Padding>(readiness.padding);
+  if (pipeline.max_state_bytes) deployment.batching.sequences = config.sequences;
   deployment.batcher->configure(deployment.batching);
   for (const Stage& stage : pipeline.stages) deployment.sites.emplace_back(pipeline.site_of(stage));
   return deployment;

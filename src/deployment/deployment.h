@@ -1,6 +1,6 @@
 #pragma once
 
-#include <set>
+#include <map>
 
 #include "base/snapshot.h"
 #include "base/work_queue.h"
@@ -43,6 +43,13 @@ struct Deployment {
   std::size_t max_batch() const { return batching.max_batch > 1 ? batching.max_batch : 0; }
 };
 
+using Deployments = std::vector<std::shared_ptr<const Deployment>>;
+
+// The deployment that a request goes to. An open sequence stays on the one where it began, which it keeps
+// alive.
+std::shared_ptr<const Deployment> route(SequenceTag& tag, std::shared_ptr<const Deployment> current,
+                                        const Deployments& replaced);
+
 // Owns deployments, so that swapping one for another is only assigning a pointer. The one that was replaced
 // answers the requests that hold it, and is then destroyed on a thread of this object's. Thread-safe.
 class LiveDeployments {
@@ -57,6 +64,10 @@ class LiveDeployments {
   // Also visits those that have been replaced and are still held.
   void for_each(const std::function<void(const Deployment&)>& visit) const;
 
+  // Those of this name that run sequences, and are still held.
+  Deployments with_sequences(std::string_view name) const;
+
+  // It closes their sequences first.
   void wait_until_all_are_gone();
 
  private:
@@ -64,8 +75,9 @@ class LiveDeployments {
 
   mutable Mutex mutex_;
   Condition one_has_gone_;
-  std::set<const Deployment*> held_ SLUICE_GUARDED_BY(mutex_);
+  std::map<const Deployment*, std::weak_ptr<const Deployment>> held_ SLUICE_GUARDED_BY(mutex_);
   std::size_t alive_ SLUICE_GUARDED_BY(mutex_) = 0;  // held, or still answering their last requests
+  std::atomic<bool> has_seen_sequences_ = false;
 
   WorkQueue janitor_{"unload"};  // the last holder may be one of the deployment's own threads
 };

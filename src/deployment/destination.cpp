@@ -8,7 +8,10 @@ namespace sluice {
 void Destination::require_room_for(const Pipeline& pipeline) const {
   switch (layout) {
     case Layout::kBundle: require_bundle_destination(folder); break;
-    case Layout::kTvm: require_tvm_destination(pipeline, folder); break;
+    case Layout::kTvm:
+      if (!pipeline.states.empty()) fail("TVM's pipeline folders cannot hold state; write a bundle");
+      require_tvm_destination(pipeline, folder);
+      break;
     case Layout::kKubernetes: require_kubernetes_destination(pipeline, kubernetes, folder); break;
   }
 }

@@ -22,7 +22,8 @@ Deployment deploy_in_worker(const ModelConfig& config, const SavedPlan& saved,
         config, saved, details.empty() ? std::nullopt : std::optional(decode<Readiness>(details))}));
   };
   auto runner = std::make_unique<worker::WorkerRunner>(worker::WorkerRunner::Options{
-      config.name, names_of(pipeline.stages), pipeline.outputs.size(), folder, longest_step(config), task});
+      config.name, names_of(pipeline.stages), pipeline.outputs.size() - pipeline.states.size(), folder,
+      longest_step(config), task});
   const auto readiness = decode<Readiness>(runner->details());
   return make_deployment(config, saved.plan, std::make_unique<Batcher>(std::move(runner), Batcher::Options()),
                          readiness);

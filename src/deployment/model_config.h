@@ -30,6 +30,8 @@ struct ModelConfig {
   std::optional<std::uint64_t> max_memory;
   RequestLimits limits;
   PadValues pad;
+  std::optional<SequenceLimits> sequences{std::in_place};  // without them, states are plain tensors
+  std::optional<std::uint64_t> max_state;
   Classes classes;
   Location max_batch_where;
   std::optional<Location> where;  // absent if it is from no file

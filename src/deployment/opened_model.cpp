@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/text.h"
 #include "engines/registry.h"
 #include "partitioner/assignment.h"
+#include "platform/machine.h"
 #include "sites/worker/serialize.h"
 #include "tensor/npz.h"
 
@@ -96,6 +98,18 @@ Plan OpenedModel::plan(const PlanCache* cache) const {
   Plan plan = place(cache);
   if (plan.pipeline.batch > 1 || config_.max_batch.value_or(1) > 1)
     plan.rows = prove_independent_rows(source_.pipeline);
+  if (plan.pipeline.states.empty() || !config_.sequences) return plan;
+  if (!config_.pad.empty()) fail("a model with `state` cannot be padded; remove `pad`");
+  plan.pipeline.max_state_bytes = config_.max_state.value_or(usable_memory_bytes() / 4);
+  const StateNames state = state_names_of(source_.pipeline);
+  std::erase_if(plan.rows.signature.inputs,
+                [&](const TensorSpec& input) { return state.contains(input.name); });
+  for (const Pipeline::State& each : plan.pipeline.states) {
+    const Stage& stage = plan.pipeline.stages.at(plan.pipeline.outputs[each.output].stage);
+    if (!std::ranges::all_of(stage.devices, &Device::is_cpu))
+      plan.rows.objection =
+          fmt::format("stage {} keeps its state on {}", quote(stage.name), format_devices(stage.devices));
+  }
   return plan;
 }
 
@@ -111,8 +125,8 @@ Plan OpenedModel::place(const PlanCache* cache) const {
   if (cache == nullptr) return arrange(source_, config_.partition);
   return cache->plan(source_, config_.partition, [&] {
     const SourceOptions& opening = config_.opening;
-    std::string identity =
-        encode(config_.partition, opening.stage, opening.link, opening.precision, opening.rows_independent);
+    std::string identity = encode(config_.partition, opening.stage, opening.link, opening.precision,
+                                  opening.rows_independent, opening.state);
     for (const auto& [file, checksum] : source_.snapshot->checksums()) identity += checksum;
     return identity;
   });

@@ -25,7 +25,7 @@ void log_plan(const std::string& model, const Plan& plan) {
 
 void perform(worker::DaemonLink& daemon, const OpenTask& task) {
   OpenedModel model(task.config);
-  const Signature& signature = model.source().pipeline.signature;
+  const Signature signature = without_states(model.source().pipeline);
   task.config.limits.require_fit(signature);
   padding_for(signature, task.config.pad);
   daemon.reply(encode(Opened{model.core_needs(), signature}));

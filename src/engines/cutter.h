@@ -3,7 +3,7 @@
 #include <set>
 
 #include "partitioner/search/cost_graph.h"
-#include "pipeline/pipeline.h"
+#include "pipeline/state.h"
 
 namespace sluice {
 
@@ -16,6 +16,9 @@ struct Measurement {
 class Cutter {
  public:
   virtual ~Cutter() = default;
+
+  // No cut parts a state's readers from each other, or from its writer. Call this first.
+  void keep_whole(StateNames state) { state_ = std::move(state); }
 
   // The graph has at least `least_nodes` nodes if the model does.
   virtual Measurement measure(std::size_t least_nodes, const Device& device) = 0;
@@ -38,6 +41,12 @@ class Cutter {
 
   // The outputs that a difference in rounding can change by any amount, such as those after a TopK.
   virtual std::set<std::string> discontinuous_outputs() const { return {}; }
+
+ protected:
+  const StateNames& state() const { return state_; }
+
+ private:
+  StateNames state_;
 };
 
 // What every cutter says of a bad cut by hand.

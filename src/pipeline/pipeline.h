@@ -5,6 +5,7 @@
 #include <limits>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -56,6 +57,12 @@ inline constexpr std::size_t kLargestPlannedBatch = 4096;
 
 // A valid pipeline: see `resolve`.
 struct Pipeline {
+  // An input and an output of the signature: see pipeline/state.h.
+  struct State {
+    std::size_t input = 0;
+    std::size_t output = 0;
+  };
+
   Signature signature;
   std::vector<Stage> stages;      // each after the stages that it reads
   std::vector<Port> outputs;      // one for each of the signature's
@@ -65,6 +72,8 @@ struct Pipeline {
   LinkChoice link = LinkChoice::kAuto;
   RemoteOptions remote;
   bool is_inline = false;  // each request runs on the thread that submits it; never written to a bundle
+  std::vector<State> states;
+  std::optional<std::uint64_t> max_state_bytes;  // if it is to run sequences; never written to a bundle
 
   bool has_remote_replica() const { return std::ranges::any_of(stages, &Stage::has_remote_replica); }
 

@@ -14,6 +14,7 @@
 #include "pipeline/resolve.h"
 #include "pipeline/splice.h"
 #include "pipeline/stage_keys.h"
+#include "pipeline/state.h"
 #include "tensor/npz.h"
 
 namespace sluice {
@@ -142,9 +143,10 @@ std::vector<PipelineDraft::Binding> read_bindings(const YamlValue& mapping) {
 PipelineDraft::Stage read_stage(const YamlValue& value) {
   value.expect_keys({"model", "lib", "json", "params", "operators", "python", "options", "interpreter",
                      "files", "folder", "device", "precision", "inputs", "param_groups", "links",
-                     "rows_independent", "sample"});
+                     "rows_independent", "sample", "state"});
   PipelineDraft::Stage stage{.name = value.name(), .where = value.where()};
   if (const YamlValue* inputs = value.find("inputs")) stage.bindings = read_bindings(*inputs);
+  if (const YamlValue* state = value.find("state")) stage.state = read_bindings(*state);
   if (const YamlValue* device = value.find("device")) stage.devices = read_devices(*device);
   if (const YamlValue* precision = value.find("precision"))
     stage.precision = precision->parsed(parse_precision);
@@ -179,18 +181,37 @@ ModelPtr read_model(const YamlValue& value, const PipelineDraft::Stage& stage, c
   if (!is_remote || paths.json.empty() != paths.lib.empty()) return load_here(value, files, readers);
   if (!paths.json.empty())
     std::ranges::find(files.all, paths.json, &NamedFile::path)->verify(*readers.snapshot);
+  std::vector<std::string> inputs = names_of(stage.bindings);
+  std::ranges::copy(names_of(stage.state), std::back_inserter(inputs));
   Signature signature = with_context(value.where().text(), [&] {
-    return paths.json.empty() ? readers.ask(stage.name, stage.devices)
-                              : readers.describe(paths.json, names_of(stage.bindings));
+    return paths.json.empty() ? readers.ask(stage.name, stage.devices) : readers.describe(paths.json, inputs);
   });
   return make_lazy_model(
       std::move(signature), paths, [files, snapshot = readers.snapshot] { files.verify(*snapshot); },
       readers.load);
 }
 
+// The outputs of that stage that the file binds anything to.
+std::set<std::string> outputs_read(const YamlValue& root, const Stage& stage) {
+  std::vector<PipelineDraft::Binding> bindings = read_bindings(root.at("outputs"));
+  for (const YamlValue& reader : root.at("stages").entries()) {
+    if (const YamlValue* inputs = reader.find("inputs"))
+      std::ranges::move(read_bindings(*inputs), std::back_inserter(bindings));
+  }
+  std::set<std::string> names;
+  for (std::size_t i = 0; const TensorSpec& output : stage.model->signature().outputs) {
+    for (const std::string& name : {output.name, std::to_string(i++)}) {
+      if (std::ranges::count(bindings, stage.name + "." + name, &PipelineDraft::Binding::source) > 0)
+        names.insert(output.name);
+    }
+  }
+  return names;
+}
+
 // A stage that is served alone has its model's own inputs and outputs.
-Pipeline alone(const Stage& stage) {
+Pipeline alone(const Stage& stage, const StateNames& state, const std::set<std::string>& also_read = {}) {
   Pipeline pipeline = single_stage(stage.model, stage.where);
+  with_context(stage.where.text(), [&] { add_states(pipeline, state, also_read); });
   Stage& only = pipeline.stages.front();
   only.name = stage.name;
   only.devices = stage.devices;
@@ -214,7 +235,8 @@ void read_links(const YamlValue& links, const Pipeline& pipeline, Stage& stage) 
   }
 }
 
-void emit_stage(YAML::Emitter& out, const Pipeline& pipeline, const Stage& stage, const StageFiles& files) {
+void emit_stage(YAML::Emitter& out, const Pipeline& pipeline, std::size_t index, const StageFiles& files) {
+  const Stage& stage = pipeline.stages[index];
   out << stage.name << YAML::BeginMap;
   emit_stage_files(out, files);
   if (stage.devices.size() == 1) out << "device" << stage.devices.front().name();
@@ -237,8 +259,15 @@ void emit_stage(YAML::Emitter& out, const Pipeline& pipeline, const Stage& stage
       out << YAML::DoubleQuoted << producer << std::string(name_of(choice));
     out << YAML::EndMap;
   }
+  if (const StateNames state = state_names_of(pipeline, index); !state.empty()) {
+    out << "state" << YAML::BeginMap;
+    for (const auto& [input, output] : state)
+      out << YAML::DoubleQuoted << input << YAML::DoubleQuoted << output;
+    out << YAML::EndMap;
+  }
   out << "inputs" << YAML::BeginMap;
   for (const Binding& binding : stage.bindings) {
+    if (is_state(pipeline, binding.source)) continue;
     out << YAML::DoubleQuoted << stage.model->signature().inputs[binding.input].name;
     out << YAML::DoubleQuoted << pipeline.name_of(binding.source);
   }
@@ -269,6 +298,8 @@ PipelineFile read_pipeline_file(const YamlValue& root, const StageReaders& reade
     PipelineDraft::Stage& stage = draft.stages.emplace_back(read_stage(value));
     if (std::optional<Pipeline> inner = read_inner(value, readers)) {
       stage.model = make_lazy_model(inner->signature, {}, [] {}, readers.load);  // until it is spliced in
+      for (const auto& [input, output] : state_names_of(*inner))
+        stage.state.push_back({input, output, stage.where});
       nested[stage.name] = std::move(*inner);
     } else {
       stage.model = read_model(value, stage, files[stage.name] = manifest.files_of(value), readers);
@@ -318,16 +349,20 @@ PipelineFile read_one_stage(const YamlValue& root, const std::string& stage, con
                 .where = value.where(),
                 .precision = drafted.precision,
                 .rows_independent = says_rows_are_independent(value)};
+    StateNames state = inner ? state_names_of(*inner) : StateNames();
+    for (const PipelineDraft::Binding& each : drafted.state) state[each.name] = each.source;
     if (!inner) {
       const NamedFiles files = manifest.files_of(value);
       found.model = load_here(value, files, readers);
       found.checksum = files.checksum();
       found.sample = manifest.sample_of(value, false);
-      return {alone(found), manifest.is_bundle()};
+      return {alone(found, state, outputs_read(root, found)), manifest.is_bundle()};
     }
     found.model = make_lazy_model(inner->signature, {}, [] {}, readers.load);
-    for (const Stage& piece : splice(alone(found), 0, std::move(*inner)).stages) {
-      if (piece.name == stage) return {alone(piece), manifest.is_bundle()};
+    const Pipeline pieces = splice(alone(found, state), 0, std::move(*inner));
+    for (std::size_t i = 0; i < pieces.stages.size(); ++i) {
+      const Stage& piece = pieces.stages[i];
+      if (piece.name == stage) return {alone(piece, state_names_of(pieces, i)), manifest.is_bundle()};
       known.push_back(piece.name);
     }
   }
@@ -344,13 +379,14 @@ std::string format_pipeline_file(const Pipeline& pipeline, const std::vector<Sta
   if (pipeline.sample) out << "sample" << std::string(kSampleFile);
   if (pipeline.link != LinkChoice::kAuto) out << "link" << std::string(name_of(pipeline.link));
   out << "inputs" << YAML::Flow << YAML::BeginSeq;
-  for (const TensorSpec& input : pipeline.signature.inputs) out << YAML::DoubleQuoted << input.name;
+  for (const TensorSpec& input : without_states(pipeline).inputs) out << YAML::DoubleQuoted << input.name;
   out << YAML::EndSeq << "stages" << YAML::BeginMap;
   for (std::size_t i = 0; i < pipeline.stages.size(); ++i) {
-    emit_stage(out, pipeline, pipeline.stages[i], files[i]);
+    emit_stage(out, pipeline, i, files[i]);
   }
   out << YAML::EndMap << "outputs" << YAML::BeginMap;
   for (std::size_t i = 0; i < pipeline.outputs.size(); ++i) {
+    if (is_state_output(pipeline, i)) continue;
     out << YAML::DoubleQuoted << pipeline.signature.outputs[i].name;
     out << YAML::DoubleQuoted << pipeline.name_of(pipeline.outputs[i]);
   }

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/text.h"
+#include "pipeline/state.h"
 
 namespace sluice {
 namespace {
@@ -109,6 +110,9 @@ class Resolver {
     }
     for (const PipelineDraft::Binding& output : draft_.outputs) add_output(output);
     if (draft_.inputs) order_inputs(*draft_.inputs);
+    for (std::size_t index = 0; index < draft_.stages.size(); ++index) {
+      for (const PipelineDraft::Binding& state : draft_.stages[index].state) add_state(index, state);
+    }
     return std::move(pipeline_);
   }
 
@@ -135,6 +139,13 @@ class Resolver {
       bound[*input] = &binding;
       stage.bindings.push_back({*input, bind(binding, inputs[*input])});
     }
+    for (const PipelineDraft::Binding& state : drafted.state) {
+      const std::size_t input = with_context(
+          state.where.text(), [&] { return find_input(drafted.model->signature(), state.name); });
+      if (std::exchange(bound[input], &state) != nullptr)
+        fail_at(state.where, "input {} is a state, so it takes no other binding; remove that",
+                quote(state.name));
+    }
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       if (bound[i] == nullptr && !inputs[i].optional) {
         fail_at(drafted.where, "input {} is not bound; under `inputs`, bind it to STAGE.OUTPUT or input.NAME",
@@ -142,6 +153,23 @@ class Resolver {
       }
     }
     pipeline_.stages.push_back(std::move(stage));
+  }
+
+  void add_state(std::size_t drafted, const PipelineDraft::Binding& state) {
+    Stage& stage = pipeline_.stages[position_[drafted]];
+    const std::size_t input = find_input(stage.model->signature(), state.name);
+    const Port written = stage_output(state, {drafted, state.source});
+    TensorSpec spec = stage.model->signature().inputs[input];
+    with_context(state.where.text(), [&] { require_fit_for_state(spec, pipeline_.spec_of(written)); });
+    Signature& signature = pipeline_.signature;
+    while (index_of(signature.inputs, spec.name)) spec.name.insert(0, stage.name + ".");
+    spec.optional = false;
+    spec.symbol_scope = written.stage;
+    stage.bindings.push_back({input, {.index = signature.inputs.size()}});
+    pipeline_.states.push_back({signature.inputs.size(), signature.outputs.size()});
+    signature.inputs.push_back(std::move(spec));
+    signature.outputs.push_back(pipeline_.spec_of(written));
+    pipeline_.outputs.push_back(written);
   }
 
   Port bind(const PipelineDraft::Binding& binding, const TensorSpec& wanted) {

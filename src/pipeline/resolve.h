@@ -21,6 +21,7 @@ struct PipelineDraft {
     Location where;
     std::vector<std::string> param_groups;
     Precision precision = Precision::kFp32;
+    std::vector<Binding> state;  // each source is one of the stage's own outputs
   };
 
   std::optional<std::vector<std::string>> inputs;  // their order; without it, that of first use

@@ -105,6 +105,12 @@ void Access::authenticate(const Caller& caller) const {
   if (!known) fail(ErrorCode::kUnauthenticated, "the bearer token is not one of this server's");
 }
 
+std::string Access::owner_of(const Caller& caller) const {
+  if (!needs_token() || caller.client->door() == Client::Door::kControl) return {};
+  const auto digest = digest_of(trim(caller.authorization.substr(caller.authorization.find(' ') + 1)));
+  return {digest.begin(), digest.end()};
+}
+
 void Access::require(Privilege privilege, const Caller& caller) const {
   if (allowed_.remote.contains(privilege) || is_operator(caller)) return;
   const std::string_view name = kPrivilegeNames.at(static_cast<std::size_t>(privilege));

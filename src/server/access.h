@@ -51,6 +51,9 @@ class Access {
   // Throws kForbidden unless the caller may have the daemon read and write shared memory of this owner's.
   void require_shared_memory(uid_t owner, const Caller& caller) const;
 
+  // The same for all callers that have one token, and for no others.
+  std::string owner_of(const Caller& caller) const;
+
   bool needs_token() const { return !token_digests_.empty(); }
   bool knows_host(std::string_view name) const;
   bool allows_origin(std::string_view origin) const;

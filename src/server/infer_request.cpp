@@ -1,6 +1,7 @@
 #include "server/infer_request.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/text.h"
 
@@ -65,6 +66,15 @@ void add_requested_output(InferRequest& request, const Signature& signature, std
   }
   output.index = *index;
   request.outputs.push_back(std::move(output));
+}
+
+void check_inputs_given(InferRequest& request, const Signature& signature,
+                        const std::function<bool(std::size_t)>& is_given) {
+  const auto indices = std::views::iota(std::size_t{0}, signature.inputs.size());
+  SequenceTag& sequence = request.sequence;
+  sequence.runs = !sequence.ends || std::ranges::any_of(indices, is_given) ||
+                  std::ranges::all_of(signature.inputs, &TensorSpec::optional);
+  for (const std::size_t i : indices) check_given(signature.inputs[i], is_given(i) || !sequence.runs);
 }
 
 std::vector<RequestedOutput> all_outputs(const Signature& signature, bool binary) {

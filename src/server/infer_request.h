@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "scheduler/sequences.h"
 #include "tensor/raw_tensor.h"
 #include "tensor/signature.h"
 
@@ -47,6 +48,7 @@ struct InferRequest {
   std::vector<Tensor> inputs;              // in the signature's order, without those in shared memory
   std::vector<std::pair<BinaryInput, SharedRange>> shared_inputs;
   std::vector<RequestedOutput> outputs;
+  SequenceTag sequence;
 };
 
 // One of a reply's outputs.
@@ -90,6 +92,10 @@ void add_shared_input(InferRequest& request, const Signature& signature, std::si
 
 void add_requested_output(InferRequest& request, const Signature& signature, std::string_view name,
                           RequestedOutput output);
+
+// Throws if an input is missing, unless the request has none and only ends its sequence.
+void check_inputs_given(InferRequest& request, const Signature& signature,
+                        const std::function<bool(std::size_t)>& is_given);
 
 // What a request that names no output gets.
 std::vector<RequestedOutput> all_outputs(const Signature& signature, bool binary);

@@ -33,6 +33,7 @@ Inference::Inference(Service& service, std::shared_ptr<Client> client, std::stri
                      std::string_view version, std::string_view checksum)
     : service_(service),
       entry_(service.models().find(model, version, checksum)),
+      names_a_version_(!version.empty()),
       lease_(service.budget(), std::move(client), entry_.share.get()) {
   sender = &lease_.client();
   if (!entry_.model) settle(ErrorCode::kUnavailable);
@@ -55,10 +56,25 @@ SharedMemory::Region Inference::region_for(const SharedRange& range, const Calle
   return region;
 }
 
+void Inference::follow_sequence(const Caller& caller, const std::function<SequenceTag()>& read_tag) {
+  const Deployments replaced = service_.models().replaced(entry_, !names_a_version_);
+  if (replaced.empty()) return;
+  SequenceTag tag = read_tag();
+  tag.owner = service_.access()->owner_of(caller);
+  entry_.model = route(tag, entry_.model, replaced);
+}
+
 void Inference::prepare(InferRequest request, const Caller& caller, Clock::time_point limit) {
   const Signature& signature = model().signature;
   request_ = std::move(request);
   inputs = std::move(request_.inputs);
+  if (model().batching.sequences) {
+    sequence = std::move(request_.sequence);
+    sequence.owner = service_.access()->owner_of(caller);
+    route(sequence, entry_.model, {});
+  } else if (!request_.sequence.runs) {
+    check_all_given(signature, inputs);
+  }
   for (const auto& shared : request_.shared_inputs) {
     const BinaryInput& input = shared.first;
     const TensorSpec& spec = signature.inputs[input.index];
@@ -103,6 +119,7 @@ void Inference::notify_if_both_are_set() {
 
 void Inference::answer(Answer answer, BatchRows batch) {
   answer_ = std::move(answer);
+  was_applied_ = !answer_.error && !sequence.id.empty();
   record_ = {.latency = Clock::now() - began_,
              .computed = answer_.busy,
              .rows = model().max_batch() > 0 ? std::max<std::size_t>(1, rows_of(inputs)) : 1,
@@ -128,6 +145,7 @@ std::vector<ReplyOutput> Inference::outputs() {
     throw Error(*error);
   }
   std::vector<ReplyOutput> outputs;
+  if (!sequence.runs) return outputs;
   for (const RequestedOutput& requested : request_.outputs) {
     const Tensor& tensor = answer_.outputs[requested.index];
     if (!tensor.present()) continue;  // an optional output that holds nothing
@@ -156,6 +174,7 @@ std::optional<StageReport> Inference::stage_report() const {
 
 void Inference::settle(std::optional<ErrorCode> error) {
   if (!record_) return;
+  if (error && was_applied_) model().batcher->abandon_sequence(*this);
   if (error) record_->outcome = outcome_of(*error);
   if (record_->latency == Clock::duration()) record_->latency = Clock::now() - began_;
   entry_.statistics->record(*record_);

@@ -25,6 +25,10 @@ class Inference final : public Request, public std::enable_shared_from_this<Infe
   // Throws if the model would refuse it, so that the transport need not read the rest.
   void require_room() const;
 
+  // Moves it to the deployment that has its sequence, if a reload has replaced that. Call this before its
+  // tensors are read. `read_tag` is called only if there is such a deployment.
+  void follow_sequence(const Caller& caller, const std::function<SequenceTag()>& read_tag);
+
   // Takes the request, and reads its shared memory. `limit` is the transport's own deadline.
   void prepare(InferRequest request, const Caller& caller, Clock::time_point limit = kNever);
 
@@ -50,7 +54,8 @@ class Inference final : public Request, public std::enable_shared_from_this<Infe
   SharedMemory::Region region_for(const SharedRange& range, const Caller& caller) const;
 
   Service& service_;
-  const ModelSet::Entry entry_;
+  ModelSet::Entry entry_;
+  const bool names_a_version_;
   const Clock::time_point began_ = Clock::now();
   ByteBudget::Lease lease_;
   std::optional<Client::Served> served_;  // from its start to its answer
@@ -58,6 +63,7 @@ class Inference final : public Request, public std::enable_shared_from_this<Infe
   std::map<std::size_t, SharedMemory::Region> output_regions_;  // by output
   std::function<void()> answered_;
   Answer answer_;
+  bool was_applied_ = false;                                       // to its sequence's state
   std::atomic<bool> one_is_set_ = false;                           // of answered_ and answer_
   std::optional<ModelStatistics::Request> record_{std::in_place};  // until it is counted
 };

@@ -77,7 +77,7 @@ std::string server_metadata() {
                {"version", SLUICE_VERSION},
                {"extensions",
                 {"binary_tensor_data", "classification", "model_configuration", "statistics",
-                 "model_repository", "system_shared_memory"}}});
+                 "model_repository", "system_shared_memory", "sequence", "sequence(string_id)"}}});
 }
 
 std::string model_metadata(const Deployment& model, const std::vector<ModelSet::Entry>& versions) {
@@ -101,7 +101,10 @@ std::string model_config(const Deployment& model) {
               {"max_batch_size", has_batch_axis ? model.batching.max_batch : 0},
               {"input", list(model.signature.inputs, true, describe)},
               {"output", list(model.signature.outputs, false, describe)}};
-  if (model.max_batch() > 0) {
+  if (const auto& sequences = model.batching.sequences) {
+    config["sequence_batching"]["max_sequence_idle_microseconds"] =
+        sequences->timeout / std::chrono::microseconds(1);
+  } else if (model.max_batch() > 0) {
     config["dynamic_batching"]["max_queue_delay_microseconds"] =
         model.batching.max_batch_delay / std::chrono::microseconds(1);
   }

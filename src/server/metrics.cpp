@@ -74,6 +74,8 @@ void add_model_metrics(Families& out, const ServerStatus::Model& model) {
   out.gauge("sluice_model_ready", "Whether the model is loaded and has its worker and hosts.", labels,
             !model.outage);
   out.counter("sluice_model_loads_total", "Times that the model was loaded.", labels, model.entry.loads);
+  out.gauge("sluice_sequences", "Open sequences.", labels, model.sequences.count);
+  out.gauge("sluice_state_bytes", "Their states on this host and its GPUs.", labels, model.sequences.bytes);
   out.counter("sluice_worker_restarts_total",
               "Times that the model's worker ended since the model was loaded.", labels,
               model.worker.restarts);

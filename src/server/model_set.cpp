@@ -64,6 +64,13 @@ void ModelSet::put(std::shared_ptr<const Deployment> model) {
 void ModelSet::apply(Changes changes) {
   std::vector<std::shared_ptr<const Deployment>> adopted;
   for (Deployment& model : changes.loaded) adopted.push_back(alive_.adopt(std::move(model)));
+  for (const auto* names : {&changes.unloaded, &changes.removed}) {
+    for (const std::string& name : *names) {
+      for (const auto& model : alive_.with_sequences(name)) {
+        if (std::ranges::count(adopted, model) == 0) model->batcher->close_sequences();
+      }
+    }
+  }
 
   const Lock lock(mutex_);
   for (const auto& model : adopted) put(model);
@@ -83,6 +90,17 @@ void ModelSet::apply(Changes changes) {
     return entry == entries.end() || !entry->model ||
            (entry->model != wanted.model && entry->model->stage_checksum == wanted.model->stage_checksum);
   });
+}
+
+Deployments ModelSet::replaced(const Entry& entry, bool any_version) const {
+  Deployments found = alive_.with_sequences(entry.name);
+  if (found.empty()) return found;
+  const Lock lock(mutex_);
+  std::erase_if(found, [&, &entries = entries_](const auto& model) {
+    return model == entry.model || std::ranges::count(entries, model, &Entry::model) > 0 ||
+           (!any_version && model->version.number != entry.version.number);
+  });
+  return found;
 }
 
 void ModelSet::release_unwanted() {

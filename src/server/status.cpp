@@ -32,6 +32,8 @@ Json model_status(const ServerStatus::Model& model) {
             {"worker_restarts", model.worker.restarts},
             {"worker_memory_bytes", model.worker_memory_bytes},
             {"queue_depth", model.waiting},
+            {"sequences", model.sequences.count},
+            {"state_bytes", model.sequences.bytes},
             {"latency_seconds", counters.latency_seconds.sum},
             {"batches", counters.batch_rows.count()},
             {"batch_rows", counters.batch_rows.sum},
@@ -52,6 +54,7 @@ ServerStatus read_status(const std::vector<ModelSet::Entry>& entries, ServerStat
     ServerStatus::Model& model = status.models.emplace_back(entry, entry.outage(), entry.statistics->read());
     if (!entry.model) continue;
     model.waiting = entry.model->batcher->waiting();
+    model.sequences = entry.model->batcher->sequence_usage();
     model.stages = entry.model->runner().counters();
     model.worker = entry.model->runner().worker();
     if (model.worker.pid == 0) continue;

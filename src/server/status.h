@@ -20,6 +20,7 @@ struct ServerStatus {
     std::optional<std::string> outage;
     ModelCounters counters;
     std::size_t waiting = 0;
+    Sequences::Usage sequences;
     std::vector<StageCounters> stages;  // since its last loading or restart
     Runner::WorkerStatus worker;
     std::uint64_t worker_memory_bytes = 0;

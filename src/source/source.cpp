@@ -139,6 +139,12 @@ Source read_source(const fs::path& path, const SourceOptions& options,
   if (!options.operators.empty() && source.kind != Source::Kind::kModel)
     fail(ErrorCode::kUsage, "{} is a pipeline; list the libraries under `operators` in its stages",
          path.string());
+  if (!options.state.empty() && source.kind != Source::Kind::kModel)
+    fail(ErrorCode::kUsage, "{} is a pipeline; give its stages their `state`", path.string());
+  with_context(path.string(), [&] { add_states(source.pipeline, options.state); });
+  if (options.stage.empty() && source.pipeline.states.size() == source.pipeline.outputs.size())
+    fail("{} has no output but its state; write a pipeline file that binds that to an output too",
+         path.string());
   if (!options.stage.empty()) move_to_this_host(source);
   source.pipeline.link = options.link.value_or(source.pipeline.link);
   for (Stage& stage : source.pipeline.stages) stage.precision = options.precision.value_or(stage.precision);

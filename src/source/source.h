@@ -5,6 +5,7 @@
 
 #include "base/snapshot.h"
 #include "pipeline/pipeline.h"
+#include "pipeline/state.h"
 
 namespace sluice {
 
@@ -23,6 +24,7 @@ struct SourceOptions {
   std::optional<LinkChoice> link;                // in place of the pipeline's own
   std::optional<Precision> precision;            // in place of each stage's own
   std::vector<std::filesystem::path> operators;  // for a single model
+  StateNames state;                              // likewise
   std::string text;  // if not empty, a pipeline file that stands in for the one at the path
   RemoteOptions remote;
   bool rows_independent = false;  // the user's word that the whole may be batched

@@ -7,6 +7,7 @@ import pytest
 import tritonclient.http
 
 from gpu_support import assert_equals_cpu_build, gpu_build
+from sequence_support import assert_each_equals_its_loop, cell_loop, random_sequences, stream
 from service_support import amount_added, client_of, save_adder, write_config
 from sluice_tools.client import assert_same, infer_all
 from sluice_tools.program import Daemon, sluice_json
@@ -158,3 +159,12 @@ def test_without_a_driver_a_library_is_inspected_and_exported_but_not_run(tmp_pa
         sluice("export", model, "-o", tmp_path / "bundle")
         assert "no OpenCL driver is installed" in refusal("serve", model, "--http=127.0.0.1:0", "--grpc=off")
     assert_equals_cpu_build(tmp_path / "bundle", "opencl_mlp", tmp_path)
+
+
+@pytest.mark.parametrize("stages", [1, 3])
+def test_state_stays_on_the_device(stages):
+    sequences = random_sequences(lambda *_: (1, 8))
+    with Daemon(
+        gpu_build("opencl_cell"), "--name=m", "--state=h=1", f"--stages={stages}", "--device=opencl:0"
+    ) as daemon:
+        assert_each_equals_its_loop(stream(daemon, "m", sequences), sequences, cell_loop)

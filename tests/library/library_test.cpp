@@ -195,6 +195,23 @@ TEST_F(Library, RequestsThatAreStoppedAtAnyMomentHarmNoOther) {
   }
 }
 
+TEST_F(Library, ASequenceEqualsALoopThatPassesTheStateItself) {
+  Pipeline plain(fixture("cell/model"));
+  Pipeline keeping(fixture("cell/model"), {.stages = 2, .state = {{"h", "output_1"}}});
+  const auto x_of = [](int step) { return Tensor({1, 8}, std::vector(8, static_cast<float>(step % 5) - 1)); };
+  std::vector<std::future<Tensors>> answers;
+  answers.reserve(20);
+  for (int step = 0; step < 20; ++step)  // it is left open
+    answers.push_back(keeping.submit({{"x", x_of(step)}}, {.sequence = {.id = "a", .start = step == 0}}));
+  Tensor state({1, 8}, std::vector<float>(8));
+  for (int step = 0; step < 20; ++step) {
+    Tensors wanted = plain.run({{"x", x_of(step)}, {"h", state}});
+    state = wanted.extract("output_1").mapped();
+    EXPECT_TRUE(same(answers[step].get(), wanted)) << step;
+  }
+  EXPECT_THAT([&] { keeping.run({{"x", x_of(0)}}, {.sequence = {.id = "b"}}); }, fails_with("is not open"));
+}
+
 TEST_F(Library, NamesWhatIsWrong) {
   Pipeline pipeline(example("pipeline.yaml"));
   EXPECT_THAT([&] { pipeline.submit({{"data_0", filled(1)}}); }, fails_with("input 'data_1' is missing"));

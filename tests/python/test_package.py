@@ -1,6 +1,7 @@
 """The Python package, as `make wheel` installs it into build/python."""
 
 import concurrent.futures
+import contextlib
 import gc
 import itertools
 import os
@@ -15,6 +16,7 @@ import numpy as np
 import pytest
 
 import python_support as moods
+import sequence_support
 import sluice
 from python_support import order, write_moody
 from service_support import FOREVER, SPINNING, eventually, save_adder
@@ -279,3 +281,28 @@ def test_a_tvm_module_is_cut_and_exported_for_tvm(tmp_path):
         pipeline.export(tmp_path / "tvm", format="tvm")
     with sluice.Pipeline(tmp_path / "tvm") as pipeline:
         assert_same(pipeline.run(request), answer)
+
+
+def test_sequences_keep_their_state_and_their_weights(tmp_path):
+    model = sequence_support.save_history(tmp_path / "m.onnx")
+    sequences = sequence_support.random_sequences(lambda *_: (1, 1, 64), 4)
+    with (
+        sluice.Pipeline(model, state={"seen": "seen_next"}, max_sequences=4) as pipeline,
+        contextlib.ExitStack() as stack,
+    ):
+        assert (list(pipeline.inputs), list(pipeline.outputs)) == (["x"], ["y"])
+        with pytest.raises(sluice.InvalidArgument, match="keeps state"):
+            pipeline.run(sequences[0][0])
+        for _ in range(9):
+            with pipeline.sequence() as sequence:
+                sequence.run(sequences[0][0])
+        opened = [stack.enter_context(pipeline.sequence()) for _ in sequences]
+        futures = [
+            [sequence.submit(requests[0])] for sequence, requests in zip(opened, sequences, strict=True)
+        ]
+        pipeline.set_params("stage0", {"w": np.zeros((64, 64), np.float32)})
+        for own, sequence, requests in zip(futures, opened, sequences, strict=True):
+            own += map(sequence.submit, requests[1:])
+        answers = [[future.result() for future in own] for own in futures]
+        assert not pipeline.sequence().run(sequences[0][0])["y"].any()
+    sequence_support.assert_each_equals_its_loop(answers, sequences, sequence_support.history_loop(model))

@@ -127,6 +127,7 @@ def save_cuda_launches(folder: Path) -> None:
 
 
 GPU_MODELS: dict[str, Callable[[Path], None]] = {
+    "opencl_cell": partial(save_opencl, odd_graphs.cell),
     "opencl_mlp": partial(save_opencl, perceptron),
     "opencl_resnet": partial(save_opencl, networks.residual),
     "opencl_odd_outputs": partial(save_opencl, odd_graphs.odd_outputs),

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import tvm
 from sluice_tvm.executors import load_files, run
 from sluice_tvm.model import HOST, Model, save_answers, seeded
@@ -53,6 +55,16 @@ def division() -> Model:
     return seeded(x / (y + relay.const(1)), "x", "y")
 
 
+def cell() -> Model:
+    """A recurrent cell between two layers. Its second output is the next `h`."""
+    weights = np.random.default_rng(0).normal(0, 0.4, (4, 8, 8)).astype(np.float32)
+    first, own, recurrent, last = map(relay.const, weights)
+    x, h = (relay.var(name, shape=(1, 8)) for name in ("x", "h"))
+    dense = relay.nn.dense
+    following = relay.tanh(dense(relay.nn.relu(dense(x, first)), own) + dense(h, recurrent))
+    return seeded(relay.Tuple([dense(following, last), following]), "x", "h")
+
+
 def regions() -> Model:
     """It takes a sample for each unit of the region's area, however large that is."""
     image, region = relay.var("image", shape=(1, 4, 4, 1)), relay.var("corners", shape=(1, 4))
@@ -93,6 +105,7 @@ def partial() -> Model:
 ODD_GRAPHS: dict[str, Callable[[], Model]] = {
     "odd_outputs": odd_outputs,
     "sorting": sorting,
+    "cell": cell,
     "regions": regions,
     "boxes": boxes,
     "gather": gather,

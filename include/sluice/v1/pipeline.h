@@ -33,6 +33,7 @@ struct StageDescription {
   std::filesystem::path params{};
   std::vector<std::string> devices{};           // a replica on each; none lets Sluice place it
   std::map<std::string, std::string> inputs{};  // each bound to "STAGE.OUTPUT" or "input.NAME"
+  std::map<std::string, std::string> state{};   // each input, with the output that it is next time
 };
 
 struct PipelineDescription {
@@ -47,12 +48,24 @@ struct Options {
   std::vector<std::string> cuts{};
   Tensors sample{};  // inputs to measure with; the others are generated
   std::size_t max_in_flight = 256;
+  std::map<std::string, std::string> state{};  // of a single model
+  std::size_t max_sequences = 1024;
+  std::chrono::steady_clock::duration sequence_timeout = std::chrono::minutes(1);
+};
+
+// For a pipeline with state. A sequence's requests run in the order in which they are submitted. One that has
+// no inputs may end it.
+struct Sequence {
+  std::string id{};
+  bool start = false;
+  bool end = false;
 };
 
 // A request that passes its deadline or is asked to stop fails at once, and its run is stopped.
 struct RequestOptions {
   std::optional<std::chrono::steady_clock::time_point> deadline{};
   std::stop_token stop{};
+  Sequence sequence{};
 };
 
 // What a request ends with: its outputs, or an error.

@@ -62,18 +62,49 @@ void warn_of_half_precision(const Pipeline& pipeline) {
   refuse_unknown_cut(tensor, known);
 }
 
-Assignment assign_by_ancestry(const SplitGraph& graph, std::vector<std::string> tensors) {
-  std::ranges::stable_sort(tensors, {},
-                           [&](const std::string& tensor) { return graph.index().producer(tensor); });
+// For each state, the nodes that read it or write it, but for those that are copied.
+std::vector<std::vector<int>> nodes_of_states(const SplitGraph& graph, const StateNames& state) {
+  const GraphIndex& index = graph.index();
+  std::vector<std::vector<int>> sets;
+  for (const auto& [input, output] : state) {
+    std::vector<int>& nodes = sets.emplace_back(index.consumers(input));
+    for (std::size_t i = 0; i < nodes.size(); ++i) {
+      if (!graph.copied(nodes[i])) continue;
+      for (const std::string& copy : index.graph().node(nodes[i]).output())
+        std::ranges::copy(index.consumers(copy), std::back_inserter(nodes));
+    }
+    if (computes(graph, output)) nodes.push_back(index.producer(output));
+    std::erase_if(nodes, [&](int node) { return graph.copied(node); });
+  }
+  return sets;
+}
+
+// A stage that has one of a state's nodes takes the others too.
+Assignment assign_by_ancestry(const SplitGraph& graph, std::vector<std::string> tensors,
+                              const StateNames& state) {
+  const GraphIndex& index = graph.index();
+  std::ranges::stable_sort(tensors, {}, [&](const std::string& tensor) { return index.producer(tensor); });
   const std::size_t last = tensors.size();
-  std::vector<std::size_t> stage_of(graph.index().graph().node_size(), last);
+  std::vector<std::size_t> stage_of(index.graph().node_size(), last);
+  const std::vector<std::vector<int>> sets = nodes_of_states(graph, state);
   std::size_t left = graph.uncopied_count();
   for (std::size_t stage = 0; stage < last; ++stage) {
     const std::size_t before = left;
-    for (const int node : graph.index().ancestors({tensors[stage]})) {
-      if (graph.copied(node) || stage_of[node] != last) continue;
-      stage_of[node] = stage;
-      --left;
+    const auto is_here = [&](int node) { return stage_of[node] == stage; };
+    for (std::vector wanted{tensors[stage]}; !wanted.empty();) {
+      for (const int node : index.ancestors(std::exchange(wanted, {}))) {
+        if (graph.copied(node) || stage_of[node] != last) continue;
+        stage_of[node] = stage;
+        --left;
+      }
+      for (const std::vector<int>& nodes : sets) {
+        if (std::ranges::none_of(nodes, is_here)) continue;
+        for (const int node : nodes) {
+          const auto& outputs = index.graph().node(node).output();
+          if (stage_of[node] == last)
+            wanted.push_back(*std::ranges::max_element(outputs));  // some may be unnamed
+        }
+      }
     }
     require_nodes_on_both_sides(tensors[stage], before - left, left);
   }
@@ -117,6 +148,12 @@ class OnnxCutter final : public Cutter {
       const onnx::NodeProto& proto = graph.index().graph().node(node);
       costs.nodes.push_back({proto.output(0), proto.op_type(), weight_bytes[costs.nodes.size()]});
     }
+    std::vector<std::vector<std::size_t>> together;
+    for (const std::vector<int>& nodes : nodes_of_states(graph, state())) {
+      std::vector<std::size_t>& positions = together.emplace_back();
+      for (const int node : nodes) positions.push_back(std::ranges::find(order_, node) - order_.begin());
+    }
+    keep_together(costs, together);
     return {std::move(costs), by_own_node(times.seconds)};
   }
 
@@ -142,12 +179,12 @@ class OnnxCutter final : public Cutter {
       }
     }
     if (kept.size() == tensors.size()) {
-      return split(*fused, assign_by_ancestry(*fused, kept), kept.size() + 1);
+      return split(*fused, assign_by_ancestry(*fused, kept, state()), kept.size() + 1);
     }
     const auto lost = std::ranges::find_if_not(
         tensors, [&](const std::string& tensor) { return computes(written_, tensor); });
     if (lost != tensors.end()) refuse_cut(written_, *lost);
-    return split(written_, assign_by_ancestry(written_, tensors), tensors.size() + 1);
+    return split(written_, assign_by_ancestry(written_, tensors, state()), tensors.size() + 1);
   }
 
   std::set<std::string> random_outputs() const override {

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/text.h"
 #include "engines/tvm/parts.h"
 #include "formats/tvm/device_copies.h"
 #include "formats/tvm/split.h"
@@ -42,6 +43,11 @@ class TvmCutter final : public Cutter {
     for (auto& [entry, value] : values) {
       if (!value.consumers.empty()) costs.values.push_back(std::move(value));
     }
+    std::vector<std::vector<std::size_t>> together = calls_of_states();
+    for (std::vector<std::size_t>& nodes : together) {
+      for (std::size_t& node : nodes) node = std::ranges::lower_bound(calls_, node) - calls_.begin();
+    }
+    keep_together(costs, together);
     return {std::move(costs), time_nodes(sample_, device)};
   }
 
@@ -66,7 +72,7 @@ class TvmCutter final : public Cutter {
     std::vector<std::vector<std::size_t>> nodes_of;
     std::vector<std::size_t> rest = calls_;
     for (const std::size_t entry : entries) {
-      const std::vector<std::size_t> needed = calls_needed_for(graph_, {entry});
+      const std::vector<std::size_t> needed = calls_with_whole_states(entry);
       std::ranges::set_intersection(rest, needed, std::back_inserter(nodes_of.emplace_back()));
       std::erase_if(rest, [&](std::size_t node) { return std::ranges::binary_search(needed, node); });
       require_nodes_on_both_sides(names_[entry], nodes_of.back().size(), rest.size());
@@ -84,6 +90,35 @@ class TvmCutter final : public Cutter {
   std::set<std::string> random_outputs() const override { return {}; }
 
  private:
+  // For each state, the calls that read it or write it.
+  std::vector<std::vector<std::size_t>> calls_of_states() const {
+    const Signature& signature = whole_.signature();
+    std::vector<std::vector<std::size_t>> sets;
+    for (const auto& [input, output] : state()) {
+      const std::size_t read = whole_.input_entries().at(find_input(signature, input));
+      const std::size_t written = graph_.heads.at(index_of(signature.outputs, output).value_or(SIZE_MAX));
+      std::ranges::copy_if(calls_, std::back_inserter(sets.emplace_back()), [&](std::size_t node) {
+        return node == graph_.entries[written].node ||
+               std::ranges::count(graph_.nodes[node].inputs, read) > 0;
+      });
+    }
+    return sets;
+  }
+
+  // What the entry needs, and all calls of each state that has one among those.
+  std::vector<std::size_t> calls_with_whole_states(std::size_t entry) const {
+    std::vector<std::size_t> entries{entry};
+    for (std::vector<std::vector<std::size_t>> sets = calls_of_states();;) {
+      std::vector<std::size_t> needed = calls_needed_for(graph_, entries);
+      const auto touched = std::ranges::find_if(sets, [&](const std::vector<std::size_t>& nodes) {
+        return std::ranges::find_first_of(nodes, needed) != nodes.end();
+      });
+      if (touched == sets.end()) return needed;
+      for (const std::size_t node : *touched) entries.push_back(graph_.nodes[node].outputs.front());
+      sets.erase(touched);
+    }
+  }
+
   std::size_t entry_named(const std::string& tensor) const {
     std::vector<std::string> known;
     for (const std::size_t node : calls_) {

@@ -191,6 +191,7 @@ void GrpcCall::infer(grpc::ByteBuffer& request, const std::shared_ptr<Slot>& slo
   if (method_->streams) service_.authorize(method_->kind, caller_);  // a reload may revoke its token
   const auto inference = std::make_shared<Inference>(service_, peer_->client(), message.model_name(),
                                                      message.model_version(), checksum_);
+  inference->follow_sequence(caller_, [&] { return sequence_of(message); });
   {
     const std::scoped_lock lock(mutex_);
     slot->inference = inference;

@@ -141,13 +141,26 @@ wire::InferRequest parse_without_raw_contents(google::protobuf::io::ZeroCopyInpu
   return message;
 }
 
+SequenceTag sequence_of(const wire::InferRequest& message) {
+  SequenceTag tag;
+  for (const auto& [key, value] : message.parameters()) {
+    if (key == "sequence_start") tag.starts = value.bool_param();
+    if (key == "sequence_end") tag.ends = value.bool_param();
+    if (key != "sequence_id") continue;
+    const std::uint64_t number = value.uint64_param() + static_cast<std::uint64_t>(value.int64_param());
+    tag.id = number > 0 ? std::to_string(number) : std::string(value.string_param());
+  }
+  return tag;
+}
+
 InferRequest decode_message(const wire::InferRequest& message,
                             google::protobuf::io::ZeroCopyInputStream& bytes, const Signature& signature,
                             BufferPool& pool) {
   InferRequest request{.id = message.id(),
                        .timeout_microseconds = count_in(message.parameters(), "timeout").value_or(0),
                        .from_a_pipeline = message.parameters().contains(kAsksForTheseKey),
-                       .inputs = std::vector<Tensor>(signature.inputs.size())};
+                       .inputs = std::vector<Tensor>(signature.inputs.size()),
+                       .sequence = sequence_of(message)};
   std::vector<bool> given(signature.inputs.size());
   RawContents raw(bytes);
   const bool has_raw = raw.has_next();
@@ -170,7 +183,7 @@ InferRequest decode_message(const wire::InferRequest& message,
       request.inputs[index] = about_input(spec, [&] { return raw.read(spec.type, shape, pool); });
     }
   }
-  for (std::size_t i = 0; i < given.size(); ++i) check_given(signature.inputs[i], given[i]);
+  check_inputs_given(request, signature, [&](std::size_t i) -> bool { return given[i]; });
   const std::size_t needed = raw.passed();
   while (raw.has_next()) raw.skip();
   if (raw.passed() > needed)

@@ -17,6 +17,8 @@ std::size_t memory_of_strings(const wire::InferRequest& message, std::size_t siz
 // Leaves out the raw contents, which decode_message reads once the model is known.
 wire::InferRequest parse_without_raw_contents(google::protobuf::io::ZeroCopyInputStream& bytes);
 
+SequenceTag sequence_of(const wire::InferRequest& message);
+
 // `bytes` are the whole message again. Its raw contents go from there straight into buffers of the pool.
 // Every name, type, shape and size is checked before a tensor is made.
 InferRequest decode_message(const wire::InferRequest& message,

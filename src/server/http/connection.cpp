@@ -170,7 +170,7 @@ class Exchange {
     co_await body.open(inference.lease(), service_.limits().max_body);
     const std::function<void()> unpack = [&] { body.unpack(service_.limits().max_body); };
     if (body.is_packed() && !unpacks_quickly(body)) co_await in_bulk(unpack);
-    InferRequest request = co_await read_request(inference.model().signature, body);
+    InferRequest request = co_await read_request(operation.caller, body);
     inference.prepare(std::move(request), operation.caller);
 
     if (inference.start()) {
@@ -210,18 +210,21 @@ class Exchange {
     return size;
   }
 
-  Task<InferRequest> read_request(const Signature& signature, Body& body) {
+  Task<InferRequest> read_request(const Caller& caller, Body& body) {
     ByteBudget::Lease& lease = inference_->lease();
     const std::optional<std::size_t> declared = declared_json_size(body);
     DecodedRequest decoded;
     if (declared == 0) {
-      decoded = decode_bare_request(body.remaining(), signature);
+      decoded = decode_bare_request(body.remaining(), inference_->model().signature);
     } else {
       const std::size_t size = declared.value_or(body.remaining());
       const std::shared_ptr<void> json = co_await body.read(size, kJsonPadding);
       const auto decode = [&] {
-        decoded = decode_request({static_cast<const char*>(json.get()), size}, body.remaining(), signature,
-                                 inference_->input_pool(), [&](std::size_t bytes) { lease.grow(bytes); });
+        const std::string_view text(static_cast<const char*>(json.get()), size);
+        const Reserve reserve = [&](std::size_t bytes) { lease.grow(bytes); };
+        inference_->follow_sequence(caller, [&] { return peek_at_sequence(text, reserve); });
+        decoded = decode_request(text, body.remaining(), inference_->model().signature,
+                                 inference_->input_pool(), reserve);
       };
       if (size > kBulk) {
         co_await in_bulk(std::cref(decode));
@@ -229,6 +232,7 @@ class Exchange {
         decode();
       }
     }
+    const Signature& signature = inference_->model().signature;
     for (const BinaryInput& input : decoded.binary_inputs) {
       std::shared_ptr<void> bytes = co_await body.read(input.size, 0, inference_->input_pool());
       lease.grow(memory_to_adopt(input, signature.inputs[input.index]) - input.size);

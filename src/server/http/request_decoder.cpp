@@ -87,6 +87,19 @@ bool read_shared_parameter(std::string_view key, ondemand::value& value, SharedR
   return true;
 }
 
+// Returns whether it has used up the value. A model without state ignores these, so none is refused here.
+bool read_sequence_parameter(std::string_view key, ondemand::value& value, SequenceTag& tag) {
+  const std::string_view token = trim(value.raw_json_token());
+  if (key == "sequence_start") tag.starts = token == "true";
+  if (key == "sequence_end") tag.ends = token == "true";
+  if (key != "sequence_id") return false;
+  const std::uint64_t number = parse_number<std::uint64_t>(token).value_or(0);
+  tag.id = number > 0 ? std::to_string(number) : "";
+  if (!token.starts_with('"')) return false;
+  tag.id = value.get_string().value();
+  return true;
+}
+
 void read_shape(ondemand::value& value, InputEntry& entry) {
   ondemand::array sizes;
   bool valid = value.get(sizes) == simdjson::SUCCESS;
@@ -184,7 +197,7 @@ class Decoder {
           decoded_.request.timeout_microseconds =
               parse_number<std::uint64_t>(trim(setting.raw_json_token())).value_or(0);
         }
-        check_ignored(setting);
+        if (!read_sequence_parameter(parameter, setting, decoded_.request.sequence)) check_ignored(setting);
       });
     } else {
       check_ignored(value);
@@ -236,9 +249,9 @@ class Decoder {
     decoded_.binary_inputs.push_back(std::move(input));
   }
 
-  void check_inputs() const {
-    for (std::size_t i = 0; i < signature_.inputs.size(); ++i)
-      check_given(signature_.inputs[i], std::ranges::count(inputs_, i, &Input::index) > 0);
+  void check_inputs() {
+    check_inputs_given(decoded_.request, signature_,
+                       [this](std::size_t i) { return std::ranges::count(inputs_, i, &Input::index) > 0; });
     if (binary_room_ == 0) return;
     if (decoded_.binary_inputs.empty())
       fail("{} bytes follow the JSON, but no input has a binary_data_size", binary_room_);
@@ -325,6 +338,24 @@ DecodedRequest decode_request(std::string_view json, std::size_t binary_size, co
   } catch (const simdjson::simdjson_error& error) {
     fail("the request is not valid JSON: {}", error.what());
   }
+}
+
+SequenceTag peek_at_sequence(std::string_view json, const Reserve& reserve) {
+  reserve(memory_to_index(json));
+  ondemand::parser parser;
+  SequenceTag tag;
+  try {
+    ondemand::document document = parser.iterate(json.data(), json.size(), json.size() + kJsonPadding);
+    for_each_member(document.get_object(), [&](std::string_view key, ondemand::value& value) {
+      if (key != "parameters") return;
+      for_each_parameter(value, [&](std::string_view name, ondemand::value& setting) {
+        read_sequence_parameter(name, setting, tag);
+      });
+    });
+  } catch (const simdjson::simdjson_error&) {
+    return {};  // decoding tells what is wrong
+  }
+  return tag;
 }
 
 DecodedRequest decode_bare_request(std::size_t binary_size, const Signature& signature) {

@@ -19,6 +19,9 @@ DecodedRequest decode_request(
     std::string_view json, std::size_t binary_size, const Signature& signature,
     BufferPool& pool = BufferPool::global(), const Reserve& reserve = [](std::size_t /*bytes*/) {});
 
+// Reads no more than the request's sequence, for which it needs no model.
+SequenceTag peek_at_sequence(std::string_view json, const Reserve& reserve);
+
 // Decodes a body that is one bare tensor, whose shape follows from its size.
 DecodedRequest decode_bare_request(std::size_t binary_size, const Signature& signature);
 

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "gpu/stage/devices.h"
 #include "gpu/stage/executor.h"
+#include "pipeline/state.h"
 
 namespace sluice {
 namespace {
@@ -18,7 +19,15 @@ class GpuLinker {
   GpuLinker(const Pipeline& pipeline, Flow& flow) : pipeline_(pipeline), flow_(flow) {}
 
   void link(Port port, const Flow::Replica& sender, GpuExecutor& executor) {
-    GpuExecutor::Delivery delivery{.to_host = std::ranges::count(pipeline_.outputs, port) > 0};
+    GpuExecutor::Delivery delivery{.to_host = false};
+    for (std::size_t i = 0; i < pipeline_.outputs.size(); ++i) {
+      if (pipeline_.outputs[i] != port) continue;
+      const auto state = std::ranges::find(pipeline_.states, i, &Pipeline::State::output);
+      const bool stays = state != pipeline_.states.end() && pipeline_.max_state_bytes &&
+                         !executor.reads_on_host(binding_of(pipeline_, *state)) &&
+                         !executor.checks_on_host(binding_of(pipeline_, *state));
+      (stays ? delivery.on_gpu : delivery.to_host) = true;
+    }
     for (std::size_t stage = port.stage + 1; stage < pipeline_.stages.size(); ++stage) {
       const Stage& reader = pipeline_.stages[stage];
       for (std::size_t input = 0; input < reader.bindings.size(); ++input) {

@@ -7,7 +7,9 @@
 #include "engines/registry.h"
 #include "gpu/stage/devices.h"
 #include "pipeline/bundle.h"
+#include "pipeline/state.h"
 #include "sites/local/gpu_links.h"
+#include "sites/local/states.h"
 #include "sites/remote/remote.h"
 
 namespace sluice {
@@ -42,11 +44,18 @@ remote::Contract contract_of(const Pipeline& pipeline, std::size_t index) {
       .name = stage.name,
       .outputs = std::vector<std::optional<TensorSpec>>(signature.outputs.size()),
   };
-  for (const Binding& binding : stage.bindings) contract.inputs.push_back(signature.inputs[binding.input]);
+  for (const Binding& binding : stage.bindings) {
+    TensorSpec& input = contract.inputs.emplace_back(signature.inputs[binding.input]);
+    if (!is_state(pipeline, binding.source)) continue;
+    input.optional = true;
+    contract.state.insert(input.name);
+  }
   const auto read = [&](Port port) {
     if (port.stage == index) contract.outputs[port.index] = signature.outputs[port.index];
   };
-  std::ranges::for_each(pipeline.outputs, read);
+  for (std::size_t i = 0; i < pipeline.outputs.size(); ++i) {
+    if (!is_state_output(pipeline, i)) read(pipeline.outputs[i]);
+  }
   for (const Stage& reader : pipeline.stages) std::ranges::for_each(reader.bindings, read, &Binding::source);
   return contract;
 }
@@ -94,7 +103,10 @@ std::unique_ptr<Batcher> launch(const Pipeline& pipeline, std::size_t queue) {
 
 std::unique_ptr<Scheduler> schedule(const Pipeline& compiled) {
   const std::map<int, int> replicas_by_cpu = count_replicas_by_cpu(compiled);
-  Flow flow{.input_count = compiled.signature.inputs.size(), .is_inline = compiled.is_inline};
+  Flow flow{.input_count = compiled.signature.inputs.size(),
+            .is_inline = compiled.is_inline,
+            .states = states_of(compiled),
+            .max_state_bytes = compiled.max_state_bytes.value_or(0)};
   const auto value_of = [&](Port port) {
     return port.from_request() ? port.index : flow.stages[port.stage].outputs[port.index];
   };

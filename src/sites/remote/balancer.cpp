@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <future>
 #include <map>
+#include <random>
 #include <ranges>
 #include <set>
 
@@ -72,7 +73,21 @@ class Balancer final : public AsyncExecutor {
   void start(Call& call) override {
     auto attempt = std::make_unique<Attempt>(*this, call);
     if (send(attempt)) return;
-    call.finish({Error(ErrorCode::kUnavailable, outage()), true, Clock::now(), Clock::now()});
+    const std::string why =
+        needs_its_holder(call) ? device_.name() + " is lost, and the sequence's state with it" : outage();
+    call.finish({Error(ErrorCode::kUnavailable, why), true, Clock::now(), Clock::now()});
+  }
+
+  void forget(std::uint64_t key) override {
+    std::shared_ptr<AsyncExecutor> host;
+    {
+      const Lock lock(mutex_);
+      const auto holder = holders_.extract(key);
+      if (const auto member = holder ? members_.find(holder.mapped()) : members_.end();
+          member != members_.end())
+        host = member->second.host;
+    }
+    if (host) host->start(*std::make_unique<Farewell>(key, options_.timeout).release());
   }
 
  private:
@@ -98,6 +113,25 @@ class Balancer final : public AsyncExecutor {
     std::set<std::string> tried;
   };
 
+  // Ends a far sequence, without waiting. It owns itself while it is at a host.
+  struct Farewell final : Call {
+    Farewell(std::uint64_t key, Clock::duration timeout)
+        : own{.deadline = Clock::now() + timeout, .sequences = {{.key = key, .number = 1, .ends = true}}} {
+      context = &own;
+    }
+    void finish(Outcome /*outcome*/) override { delete this; }
+
+    RunContext own;
+  };
+
+  const SequenceStep* step_of(const Call& call) const {
+    return contract_.state.empty() || call.context->sequences.empty() ? nullptr
+                                                                      : call.context->sequences.data();
+  }
+  bool needs_its_holder(const Call& call) const {
+    return step_of(call) != nullptr && step_of(call)->number > 0;
+  }
+
   // To the address that should answer soonest, of those that it has not tried. False if there is none.
   bool send(std::unique_ptr<Attempt>& attempt) {
     std::shared_ptr<AsyncExecutor> host;
@@ -106,7 +140,11 @@ class Balancer final : public AsyncExecutor {
       std::vector<std::pair<double, decltype(members_)::iterator>> waits;
       for (auto each = members_.begin(); each != members_.end(); ++each) {
         const Member& member = each->second;
-        if (member.takes_calls() && !attempt->tried.contains(each->first))
+        const bool may_take_it =
+            needs_its_holder(*attempt)
+                ? holders_[step_of(*attempt)->key] == each->first && member.host->available()
+                : member.takes_calls();
+        if (may_take_it && !attempt->tried.contains(each->first))
           waits.emplace_back(seconds_of(member.host->expected_time()) * static_cast<double>(member.load + 1),
                              each);
       }
@@ -116,6 +154,7 @@ class Balancer final : public AsyncExecutor {
                           return std::pair(each.first > kAsGood * shortest, each.second->second.last_call);
                         }).second;
       attempt->tried.insert(best->first);
+      if (const SequenceStep* step = step_of(*attempt)) holders_[step->key] = best->first;
       attempt->member = &best->second;
       ++best->second.load;
       best->second.last_call = ++calls_;
@@ -129,6 +168,8 @@ class Balancer final : public AsyncExecutor {
     {
       const Lock lock(mutex_);
       --attempt->member->load;
+      if (const SequenceStep* step = step_of(*attempt); step != nullptr && step->ends && !outcome.error)
+        holders_.erase(step->key);
     }
     if (!outcome.try_elsewhere || !send(attempt)) attempt->call.finish(std::move(outcome));
   }
@@ -182,10 +223,12 @@ class Balancer final : public AsyncExecutor {
       const Lock lock(mutex_);
       for (auto& [text, member] : members_) {
         member.is_listed = addresses.contains(text);
-        if (!member.is_listed && member.load == 0) leaving.push_back(member.host);
+        if (!member.is_listed && member.load == 0 &&
+            std::ranges::count(holders_ | std::views::values, text) == 0)
+          leaving.push_back(member.host);
       }
       std::erase_if(members_,
-                    [](const auto& each) { return !each.second.is_listed && each.second.load == 0; });
+                    [&](const auto& each) { return std::ranges::count(leaving, each.second.host) > 0; });
     }
     tell_of_change();
     for (auto& host : leaving) retire(std::move(host));
@@ -226,7 +269,8 @@ class Balancer final : public AsyncExecutor {
   std::string look_up_failure_ SLUICE_GUARDED_BY(mutex_);
   std::uint64_t calls_ SLUICE_GUARDED_BY(mutex_) = 0;
   bool ended_ SLUICE_GUARDED_BY(mutex_) = false;
-  std::map<std::string, Member> members_ SLUICE_GUARDED_BY(mutex_);  // by address
+  std::map<std::string, Member> members_ SLUICE_GUARDED_BY(mutex_);         // by address
+  std::map<std::uint64_t, std::string> holders_ SLUICE_GUARDED_BY(mutex_);  // the address of each sequence
   std::thread finder_;
 };
 
@@ -247,6 +291,8 @@ void require_plain_tensors(const Contract& contract) {
 std::unique_ptr<AsyncExecutor> make_executor(const Device& device, Contract contract,
                                              const RemoteOptions& options) {
   require_plain_tensors(contract);
+  std::random_device random;
+  contract.sequence_prefix = fmt::format("{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random());
   return std::make_unique<Balancer>(device, std::move(contract), options);
 }
 

@@ -60,6 +60,10 @@ void require_contract(Connection& connection, const Contract& contract) {
   for (const std::optional<TensorSpec>& output : contract.outputs) {
     if (output) require_match(*output, far.outputs, "output");
   }
+  for (const std::string& name : contract.state) {
+    if (index_of(far.inputs, name))
+      fail("its model does not keep {} as state; serve the stage there with --stage", quote(name));
+  }
   std::erase_if(far.inputs,
                 [&](const TensorSpec& input) { return index_of(contract.inputs, input.name).has_value(); });
   if (!far.inputs.empty()) mark_optional_inputs(connection, contract.name, far.inputs);

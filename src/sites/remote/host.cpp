@@ -85,7 +85,7 @@ class HostExecutor final : public AsyncExecutor {
 
   void start(Call& call) override {
     try {
-      const grpc::ByteBuffer request = buffer_of(encode_request(contract_, call.inputs));
+      const grpc::ByteBuffer request = buffer_of(encode_request(contract_, call.inputs, *call.context));
       auto flight = std::make_unique<Flight>(&call, Clock::now());
       const Lock lock(mutex_);
       if (!connection_) fail(ErrorCode::kUnavailable, "{}", outage_);

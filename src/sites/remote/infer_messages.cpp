@@ -1,6 +1,7 @@
 #include "sites/remote/infer_messages.h"
 
 #include <algorithm>
+#include <atomic>
 
 namespace sluice::remote {
 namespace {
@@ -23,13 +24,25 @@ Tensor decode_output(wire::InferResponse& reply, int position, const TensorSpec&
 
 }  // namespace
 
-std::vector<Piece> encode_request(const Contract& contract, std::span<const Tensor> inputs) {
+std::vector<Piece> encode_request(const Contract& contract, std::span<const Tensor> inputs,
+                                  const RunContext& context) {
   wire::InferRequest request;
   request.set_model_name(contract.name);
-  (*request.mutable_parameters())[kAsksForTheseKey].set_bool_param(true);
+  auto& parameters = *request.mutable_parameters();
+  parameters[kAsksForTheseKey].set_bool_param(true);
+  if (!contract.state.empty()) {
+    static std::atomic<std::uint64_t> trials = 0;  // a run outside any sequence is one by itself
+    const bool is_trial = context.sequences.empty();
+    const SequenceStep step =
+        is_trial ? SequenceStep{.key = ++trials, .ends = true} : context.sequences.front();
+    parameters["sequence_id"].set_string_param(
+        fmt::format("{}-{}{}", contract.sequence_prefix, is_trial ? "trial-" : "", step.key));
+    parameters["sequence_start"].set_bool_param(step.number == 0);
+    parameters["sequence_end"].set_bool_param(step.ends);
+  }
   std::vector<Piece> pieces(1);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (!inputs[i].present()) continue;
+    if (!inputs[i].present() || contract.state.contains(contract.inputs[i].name)) continue;
     describe_tensor(*request.add_inputs(), contract.inputs[i].name, inputs[i]);
     pieces.push_back(raw_piece(wire::InferRequest::kRawInputContentsFieldNumber, inputs[i]));
   }

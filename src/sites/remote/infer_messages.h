@@ -5,7 +5,8 @@
 
 namespace sluice::remote {
 
-std::vector<Piece> encode_request(const Contract& contract, std::span<const Tensor> inputs);
+std::vector<Piece> encode_request(const Contract& contract, std::span<const Tensor> inputs,
+                                  const RunContext& context);
 
 // Takes the raw contents out of the reply. Throws unless each wanted output is there and fits its spec.
 void decode_reply(wire::InferResponse& reply, const Contract& contract, std::span<Tensor> outputs);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "pipeline/remote_options.h"
 #include "platform/device.h"
 #include "scheduler/async_executor.h"
@@ -14,6 +16,8 @@ struct Contract {
   std::vector<TensorSpec> inputs;
   std::vector<std::optional<TensorSpec>> outputs;  // nullopt for an unread output, which is not sent
   std::string checksum;                            // of the stage's files; empty if unknown
+  std::set<std::string> state;                     // the inputs that the far model keeps, which are not sent
+  std::string sequence_prefix;                     // tells this executor's sequences from all others there
 };
 
 void require_plain_tensors(const Contract& contract);

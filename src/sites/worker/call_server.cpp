@@ -114,6 +114,7 @@ void CallServer::handle(const StartRun& start) {
   Call& call = *calls_.at(start.slot);
   if (std::exchange(call.stopped_at, kNever) != kNever) call.context.stop = (call.stop = {}).get_token();
   call.context.deadline = start.deadline;
+  call.context.sequences = start.sequences;
   call.inputs.clear();
   for (const TensorRef& input : start.inputs) call.inputs.push_back(inputs_.view(input, nullptr));
   scheduler_->start(call);
@@ -139,12 +140,16 @@ void CallServer::answer(Call& call, Answer answer) {
   if (answer.error) watch_gpu();
   if (answer.error || told_of_outage_.load())
     send_heartbeat();  // so that readiness never lags behind answers
-  RunEnded ended{.slot = call.slot, .error = std::move(answer.error), .busy = answer.busy};
+  RunEnded ended{.slot = call.slot,
+                 .error = std::move(answer.error),
+                 .busy = answer.busy,
+                 .states = std::move(answer.states)};
   try {
     for (Tensor& output : answer.outputs)
       ended.outputs.push_back(outputs_->share(output, BufferPool::global()));
   } catch (const std::exception& error) {
     ended.error = as_error(error);
+    ended.states.clear();  // the step was applied
   }
   if (!ended.error) {
     const Lock lock(mutex_);

@@ -38,6 +38,7 @@ class CallServer {
   void handle(const StartRun& start);
   void handle(const StopRun& stop);
   void handle(const Release& release);
+  void handle(const Forget& forget) { scheduler_->forget(forget.key); }
   void handle(const Query& query);
   void handle(const Quit& /*quit*/) { quitting_ = true; }
 

@@ -27,10 +27,15 @@ struct StartRun {
   Clock::time_point deadline;
   std::vector<TensorRef> inputs;
   Release release;
+  std::vector<SequenceStep> sequences;
 };
 
 struct StopRun {
   std::size_t slot = 0;
+};
+
+struct Forget {
+  std::uint64_t key = 0;  // of a sequence
 };
 
 struct Query {
@@ -39,7 +44,7 @@ struct Query {
 
 struct Quit {};
 
-using Command = std::variant<StartRun, StopRun, Release, Query, Quit>;
+using Command = std::variant<StartRun, StopRun, Release, Forget, Query, Quit>;
 
 struct RunEnded {
   std::size_t slot = 0;
@@ -47,6 +52,7 @@ struct RunEnded {
   std::optional<Error> error;
   Clock::duration busy{};
   std::vector<TensorRef> outputs;
+  std::vector<StateSummary> states;
 };
 
 struct Heartbeat {

@@ -121,6 +121,11 @@ void WorkerRunner::start(Call& call) {
   if (error) finish(*slot, {.error = std::move(error)});
 }
 
+void WorkerRunner::forget(std::uint64_t key) {
+  const Lock lock(mutex_);
+  if (up_ != nullptr) up_->channel().send(encode(Command(Forget{key})));
+}
+
 void WorkerRunner::send_pending() {
   while (up_ != nullptr && !pending_.empty()) {
     Slot& slot = *pending_.front();
@@ -132,8 +137,8 @@ void WorkerRunner::send_pending() {
     sent_.push_back(&slot);
     slot.suspicion.ran_first = std::exchange(worker_is_fresh_, false);
     const RunContext& context = slot.call->context;
-    up_->channel().send(
-        encode(Command(StartRun{slot.index, context.deadline, slot.inputs, outputs_->take_released()})));
+    up_->channel().send(encode(Command(
+        StartRun{slot.index, context.deadline, slot.inputs, outputs_->take_released(), context.sequences})));
     if (context.stop.stop_requested()) up_->channel().send(encode(Command(StopRun{slot.index})));
   }
 }
@@ -249,7 +254,7 @@ std::string WorkerRunner::open_stages() const {
 }
 
 void WorkerRunner::handle(RunEnded ended) {
-  Answer answer{.error = std::move(ended.error), .busy = ended.busy};
+  Answer answer{.error = std::move(ended.error), .busy = ended.busy, .states = std::move(ended.states)};
   if (!answer.error) {
     if (ended.outputs.size() != options_.output_count) fail("the number of outputs is wrong");
     const std::shared_ptr<void> lease(nullptr, [outputs = outputs_, id = ended.answer](void* /*null*/) {

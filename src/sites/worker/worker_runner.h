@@ -32,6 +32,7 @@ class WorkerRunner final : public Runner {
   const std::string& details() const { return details_; }
 
   void start(Call& call) override;
+  void forget(std::uint64_t key) override;
   const Traits& traits() const override { return traits_; }
   BufferPool& input_pool() const override { return *input_pool_; }
   std::vector<StageCounters> counters() const override;
