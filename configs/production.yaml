@@ -57,6 +57,12 @@ models:
     pad: {input_ids: 0, attention_mask: 0} # so that texts of unequal length share a batch
     labels: {topics: /srv/models/topics.txt} # for the `classification` parameter
     batch_axis: true # that parameter ranks each row apart
+  listener:
+    source: /srv/models/streaming-lstm.onnx
+    state: {h: h_next, c: c_next} # each input is that output of the sequence's previous request
+    max_sequences: 1024
+    sequence_timeout: 60s # of one that is idle
+    max_state: 1GiB # of all sequences; by default a quarter of the memory
   encoder:
     source: /srv/models/whisper
     stage: encoder # of another host's pipeline

@@ -91,7 +91,7 @@ class Batcher {
   void close_sequence(const SequenceTag& tag);
   void close_sequences();
 
-  // The request was applied, but its client will not learn that. So its sequence must not go on.
+  // Ends the sequence of a request that has failed outside the batcher, before it came here or after.
   void abandon_sequence(const Request& request);
 
   Sequences::Usage sequence_usage() const;

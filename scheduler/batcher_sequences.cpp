@@ -48,7 +48,8 @@ void Batcher::close_sequence(const SequenceTag& tag) {
 
 void Batcher::abandon_sequence(const Request& request) {
   const Lock lock(mutex_);
-  if (sequences_) sequences_->close(request.sequence, request.key_);
+  if (sequences_)
+    sequences_->close(request.sequence, request.key_ > 0 ? std::optional(request.key_) : std::nullopt);
 }
 
 void Batcher::close_sequences() {

@@ -46,7 +46,7 @@ Sequences::Place Sequences::admit(const SequenceTag& tag) {
         "`sequence_start`",
         quote(tag.id), seconds_of(limits_.timeout));
   }
-  Place place{found->second, found->second->tickets_++};
+  Place place{found->second, found->second->tickets_++, tag.is_streamed};
   if (tag.ends) open_.erase(found);
   return place;
 }
@@ -62,7 +62,7 @@ void Sequences::leave(Place& place, const std::optional<StateSummary>& state, st
     ++sequence.steps_;
     usage_.bytes += state.value_or(sequence.state_).bytes - sequence.state_.bytes;
     sequence.state_ = state.value_or(sequence.state_);
-  } else if (place.ticket + 1 == sequence.tickets_ && (!state || state->is_kept)) {
+  } else if (!place.is_streamed && place.ticket + 1 == sequence.tickets_ && (!state || state->is_kept)) {
     --sequence.tickets_;
   } else if (!sequence.is_broken_) {
     break_off(sequence);

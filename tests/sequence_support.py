@@ -42,10 +42,10 @@ def save_history(file):
 
 
 def save_digest(file, factor=31):
-    """Its answer depends on every `x` so far, and on their order. `n` makes it slow, and an `i` above 0 makes it fail."""
+    """Its answer depends on every `x` so far, and on their order. `n` makes it slow, and an `i` above 1 makes it fail."""
     spin = SPINNING.split("{0}> {", 1)[1].removesuffix("}")
     text = f"""g (int64 n, int64[1] x, int64[1] i, int64[1] s) => (int64[1] digest, int64[1] s_next)
-        <bool go = {{1}}, float start = {{1}}, int64 zero = {{0}}, int64 factor = {{{factor}}}, int64 modulus = {{{MODULUS}}}, int64[1] zeros = {{0}}> {{
+        <bool go = {{1}}, float start = {{1}}, int64 zero = {{0}}, int64 factor = {{{factor}}}, int64 modulus = {{{MODULUS}}}, int64[2] zeros = {{0, 0}}> {{
         scaled = Mul(s, factor)  sum = Add(scaled, x)  s_next = Mod(sum, modulus)
         {spin}
         late = Mul(y, zero)  checked = Gather(zeros, i)  both = Add(late, checked)  digest = Add(s_next, both) }}"""
@@ -54,7 +54,7 @@ def save_digest(file, factor=31):
 
 def digest_step(daemon, sequence, x, *, spin=0, fails=False, model="m", **parameters):
     """The status, and the digest or the error."""
-    tensors = {"n": np.array(spin), "x": np.int64([x]), "i": np.int64([fails])}
+    tensors = {"n": np.array(spin), "x": np.int64([x]), "i": np.int64([2 * fails])}
     status, reply = post(daemon, model, tensors, sequence_id=sequence, **parameters)
     return status, reply["outputs"][0]["data"][0] if status == 200 else reply["error"]
 

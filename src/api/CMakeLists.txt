@@ -10,7 +10,7 @@ target_link_libraries(sluice_shared PRIVATE sluice_loading)
 add_dependencies(sluice_shared gpu-modules)
 target_link_options(sluice_shared PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(sluice_shared PROPERTIES
-  OUTPUT_NAME sluice EXPORT_NAME sluice VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
+  OUTPUT_NAME sluice EXPORT_NAME sluice SOVERSION 1
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} # beside the libraries that it loads
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 

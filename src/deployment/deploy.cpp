@@ -27,7 +27,12 @@ Deployment make_deployment(const ModelConfig& config, const Plan& plan, std::uni
   if (!readiness.not_padded.empty()) deployment.plan += "; not padded: " + readiness.not_padded;
   if (!readiness.padding.inputs.empty())
     deployment.batching.padding = std::make_shared<const Padding>(readiness.padding);
-  if (pipeline.max_state_bytes) deployment.batching.sequences = config.sequences;
+  if (pipeline.max_state_bytes && config.sequences) {
+    constexpr std::size_t kWaitingForEachSequence = 4;  // a refusal would end a streamed one
+    deployment.batching.sequences = config.sequences;
+    deployment.batching.queue +=
+        kWaitingForEachSequence * std::min<std::size_t>(config.sequences->max_sequences, 1U << 20U);
+  }
   deployment.batcher->configure(deployment.batching);
   for (const Stage& stage : pipeline.stages) deployment.sites.emplace_back(pipeline.site_of(stage));
   return deployment;

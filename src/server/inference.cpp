@@ -64,11 +64,19 @@ void Inference::follow_sequence(const Caller& caller, const std::function<Sequen
   entry_.model = route(tag, entry_.model, replaced);
 }
 
+void Inference::set_streamed(const Caller& caller, SequenceTag tag) {
+  if (!model().batching.sequences) return;
+  sequence = std::move(tag);
+  sequence.owner = service_.access()->owner_of(caller);
+  sequence.is_streamed = true;
+}
+
 void Inference::prepare(InferRequest request, const Caller& caller, Clock::time_point limit) {
   const Signature& signature = model().signature;
   request_ = std::move(request);
   inputs = std::move(request_.inputs);
   if (model().batching.sequences) {
+    request_.sequence.is_streamed = sequence.is_streamed;
     sequence = std::move(request_.sequence);
     sequence.owner = service_.access()->owner_of(caller);
     route(sequence, entry_.model, {});
@@ -174,7 +182,7 @@ std::optional<StageReport> Inference::stage_report() const {
 
 void Inference::settle(std::optional<ErrorCode> error) {
   if (!record_) return;
-  if (error && was_applied_) model().batcher->abandon_sequence(*this);
+  if (error && (was_applied_ || sequence.is_streamed)) model().batcher->abandon_sequence(*this);
   if (error) record_->outcome = outcome_of(*error);
   if (record_->latency == Clock::duration()) record_->latency = Clock::now() - began_;
   entry_.statistics->record(*record_);

@@ -29,6 +29,9 @@ class Inference final : public Request, public std::enable_shared_from_this<Infe
   // tensors are read. `read_tag` is called only if there is such a deployment.
   void follow_sequence(const Caller& caller, const std::function<SequenceTag()>& read_tag);
 
+  // It came on a stream, so however it fails, its sequence ends.
+  void set_streamed(const Caller& caller, SequenceTag tag);
+
   // Takes the request, and reads its shared memory. `limit` is the transport's own deadline.
   void prepare(InferRequest request, const Caller& caller, Clock::time_point limit = kNever);
 

@@ -45,6 +45,9 @@ def furnish(folder, page):
     (folder / "requests").mkdir()
     np.savez(folder / "requests/cat.npz", image=image)
     sluice("export", "model.onnx", "--cut=b", "-o", "bundle", cwd=folder)
+    if page.stem == "state":
+        text = "g (float[N,4] x, float[N,4] total) => (float[N,4] y, float[N,4] total_next)"
+        save(text + "{ total_next = Add(total, x) y = Neg(total_next) }", folder / "counter.onnx")
     if page.stem == "triton":
         (folder / "model_repository/net/1").mkdir(parents=True)
         shutil.copy(folder / "model.onnx", folder / "model_repository/net/1")

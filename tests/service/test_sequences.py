@@ -2,15 +2,18 @@
 
 import json
 import os
+import queue
 import random
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from multiprocessing import shared_memory
 
 import numpy as np
 import pytest
 import tritonclient.grpc
+from tritonclient.utils import InferenceServerException
 
 import sequence_support as models
 from python_support import write_pipeline, write_stage
@@ -34,6 +37,7 @@ from service_support import (
     status_of,
     write_config,
 )
+from sluice_tools.client import triton_inputs
 from sluice_tools.program import Daemon, sluice_json
 from sluice_tools.real_tvm import FIXTURES
 from sluice_tools.remote import move_stages
@@ -45,6 +49,10 @@ START = {"sequence_start": True}
 
 def lstm_sequences():
     return random_sequences(lambda number, step: (1 + step % 3, 1 + number % 2, 8))
+
+
+def digest_request(x):
+    return {"n": np.array(0), "x": np.int64([x]), "i": np.int64([0])}
 
 
 def configure(folder, factor=31, server=None, **settings):
@@ -158,15 +166,32 @@ def test_a_failure_leaves_the_state_or_says_that_the_sequence_has_ended(tmp_path
 
 
 def test_an_answer_that_cannot_be_delivered_ends_its_sequence(tmp_path):
-    text = "g (int64[1] n, float[1] s) => (float[?] y, float[1] t) { t = Neg(s) y = Expand(t, n) }"
-    settings = {"source": save(text, tmp_path / "m.onnx"), "state": {"s": "t"}}
-    config = write_config(tmp_path, {"m": settings}, max_body="1MiB", max_bytes_in_flight="4MiB")
-    with Daemon("--config", config) as daemon:
-        statuses = [
-            post(daemon, "m", {"n": np.int64([n])}, sequence_id=1, sequence_start=n == 1)
-            for n in (1, 2, 1 << 23, 2)
-        ]
-    assert [status for status, _ in statuses] == [200, 200, 413, 400]
+    memory = shared_memory.SharedMemory(create=True, size=4)
+    with Daemon("--config", configure(tmp_path)) as daemon, client_of(daemon, tritonclient.grpc) as client:
+        client.register_system_shared_memory("small", memory.name, 4)
+        memory.close()
+        memory.unlink()
+        output = tritonclient.grpc.InferRequestedOutput("digest")
+        output.set_shared_memory("small", 4)
+        assert digest_step(daemon, 1, 1, **START) == (200, 1)
+        with pytest.raises(InferenceServerException, match="takes 8 bytes"):
+            infer(client, "m", digest_request(1), sequence_id=1, outputs=[output])
+        assert "is not open" in digest_step(daemon, 1, 1)[1]
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [digest_request(2) | {"i": np.int64([2])}, digest_request(2) | {"x": np.float32([2])}],
+    ids=["run", "type"],
+)
+def test_on_a_stream_no_request_runs_behind_one_that_failed(tmp_path, bad):
+    replies = queue.Queue()
+    with Daemon("--config", configure(tmp_path)) as daemon, client_of(daemon, tritonclient.grpc) as client:
+        client.start_stream(lambda result, error: replies.put(error))
+        for step, request in enumerate([digest_request(1), bad, *map(digest_request, range(50))]):
+            inputs = triton_inputs(request, protocol=tritonclient.grpc)
+            client.async_stream_infer("m", inputs, sequence_id=1, sequence_start=step == 0)
+        assert [replies.get(timeout=60) is None for _ in range(52)] == [True] + [False] * 51
 
 
 def test_sequences_are_bounded_in_number_and_idle_time(tmp_path):
@@ -226,8 +251,9 @@ def test_a_reload_lets_open_sequences_finish_on_their_own_version(tmp_path):
 
         write_config(tmp_path, {"m": {"source": save_adder(1, tmp_path / "add.onnx")}}, cache="off")
         assert call(daemon, "/sluice/reload", {})[1]["loaded"] == ["m"]
-        request = {"n": np.array(0), "x": np.int64([1]), "i": np.int64([0])}
-        assert infer(client, "m", request, sequence_id="a", sequence_end=True).as_numpy("digest") == [993]
+        assert infer(client, "m", digest_request(1), sequence_id="a", sequence_end=True).as_numpy(
+            "digest"
+        ) == [993]
         assert digest_step(daemon, "b", 1, sequence_end=True) == (200, 10101)
         eventually(lambda: len(daemon.processes()) == 2)
 
@@ -264,14 +290,14 @@ def test_no_step_is_lost_or_repeated_under_cancellations_reloads_and_kills(tmp_p
         count = outcomes.count("right")
         eventually(lambda: outcomes.count("right") > count + 150 or any(each.done() for each in clients))
 
-    with Daemon("--config", configure(tmp_path, cuts="s_next")) as daemon, ThreadPoolExecutor(8) as pool:
+    with Daemon("--config", configure(tmp_path, cuts="y")) as daemon, ThreadPoolExecutor(8) as pool:
         clients = [pool.submit(client, seed) for seed in range(8)]
         try:
             for factor in (37, 31, 37):
                 wait_for_more()
                 os.kill(eventually(lambda: status_of(daemon, "m")["worker_pid"]), signal.SIGKILL)
                 wait_for_more()
-                configure(tmp_path, factor, cuts="s_next")
+                configure(tmp_path, factor, cuts="y")
                 assert call(daemon, "/sluice/reload", {})[0] == 200
             wait_for_more()
         finally:

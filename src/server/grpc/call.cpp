@@ -192,6 +192,7 @@ void GrpcCall::infer(grpc::ByteBuffer& request, const std::shared_ptr<Slot>& slo
   const auto inference = std::make_shared<Inference>(service_, peer_->client(), message.model_name(),
                                                      message.model_version(), checksum_);
   inference->follow_sequence(caller_, [&] { return sequence_of(message); });
+  if (method_->streams) inference->set_streamed(caller_, sequence_of(message));
   {
     const std::scoped_lock lock(mutex_);
     slot->inference = inference;
