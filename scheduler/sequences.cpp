@@ -31,6 +31,7 @@ Sequences::Place Sequences::admit(const SequenceTag& tag) {
   if (tag.id.empty())
     fail("the model keeps state, so a request needs a `sequence_id`, and the first also `sequence_start`");
   if (tag.id.size() > kLongestId) fail("a `sequence_id` may have at most {} characters", kLongestId);
+  if (tag.is_malformed) fail("`sequence_start` and `sequence_end` must be true or false");
   if (is_closed_) fail(ErrorCode::kUnavailable, "the model is shutting down");
   auto found = open_.find({tag.owner, tag.id});
   if (tag.starts) {
@@ -46,7 +47,7 @@ Sequences::Place Sequences::admit(const SequenceTag& tag) {
         "`sequence_start`",
         quote(tag.id), seconds_of(limits_.timeout));
   }
-  Place place{found->second, found->second->tickets_++, tag.is_streamed};
+  Place place{found->second, found->second->tickets_++, tag.is_streamed || tag.ends};
   if (tag.ends) open_.erase(found);
   return place;
 }
@@ -62,7 +63,7 @@ void Sequences::leave(Place& place, const std::optional<StateSummary>& state, st
     ++sequence.steps_;
     usage_.bytes += state.value_or(sequence.state_).bytes - sequence.state_.bytes;
     sequence.state_ = state.value_or(sequence.state_);
-  } else if (!place.is_streamed && place.ticket + 1 == sequence.tickets_ && (!state || state->is_kept)) {
+  } else if (!place.ends_if_it_fails && place.ticket + 1 == sequence.tickets_ && (!state || state->is_kept)) {
     --sequence.tickets_;
   } else if (!sequence.is_broken_) {
     break_off(sequence);

@@ -11,9 +11,10 @@ struct SequenceTag {
   std::string id;  // empty if it has none
   bool starts = false;
   bool ends = false;
-  bool runs = true;          // a request without inputs only ends its sequence
-  bool is_streamed = false;  // its client may send the next one before it knows how this one ended
-  std::string owner;         // different owners may use one id, and never meet
+  bool runs = true;           // a request without inputs only ends its sequence
+  bool is_streamed = false;   // its client may send the next one before it knows how this one ended
+  bool is_malformed = false;  // its start or end is no truth value
+  std::string owner;          // different owners may use one id, and never meet
   std::shared_ptr<const void> keeps_alive;  // for as long as the sequence that it starts
 };
 
@@ -61,7 +62,7 @@ class Sequences {
   struct Place {
     std::shared_ptr<Sequence> sequence;
     std::uint64_t ticket = 0;
-    bool is_streamed = false;
+    bool ends_if_it_fails = false;
   };
 
   struct Usage {

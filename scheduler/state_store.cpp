@@ -104,7 +104,8 @@ std::vector<TensorList> StateStore::take_from(TensorList& outputs, const Loan& l
 
   auto parts =
       loan.rows.empty() ? std::optional(std::vector<TensorList>(1, taken)) : split_rows(taken, loan.rows);
-  if (!parts) fail(ErrorCode::kInternal, "the states of a batch cannot be told apart");
+  if (!parts || (!loan.rows.empty() && !split_rows(outputs, loan.rows)))
+    fail(ErrorCode::kInternal, "the rows of a batch cannot be told apart");
   if (!loan.rows.empty()) parts->pop_back();
   for (TensorList& part : *parts) {
     for (Tensor& tensor : part) {

@@ -128,7 +128,7 @@ class Pipeline::State {
     if (deployment->batching.sequences) {
       const bool runs =
           !ends || !inputs.empty() || std::ranges::all_of(signature_.inputs, &TensorSpec::optional);
-      request->sequence = {id, starts, ends, runs};
+      request->sequence = {.id = id, .starts = starts, .ends = ends, .runs = runs, .is_streamed = true};
     }
     if (request->sequence.runs) request->inputs = to_internal(signature_, inputs);
     request->signature = &signature_;

@@ -102,7 +102,7 @@ class FolderRun {
         {file,
          deployment_.batcher->submit(
              with_context(file.string(), [&] { return arrange_inputs(deployment_.signature, tensors); }),
-             {.id = "run", .starts = is_first})});
+             {.id = "run", .starts = is_first, .is_streamed = true})});
   }
 
   void finish_oldest() {

@@ -13,6 +13,7 @@ namespace sluice {
 struct ModelVersion {
   std::uint64_t number = 1;
   bool is_listed = false;
+  bool is_highest = true;  // of those that were loaded with it
 };
 
 // How the classification extension reads a model's outputs.

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "engines/registry.h"
+#include "pipeline/state.h"
 
 namespace sluice {
 namespace {
@@ -69,10 +70,15 @@ class SampleMaker {
     std::mt19937 random(1);
     Symbols symbols = symbols_;
     std::vector<NamedTensor> tensors = hints_.tensors;
+    std::vector<const TensorSpec*> states;
     for (std::size_t i = 0; i < pipeline_.signature.inputs.size(); ++i) {
       const TensorSpec& spec = pipeline_.signature.inputs[i];
       const auto hinted = hints_.shapes.find(spec.name);
       if (index_of(hints_.tensors, spec.name) || (spec.optional && hinted == hints_.shapes.end())) continue;
+      if (is_state(pipeline_, {.index = i}) && hinted == hints_.shapes.end()) {
+        states.push_back(&spec);
+        continue;
+      }
       if (spec.type == DataType::kOpaque || (spec.trusted && !is_floating(spec.type))) {
         tensors.push_back({spec.name, example_from_stage(pipeline_, i)});
       } else {
@@ -81,6 +87,8 @@ class SampleMaker {
         tensors.push_back({spec.name, generate(spec.type, shape, guess.all_ones, random)});
       }
     }
+    for (const TensorSpec* state : states)
+      tensors.push_back({state->name, generate(state->type, first_shape(*state, symbols), false, random)});
     return tensors;
   }
 
@@ -95,6 +103,19 @@ class SampleMaker {
     for (std::size_t axis = 0; axis < shape.size(); ++axis) {
       symbols_.emplace((*spec.dims)[axis].symbol, shape[axis]);
     }
+  }
+
+  // A cache is empty, as in a sequence's first request. That suits any mask that is as long as the new
+  // tokens.
+  static Shape first_shape(const TensorSpec& state, const Symbols& symbols) {
+    Shape shape;
+    for (const Dim& dim : state.dims.value_or(std::vector<Dim>())) {
+      const auto known = dim.is_named() ? symbols.find(dim.symbol) : symbols.end();
+      const std::int64_t unknown = shape.empty() ? 1 : 0;
+      const std::int64_t size = known != symbols.end() ? known->second : unknown;
+      shape.push_back(dim.dynamic() ? size : dim.size);
+    }
+    return shape;
   }
 
   static Shape guess_shape(const TensorSpec& spec, const Guess& guess, Symbols& symbols) {

@@ -63,6 +63,11 @@ void ModelSet::put(std::shared_ptr<const Deployment> model) {
 
 void ModelSet::apply(Changes changes) {
   std::vector<std::shared_ptr<const Deployment>> adopted;
+  for (Deployment& model : changes.loaded) {
+    model.version.is_highest = std::ranges::none_of(changes.loaded, [&](const Deployment& other) {
+      return other.name == model.name && other.version.number > model.version.number;
+    });
+  }
   for (Deployment& model : changes.loaded) adopted.push_back(alive_.adopt(std::move(model)));
   for (const auto* names : {&changes.unloaded, &changes.removed}) {
     for (const std::string& name : *names) {
@@ -92,13 +97,13 @@ void ModelSet::apply(Changes changes) {
   });
 }
 
-Deployments ModelSet::replaced(const Entry& entry, bool any_version) const {
+Deployments ModelSet::replaced(const Entry& entry, bool by_default) const {
   Deployments found = alive_.with_sequences(entry.name);
   if (found.empty()) return found;
   const Lock lock(mutex_);
   std::erase_if(found, [&, &entries = entries_](const auto& model) {
     return model == entry.model || std::ranges::count(entries, model, &Entry::model) > 0 ||
-           (!any_version && model->version.number != entry.version.number);
+           (by_default ? !model->version.is_highest : model->version.number != entry.version.number);
   });
   return found;
 }

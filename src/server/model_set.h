@@ -46,8 +46,9 @@ class ModelSet {
   // expects, and goes on getting that one after a reload, until it has reloaded too.
   Entry find(std::string_view name, std::string_view version, std::string_view checksum = {}) const;
 
-  // The deployments that a reload has replaced, and that open sequences may still be on.
-  Deployments replaced(const Entry& entry, bool any_version) const;
+  // The deployments that a reload has replaced, and that open sequences may still be on: those of the entry's
+  // version, or those that were the default.
+  Deployments replaced(const Entry& entry, bool by_default) const;
 
   // Lets go of the deployments for which no front has asked lately.
   void release_unwanted();

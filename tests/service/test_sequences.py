@@ -136,7 +136,7 @@ def test_a_python_stage_has_state_that_others_may_read(tmp_path):
 
 
 def test_a_state_that_is_its_requests_own_memory_is_copied(tmp_path):
-    text = "g (float[N,4096] x, float[N,4096] last) => (float[N,4096] y, float[N,4096] next) { y = Neg(last) next = Identity(x) }"
+    text = "g (float[N,4096] x, float[other,4096] last) => (float[N,4096] y, float[N,4096] next) { y = Neg(last) next = Identity(x) }"
     sequences = random_sequences(lambda *_: (1, 4096), 8)
 
     def loop(requests):
@@ -153,7 +153,9 @@ def test_a_failure_leaves_the_state_or_says_that_the_sequence_has_ended(tmp_path
         assert "at most 128" in digest_step(daemon, "x" * 129, 1, **START)[1]
         assert digest_step(daemon, 7, 1, **START) == (200, 1)
         assert digest_step(daemon, 7, 9, fails=True)[0] == 400
+        assert "true or false" in digest_step(daemon, 7, 9, sequence_start=1)[1]
         assert digest_step(daemon, 7, 2) == (200, 33)
+        assert "has ended" in digest_step(daemon, 7, 9, fails=True, sequence_end=True)[1]
         assert digest_step(daemon, 7, 5, **START) == (200, 5)
         status, error = digest_step(daemon, 7, 1, spin=FOREVER, timeout=300_000)
         assert (status, "sequence '7' has ended" in error) == (504, True)
@@ -258,6 +260,35 @@ def test_a_reload_lets_open_sequences_finish_on_their_own_version(tmp_path):
         eventually(lambda: len(daemon.processes()) == 2)
 
 
+def test_a_reload_mixes_no_versions_sequences(tmp_path):
+    def configure_versions(*factors):
+        versions = {
+            number + 1: models.save_digest(tmp_path / f"{each}.onnx", each)
+            for number, each in enumerate(factors)
+        }
+        return write_config(tmp_path, {"m": {"versions": versions, "state": {"s": "s_next"}}})
+
+    with Daemon("--config", configure_versions(10, 100)) as daemon:
+        assert [digest_step(daemon, 1, 5, model=model, **START)[1] for model in ("m/versions/1", "m")] == [
+            5,
+            5,
+        ]
+        configure_versions(20, 200)
+        assert call(daemon, "/sluice/reload", {})[1]["loaded"] == ["m"]
+        assert [digest_step(daemon, 1, 1)[1], digest_step(daemon, 1, 1, **START)[1]] == [501, 1]
+        assert digest_step(daemon, 1, 1, model="m/versions/1")[1] == 51
+
+
+def test_a_stream_ends_if_a_step_cannot_even_be_read(tmp_path):
+    replies = queue.Queue()
+    with Daemon("--config", configure(tmp_path)) as daemon, client_of(daemon, tritonclient.grpc) as client:
+        client.start_stream(lambda result, error: replies.put(str(error)))
+        for step, version in enumerate(["", "9"]):
+            inputs = triton_inputs(digest_request(1), protocol=tritonclient.grpc)
+            client.async_stream_infer("m", inputs, version, sequence_id=1, sequence_start=step == 0)
+        assert "the stream has ended" in [replies.get(timeout=60) for _ in range(3)][2]
+
+
 @pytest.mark.threads
 def test_no_step_is_lost_or_repeated_under_cancellations_reloads_and_kills(tmp_path):
     """A client knows its sequence's digest for each version of the model, and one of them must hold throughout."""
@@ -333,6 +364,20 @@ def test_state_stays_on_the_hosts_that_hold_it(tmp_path):
         (kept, _), (lost, reply) = sorted(map(step, "ab"), key=lambda each: each[0])
         assert (kept, lost, "has ended" in reply["error"]) == (200, 503, True)
         assert [step(name, **START)[0] for name in "abcd"] == [200] * 4
+
+
+def test_a_decoder_is_cut_without_a_sample(tmp_path):
+    text = """g (float[N,new,8] x, float[N,total,1] mask, float[N,past,8] cache) => (float[N,total,8] y, float[N,total,8] present)
+        { a = Sin(x)  present = Concat<axis=1>(cache, a)  b = Mul(present, mask)  y = Cos(b) }"""
+    plan = sluice_json(
+        "partition",
+        save(text, tmp_path / "m.onnx"),
+        "--state=cache=present",
+        "--stages=2",
+        "-o",
+        tmp_path / "m",
+    )
+    assert sorted(map(len, (stage["state"] for stage in plan["stages"]))) == [0, 1]
 
 
 def test_run_takes_a_folder_as_one_sequence(tmp_path):

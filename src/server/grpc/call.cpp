@@ -116,6 +116,9 @@ void GrpcCall::advance() {
       finished_ = true;
       StartWriteAndFinish(&next->message, {}, grpc::Status::OK);
     }
+  } else if (slots_.empty() && has_lost_a_step_) {
+    finish(status_for(
+        {ErrorCode::kInvalid, "the stream has ended, since a request that may be a sequence's was refused"}));
   } else if (slots_.empty() && reads_no_more_) {
     finish(method_->streams ? grpc::Status::OK
                             : status_for({ErrorCode::kInvalid, "the call has no request"}));
@@ -147,6 +150,8 @@ void GrpcCall::OnReadDone(bool ok) {
     if (ok && method_->kind == Operation::Kind::kInfer) infer(request, slot);
     if (ok && method_->kind != Operation::Kind::kInfer) perform(request, slot);
   } catch (const std::exception& error) {
+    if (const std::scoped_lock lock(mutex_); has_sequences_ && !slot->inference)
+      reads_no_more_ = has_lost_a_step_ = true;
     complete(*slot, [&]() -> grpc::ByteBuffer { throw as_error(error); });
   }
   const std::scoped_lock lock(mutex_);
@@ -196,6 +201,7 @@ void GrpcCall::infer(grpc::ByteBuffer& request, const std::shared_ptr<Slot>& slo
   {
     const std::scoped_lock lock(mutex_);
     slot->inference = inference;
+    has_sequences_ |= method_->streams && inference->model().batching.sequences;
     if (broken_) inference->cancel();
   }
   inference->require_room();

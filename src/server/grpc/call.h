@@ -76,6 +76,8 @@ class GrpcCall final : public grpc::ServerGenericBidiReactor, public std::enable
   bool has_uncounted_reply_ =
       false;  // the budget had no room, so nothing is read until all replies have gone
   bool draining_ = false;
+  bool has_sequences_ = false;
+  bool has_lost_a_step_ = false;  // or may have, and later ones must not run without it
   bool broken_ = false;
   bool finished_ = false;
   bool done_ = false;

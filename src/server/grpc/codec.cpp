@@ -146,6 +146,7 @@ SequenceTag sequence_of(const wire::InferRequest& message) {
   for (const auto& [key, value] : message.parameters()) {
     if (key == "sequence_start") tag.starts = value.bool_param();
     if (key == "sequence_end") tag.ends = value.bool_param();
+    if (key == "sequence_start" || key == "sequence_end") tag.is_malformed |= !value.has_bool_param();
     if (key != "sequence_id") continue;
     const std::uint64_t number = value.uint64_param() + static_cast<std::uint64_t>(value.int64_param());
     tag.id = number > 0 ? std::to_string(number) : std::string(value.string_param());

@@ -92,6 +92,8 @@ bool read_sequence_parameter(std::string_view key, ondemand::value& value, Seque
   const std::string_view token = trim(value.raw_json_token());
   if (key == "sequence_start") tag.starts = token == "true";
   if (key == "sequence_end") tag.ends = token == "true";
+  if (key == "sequence_start" || key == "sequence_end")
+    tag.is_malformed |= token != "true" && token != "false";
   if (key != "sequence_id") return false;
   const std::uint64_t number = parse_number<std::uint64_t>(token).value_or(0);
   tag.id = number > 0 ? std::to_string(number) : "";

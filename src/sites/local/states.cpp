@@ -6,22 +6,41 @@
 namespace sluice {
 namespace {
 
-// A state's batch axis is its first that has the name of an axis of the request's. Without one, it is its
-// first axis, unless that has a name that says otherwise.
+bool is_named_like(const Dim& dim, std::initializer_list<std::string_view> words) {
+  return std::ranges::any_of(words, [name = lower_case(dim.symbol)](std::string_view word) {
+    return word.size() == 1 ? name == word : name.find(word) != std::string::npos;
+  });
+}
+
+bool names_the_batch(const Dim& dim) {
+  return is_named_like(dim, {"batch", "n", "b"});
+}
+
+// The first axis of a required input that fits, as the source of a state's axis.
+template <typename Fits>
+std::optional<Flow::State::Rows> find_axis(const std::vector<TensorSpec>& inputs, std::size_t axis,
+                                           const Fits& fits) {
+  for (std::size_t input = 0; input < inputs.size(); ++input) {
+    const std::vector<Dim> dims = inputs[input].dims.value_or(std::vector<Dim>());
+    if (const auto found = std::ranges::find_if(dims, fits); found != dims.end() && !inputs[input].optional)
+      return {{axis, input, static_cast<std::size_t>(found - dims.begin())}};
+  }
+  return std::nullopt;
+}
+
+// Exporters and separate stages name one axis in different ways, so a shared name is only the best sign.
 std::optional<Flow::State::Rows> rows_of(const std::vector<Dim>& dims,
                                          const std::vector<TensorSpec>& inputs) {
   for (std::size_t axis = 0; axis < dims.size(); ++axis) {
-    for (std::size_t input = 0; dims[axis].is_named() && input < inputs.size(); ++input) {
-      const std::vector<Dim> own = inputs[input].dims.value_or(std::vector<Dim>());
-      const auto same = std::ranges::find(own, dims[axis].symbol, &Dim::symbol);
-      if (same != own.end() && !inputs[input].optional)
-        return {{axis, input, static_cast<std::size_t>(same - own.begin())}};
-    }
-    if (axis > 0 || !dims[0].dynamic()) continue;
-    if (dims[0].is_named() && lower_case(dims[0].symbol).find("batch") == std::string::npos) continue;
-    const auto first = std::ranges::find_if(
-        inputs, [](const TensorSpec& spec) { return !spec.optional && spec.dims && !spec.dims->empty(); });
-    if (first != inputs.end()) return {{0, static_cast<std::size_t>(first - inputs.begin()), 0}};
+    const Dim& dim = dims[axis];
+    if (!dim.dynamic()) continue;
+    if (const auto same = find_axis(
+            inputs, axis, [&](const Dim& other) { return dim.is_named() && other.symbol == dim.symbol; }))
+      return same;
+    if (!names_the_batch(dim) && (axis > 0 || is_named_like(dim, {"past", "len", "seq", "time", "t"})))
+      continue;
+    const auto named = find_axis(inputs, axis, names_the_batch);
+    return named ? named : find_axis(inputs, axis, [](const Dim& /*any*/) { return true; });
   }
   return std::nullopt;
 }
