@@ -21,8 +21,8 @@ struct alignas(kCacheLine) Scheduler::Job {
         producers_left(stage_count),
         retried(stage_count) {}
 
-  void fail_with(Error cause) {
-    if (!failed.exchange(true)) error = std::move(cause);
+  void fail_with(const Error& cause) {
+    if (!failed.exchange(true)) error = cause;
   }
 
   // The last reader empties the slot, so the tensor goes when that reader is done with it.

@@ -44,6 +44,23 @@ TensorList StateStore::zeros_for(const TensorList& request, std::size_t rows) co
   return zeros;
 }
 
+// The zeros are not kept, since a first step that fails makes them anew.
+StateStore::Held StateStore::begin(std::uint64_t key, TensorList zeros) {
+  const Replicas replicas = choose_(key);
+  const Lock lock(mutex_);
+  erase(key);
+  held_[key] = {.replicas = replicas};
+  return {.tensors = std::move(zeros), .replicas = replicas};
+}
+
+StateStore::Held StateStore::find(const SequenceStep& step) {
+  const Lock lock(mutex_);
+  const auto held = held_.find(step.key);
+  if (held == held_.end() || held->second.steps != step.number)
+    fail(ErrorCode::kUnavailable, "its state was lost, as it is when the model's worker restarts");
+  return held->second;
+}
+
 StateStore::Loan StateStore::lend(Runner::Call& call) {
   const std::vector<SequenceStep>& steps = call.context.sequences;
   Loan loan;
@@ -55,19 +72,10 @@ StateStore::Loan StateStore::lend(Runner::Call& call) {
 
   std::vector<TensorList> parts;
   for (const SequenceStep& step : steps) {
-    std::optional<Held> fresh;
-    if (step.number == 0)
-      fresh = {.tensors = zeros_for(call.inputs, is_joined ? step.rows : 0), .replicas = choose_(step.key)};
-    const Lock lock(mutex_);
-    if (fresh) {
-      erase(step.key);
-      held_[step.key] = {.replicas = fresh->replicas};
-    }
-    const auto held = held_.find(step.key);
-    if (held == held_.end() || held->second.steps != step.number)
-      fail(ErrorCode::kUnavailable, "its state was lost, as it is when the model's worker restarts");
-    parts.push_back(fresh ? std::move(fresh->tensors) : held->second.tensors);
-    loan.replicas = held->second.replicas;
+    Held held =
+        step.number == 0 ? begin(step.key, zeros_for(call.inputs, is_joined ? step.rows : 0)) : find(step);
+    parts.push_back(std::move(held.tensors));
+    loan.replicas = std::move(held.replicas);
   }
 
   TensorList lent = parts.front();

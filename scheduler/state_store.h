@@ -42,6 +42,8 @@ class StateStore {
     StateSummary summary{.is_kept = true};
   };
 
+  Held begin(std::uint64_t key, TensorList zeros);
+  Held find(const SequenceStep& step);
   TensorList zeros_for(const TensorList& request, std::size_t rows) const;
   std::vector<TensorList> take_from(TensorList& outputs, const Loan& loan) const;
   StateSummary summary_of(const TensorList& tensors) const;

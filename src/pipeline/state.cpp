@@ -24,8 +24,8 @@ void add_states(Pipeline& pipeline, const StateNames& names, const std::set<std:
     require_fit_for_state(pipeline.signature.inputs[input], outputs[output]);
     pipeline.signature.inputs[input].optional = false;
     if (also_read.contains(outputs[output].name) || is_state_output(pipeline, output)) {
-      outputs.push_back(TensorSpec(outputs[output]));
-      pipeline.outputs.push_back(Port(pipeline.outputs[output]));
+      outputs.push_back(outputs[output]);
+      pipeline.outputs.push_back(pipeline.outputs[output]);
       output = outputs.size() - 1;
     }
     pipeline.states.push_back({input, output});

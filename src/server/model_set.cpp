@@ -90,19 +90,21 @@ void ModelSet::apply(Changes changes) {
                 [&](const Entry& entry) { return std::ranges::count(changes.removed, entry.name) > 0; });
   for (std::size_t i = 0; i < entries_.size(); ++i)
     entries_[i].is_default = i + 1 == entries_.size() || entries_[i + 1].name != entries_[i].name;
-  std::erase_if(wanted_, [&entries = entries_](const Wanted& wanted) {
-    const auto entry = entry_of(entries, wanted.model->name, wanted.model->version);
-    return entry == entries.end() || !entry->model ||
-           (entry->model != wanted.model && entry->model->stage_checksum == wanted.model->stage_checksum);
-  });
+  for (const Wanted& wanted : std::exchange(wanted_, {})) {
+    const auto entry = entry_of(entries_, wanted.model->name, wanted.model->version);
+    if (entry != entries_.end() && entry->model &&
+        (entry->model == wanted.model || entry->model->stage_checksum != wanted.model->stage_checksum))
+      wanted_.push_back(wanted);
+  }
 }
 
 Deployments ModelSet::replaced(const Entry& entry, bool by_default) const {
   Deployments found = alive_.with_sequences(entry.name);
   if (found.empty()) return found;
   const Lock lock(mutex_);
-  std::erase_if(found, [&, &entries = entries_](const auto& model) {
-    return model == entry.model || std::ranges::count(entries, model, &Entry::model) > 0 ||
+  for (const Entry& current : entries_) std::erase(found, current.model);
+  std::erase_if(found, [&](const auto& model) {
+    return model == entry.model ||
            (by_default ? !model->version.is_highest : model->version.number != entry.version.number);
   });
   return found;

@@ -43,6 +43,16 @@ void add_labels(const RepositoryModel& model, Version& version) {
   }
 }
 
+// An ensemble is batched as a whole, so its steps have no queues.
+void take_batching_of(const Converted& member, Converted& ensemble) {
+  const Config& config = member.model.config;
+  ensemble.delay_microseconds = std::max(ensemble.delay_microseconds, member.delay_microseconds);
+  if (config.dynamic_batching().default_queue_policy().max_queue_size() > 0 ||
+      (ensemble.max_batch == 0 && config.has_dynamic_batching()))
+    ensemble.model.dropped.push_back("the own queue of its step " +
+                                     quote(member.model.folder.filename().string()));
+}
+
 class Importer {
  public:
   Importer(const fs::path& repository, fs::path staged)
@@ -217,12 +227,7 @@ class Importer {
       if (pipeline["stages"].contains(name) || lower_case(name) == "input")
         name += fmt::format("_{}", names.size());
       pipeline["stages"][names.emplace_back(name)] = stage_of(version.source, member.devices);
-      converted.delay_microseconds = std::max(converted.delay_microseconds, member.delay_microseconds);
-      const DynamicBatching& batching = member.model.config.dynamic_batching();
-      if (batching.default_queue_policy().max_queue_size() > 0 ||
-          (converted.max_batch == 0 && member.model.config.has_dynamic_batching()))
-        converted.model.dropped.push_back(
-            fmt::format("the own queue of its step {}", quote(step.model_name())));
+      take_batching_of(member, converted);
       for (const auto& [output, tensor] : step.output_map()) {
         if (!bindings.emplace(tensor, fmt::format("{}.{}", name, output)).second)
           fail("its tensor {} is written twice", quote(tensor));

@@ -79,7 +79,20 @@ std::vector<std::vector<int>> nodes_of_states(const SplitGraph& graph, const Sta
   return sets;
 }
 
-// A stage that has one of a state's nodes takes the others too.
+// A stage that has one of a state's nodes needs the others too. Gives an output of each that it lacks.
+std::vector<std::string> rest_of_states(const GraphIndex& index, const std::vector<std::vector<int>>& sets,
+                                        const Assignment& stage_of, std::size_t stage) {
+  std::vector<std::string> tensors;
+  for (const std::vector<int>& nodes : sets) {
+    if (std::ranges::none_of(nodes, [&](int node) { return stage_of[node] == stage; })) continue;
+    for (const int node : nodes) {
+      const auto& outputs = index.graph().node(node).output();  // some may be unnamed
+      if (stage_of[node] > stage) tensors.push_back(*std::ranges::max_element(outputs));
+    }
+  }
+  return tensors;
+}
+
 Assignment assign_by_ancestry(const SplitGraph& graph, std::vector<std::string> tensors,
                               const StateNames& state) {
   const GraphIndex& index = graph.index();
@@ -90,20 +103,12 @@ Assignment assign_by_ancestry(const SplitGraph& graph, std::vector<std::string> 
   std::size_t left = graph.uncopied_count();
   for (std::size_t stage = 0; stage < last; ++stage) {
     const std::size_t before = left;
-    const auto is_here = [&](int node) { return stage_of[node] == stage; };
-    for (std::vector wanted{tensors[stage]}; !wanted.empty();) {
-      for (const int node : index.ancestors(std::exchange(wanted, {}))) {
+    for (std::vector wanted{tensors[stage]}; !wanted.empty();
+         wanted = rest_of_states(index, sets, stage_of, stage)) {
+      for (const int node : index.ancestors(wanted)) {
         if (graph.copied(node) || stage_of[node] != last) continue;
         stage_of[node] = stage;
         --left;
-      }
-      for (const std::vector<int>& nodes : sets) {
-        if (std::ranges::none_of(nodes, is_here)) continue;
-        for (const int node : nodes) {
-          const auto& outputs = index.graph().node(node).output();
-          if (stage_of[node] == last)
-            wanted.push_back(*std::ranges::max_element(outputs));  // some may be unnamed
-        }
       }
     }
     require_nodes_on_both_sides(tensors[stage], before - left, left);

@@ -256,9 +256,9 @@ class HostExecutor final : public AsyncExecutor {
   }
 
   // The caller holds mutex_, which guards every flight in flights_.
-  static void give_up(Flight& flight, Error reason) {
+  static void give_up(Flight& flight, const Error& reason) {
     if (flight.given_up) return;
-    flight.given_up = std::move(reason);
+    flight.given_up = reason;
     flight.exchange.context.TryCancel();
   }
 

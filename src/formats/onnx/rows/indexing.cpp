@@ -40,14 +40,15 @@ Extent symbolic_slice(Node& node, const Extent& length, bool from_start, const E
                                                        : node.symbols().unknown();
 }
 
+Extents bounds_of_slice(Node& node, std::string_view attribute, std::size_t input) {
+  if (node.has(input)) return node.sizes(input);
+  const auto stated = node.numbers(attribute).value_or(std::vector<std::int64_t>());
+  return {stated.begin(), stated.end()};
+}
+
 Outputs slice(Node& node) {
-  const auto list = [&](std::string_view attribute, std::size_t input) {
-    if (node.has(input)) return node.sizes(input);
-    const auto stated = node.numbers(attribute).value_or(std::vector<std::int64_t>());
-    return Extents(stated.begin(), stated.end());
-  };
-  const Extents starts = list("starts", 1);
-  const Extents ends = list("ends", 2);
+  const Extents starts = bounds_of_slice(node, "starts", 1);
+  const Extents ends = bounds_of_slice(node, "ends", 2);
   const auto axes = node.numbers("axes", 3);
   const auto steps = node.numbers("steps", 4).value_or(std::vector<std::int64_t>(starts.size(), 1));
   if (ends.size() != starts.size() || steps.size() != starts.size() ||
