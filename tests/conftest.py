@@ -18,6 +18,8 @@ def sanitizer_logs(tmp_path_factory):
         for variable in ("ASAN_OPTIONS", "TSAN_OPTIONS", "UBSAN_OPTIONS"):
             patch.setenv(variable, f"log_path={folder}/report", prepend=":")
         patch.setenv("TSAN_OPTIONS", "atexit_sleep_ms=0", prepend=":")  # or each worker's exit takes a second
+        # A worker whose daemon has gone exits at once, without joining its threads.
+        patch.setenv("TSAN_OPTIONS", "report_thread_leaks=0", prepend=":")
         yield folder
     take_reports(folder)
 

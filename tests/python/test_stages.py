@@ -153,15 +153,23 @@ def test_processes_count_as_memory_and_end_with_the_daemon(tmp_path):
 
 @needs_two_cpus
 @pytest.mark.threads
-def test_replicas_are_processes_on_their_own_cores_and_share_batches(tmp_path):
-    source = write_moody(tmp_path, device=[f"cpu:{cpu}" for cpu in CPUS[:2]], rows_independent=True)
+def test_replicas_are_processes_on_their_own_cores(tmp_path):
+    with serve(write_moody(tmp_path, device=[f"cpu:{cpu}" for cpu in CPUS[:2]])) as daemon:
+        answers = infer_all(daemon.address, "m", [order(moods.DAWDLE)] * 4, 4)
+        pids = {int(answer["pid"][0]) for answer in answers}
+        assert sorted(cpu for pid in pids for cpu in os.sched_getaffinity(pid)) == CPUS[:2]
+
+
+@pytest.mark.threads
+def test_a_refused_request_harms_no_other_of_its_batch(tmp_path):
+    source = write_stage(
+        tmp_path, moods.MOODY, "Moody", device=[f"cpu:{cpu}" for cpu in CPUS[:2]], rows_independent=True
+    )
     requests = [{"x": floats(1 + seed % 3, 4, seed=seed)} for seed in range(300)]
     with serve(source, max_batch=8, max_batch_delay="2ms") as daemon, ThreadPoolExecutor() as pool:
         refused = pool.map(lambda _: post(daemon, "m", order(moods.REFUSE))[0], range(20))
         answers = infer_all(daemon.address, "m", requests, 12)
         assert set(refused) == {400}
-        pids = {int(answer["pid"][0]) for answer in answers}
-        assert sorted(cpu for pid in pids for cpu in os.sched_getaffinity(pid)) == CPUS[:2]
         assert status_of(daemon, "m")["batches"] < len(requests)
     for request, answer in zip(requests, answers, strict=True):
         np.testing.assert_array_equal(answer["y"], 2 * request["x"])
