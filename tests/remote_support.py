@@ -35,7 +35,8 @@ class Clients:
                     assert_same({name: result.as_numpy(name) for name in expected}, expected)
                     outcome = "ok"
                 except InferenceServerException as error:
-                    hung = "Deadline Exceeded" in error.message()  # the client's own, and not the daemon's
+                    # gRPC's words for the client's own deadline, unless a stage passes on those of its host.
+                    hung = "Deadline Exceeded" in error.message() and not error.message().startswith("stage ")
                     outcome = "hang" if hung else error.status().removeprefix("StatusCode.")
                 except Exception as error:
                     outcome = f"wrong: {error!r}"

@@ -23,18 +23,9 @@ def test_as_pid_1_it_restarts_and_reaps_its_workers(tmp_path):
     with Daemon(FIXTURES / "boxes/model", "--name=m", "--stages=1", launcher=launcher) as daemon:
         assert post(daemon, "m", {"box": np.array([[0, 0, 1000, 1000]], np.float32)})[0] == 500
         assert post(daemon, "m", {"box": np.array([[0, 0, 4, 4]], np.float32)})[0] == 200
-        (first,) = daemon.processes()[1:]
+        _, first, *workers = daemon.processes()
         assert (first / "status").read_text().split("NSpid:")[1].split("\n")[0].split()[-1] == "1"
-        assert (
-            len(
-                [
-                    pid
-                    for task in (first / "task").iterdir()
-                    for pid in (task / "children").read_text().split()
-                ]
-            )
-            == 1
-        )
+        assert len(workers) == 1
         os.kill(int(first.name), signal.SIGTERM)
         daemon.process.wait(60)
 
