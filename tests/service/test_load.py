@@ -53,10 +53,8 @@ def outcomes(daemon):
     return {outcome: count for outcome, count in status_of(daemon, "spin")["requests"].items() if count}
 
 
-def test_requests_behind_an_endless_run(tmp_path, monkeypatch):
+def test_requests_behind_an_endless_run(tmp_path):
     """Nothing moves, so each request's fate is its own."""
-    # Leak checks in four workers may take more than the three seconds that the daemon has to exit.
-    monkeypatch.setenv("ASAN_OPTIONS", "detect_leaks=0", prepend=":")
     config = config_of(tmp_path, {"drain_timeout": "0"}, queue=2)
     with Daemon("--config", config) as daemon:
         inside = [send_spin(daemon, FOREVER) for _ in range(CREDITS)]
@@ -87,8 +85,7 @@ def test_requests_behind_an_endless_run(tmp_path, monkeypatch):
 
             daemon.process.terminate()
             assert calls[1].code() == grpc.StatusCode.UNAVAILABLE
-            other.close()
-        daemon.process.wait(60)
+            daemon.process.wait(60)
     assert [status_line_of(connection).split()[1] for connection in inside] == ["503"] * CREDITS
 
 

@@ -13,7 +13,8 @@ namespace asio = boost::asio;
 constexpr std::size_t kReadAhead = std::size_t{16} << 10U;
 constexpr std::chrono::microseconds kLongestTimeForAByte{250};  // 4 kB/s
 constexpr std::chrono::seconds kTransferLimitWhileDraining{10};
-constexpr std::chrono::seconds kCloseLimit{2};
+constexpr std::chrono::milliseconds kCloseLimit{2000};
+constexpr std::chrono::milliseconds kCloseLimitWhileDraining{500};  // the daemon may have only 3 s left
 constexpr std::chrono::microseconds kAwakeAfterAShortRequest{300};
 
 }  // namespace
@@ -138,7 +139,7 @@ Task<> Channel::write(std::span<asio::const_buffer> parts) {
 }
 
 Task<> Channel::close_gently() {
-  deadline_ = Clock::now() + kCloseLimit;
+  deadline_ = Clock::now() + (draining_since_ ? kCloseLimitWhileDraining : kCloseLimit);
   if (tls_) co_await tls_->stream.async_shutdown(asio::as_tuple);
   socket_.shutdown(asio::socket_base::shutdown_send);
   buffer_.clear();
