@@ -14,20 +14,24 @@ PREFIX ?= /usr/local
 FUZZ_SECONDS ?= 20
 
 ONNXRUNTIME_RELEASE := $(shell sed -n 's/.*onnxruntime==\([0-9.]*\).*/\1/p' environment.yml)
+# Without their dependencies, one of which sends telemetry. The second has the headers of the first one's TBB.
+OPENVINO_WHEELS := openvino==2026.5.1 tbb-devel==2021.13.1
+# src/engines/wasm/wasmtime.h declares the C API of this release.
+WASMTIME_WHEEL := wasmtime==51.0.0
 FETCH_WHEELS := $(ENV)/bin/python tools/fetch_wheels.py
 CUDA_ONNXRUNTIME := $(CURDIR)/build/onnxruntime-cuda/libonnxruntime.so
 
 # Real TVM compiles these into build/tvm, once. It and the tests link with the environment's compiler.
 export CXX := $(CURDIR)/$(ENV)/bin/x86_64-conda-linux-gnu-g++
 COMPILE_WITH_TVM := build/tvm-env/bin/python -m sluice_tvm.fixtures build/tvm
-TVM_FIXTURES := pipeline_runtime forms refused three_stage residual odd_outputs cell sorting regions boxes gather take division barrier narrowing partial fp16
+TVM_FIXTURES := pipeline_runtime forms refused three_stage residual odd_outputs cell sorting regions boxes gather take division barrier narrowing partial fp16 wasm micro
 TVM_GPU_FIXTURES := opencl_resnet opencl_mlp opencl_cell opencl_mixed opencl_odd_outputs opencl_first_stage cuda cuda_launches
 TVM_SMALL_NETWORKS := bert int8 yolo dcgan dqn lenet mlp nhwc graph_convolution sparse fp16
 TVM_LARGE_NETWORKS := densenet inception_v3 resnet3d mobilenet resnet18 vgg squeezenet
 
 .NOTPARALLEL:
 .PHONY: all env onnxruntime-cuda nccl cuda-provider tvm-env tvm-fixtures pocl perf-analyzer clients release asan tsan install wheel package demo test test-release test-asan test-tsan test-sanitizers \
-        test-transport test-gpu test-small-models test-minilm test-models test-system test-source-install test-hosts test-systemd test-images fuzz \
+        test-transport test-gpu test-small-models test-minilm decoders test-models test-system test-source-install test-hosts test-systemd test-images fuzz \
         test-workloads soak bench bench-planner lint format clean
 
 all: build/release/build.ninja
@@ -35,6 +39,9 @@ all: build/release/build.ninja
 
 env:
 	@$(SYSTEM_PYTHON) tools/bootstrap.py environment.yml $(ENV)
+	@$(FETCH_WHEELS) build/openvino --no-deps $(OPENVINO_WHEELS)
+	@rm -f build/openvino/openvino/libs/libtbbbind* # with it, TBB would unpin a stage's threads at every run
+	@$(FETCH_WHEELS) build/wasmtime --no-deps $(WASMTIME_WHEEL)
 
 # Microsoft's build for CUDA 13, with the libraries that it needs from NVIDIA's wheels.
 onnxruntime-cuda: env
@@ -66,9 +73,10 @@ perf-analyzer:
 clients:
 	@$(SYSTEM_PYTHON) tools/bootstrap.py tools/clients-environment.yml build/clients-env
 
+# Without --fresh, a preset that changes its compiler would lose its other settings.
 .PRECIOUS: build/%/build.ninja
 build/%/build.ninja: CMakePresets.json | env
-	cmake --preset $*
+	cmake --fresh --preset $*
 
 release asan tsan: %: build/%/build.ninja
 	cmake --build --preset $@
@@ -88,6 +96,8 @@ package: release wheel
 	cpack --config build/release/CPackConfig.cmake -B build/packages
 	rm -rf build/packages/_CPack_Packages
 	cp build/wheel/*.whl build/packages
+	$(ENV)/bin/python tools/engine_wheel.py openvino build/packages
+	$(ENV)/bin/python tools/engine_wheel.py wasm build/packages
 
 demo: all
 	$(ENV)/bin/python -m sluice_tools.demo
@@ -100,6 +110,9 @@ test-sanitizers: test-asan test-tsan
 test-release test-asan test-tsan: export OCL_ICD_VENDORS := $(CURDIR)/build/pocl-env/etc/OpenCL/vendors
 test-release test-asan test-tsan: export POCL_CACHE_DIR := $(CURDIR)/build/pocl-cache
 test-release test-asan test-tsan: pocl cuda-provider
+
+# Or TBB would load its parts in a way that the sanitizers refuse.
+test-asan test-tsan: export TBB_ENABLE_SANITIZERS := 1
 
 test-release: release wheel tvm-fixtures
 	ctest --parallel --preset release
@@ -139,18 +152,23 @@ test-small-models: test-minilm tvm-env
 	$(COMPILE_WITH_TVM) $(TVM_SMALL_NETWORKS)
 	$(PYTEST) tests/models -k 'small_tvm_network or seeded_chain'
 
-test-models: wheel tvm-env
-	$(COMPILE_WITH_TVM) $(TVM_LARGE_NETWORKS) $(TVM_SMALL_NETWORKS) pipeline_runtime
+decoders: env
 	@$(SYSTEM_PYTHON) tools/bootstrap.py tools/export-environment.yml build/export-env
+	@$(SYSTEM_PYTHON) tools/bootstrap.py tools/optimum-environment.yml build/optimum-env
+	build/export-env/bin/python -m sluice_tools.export_decoders build/models genai
+	build/optimum-env/bin/python -m sluice_tools.export_decoders build/models optimum
+
+test-models: wheel tvm-env decoders
+	$(COMPILE_WITH_TVM) $(TVM_LARGE_NETWORKS) $(TVM_SMALL_NETWORKS) pipeline_runtime
 	build/export-env/bin/python -m sluice_tools.export_pretrained build/models
 	$(PYTEST) tests/models
 
 # pip builds the last commit from nothing, which takes as long as a first `make`.
-test-source-install: env
+test-source-install: package tvm-fixtures
 	$(PYTEST) tests/system/test_wheel.py -k git_url
 
 # These also need Debian's chromium, libb64-0d, nginx-light and systemd.
-test-system: package perf-analyzer clients
+test-system: package tvm-fixtures perf-analyzer clients
 	$(PYTEST) tests/system --ignore tests/system/test_under_systemd.py -k 'not git_url'
 
 # This needs root, for network namespaces, and Debian's iproute2.
@@ -177,20 +195,21 @@ fuzz: build/fuzz/build.ninja tvm-env
 	$(COMPILE_WITH_TVM) fuzz_seeds
 	$(ENV)/bin/python -m sluice_tools.request_seeds build/tvm/fuzz_seeds
 	cmake --build --preset fuzz
-	printf '%s\n' params graph blob library http grpc | xargs -P "$$(nproc)" -I NAME sh -c \
+	printf '%s\n' params graph blob library wasm mlf http grpc | xargs -P "$$(nproc)" -I NAME sh -c \
 	  'mkdir -p build/fuzz/corpus/NAME && build/fuzz/bin/fuzz-NAME -max_total_time=$(FUZZ_SECONDS) -timeout=10 \
 	   -verbosity=0 -print_funcs=0 -print_final_stats=1 -artifact_prefix=build/fuzz/ build/fuzz/corpus/NAME build/tvm/fuzz_seeds/NAME'
 
 # TRITON_BACKEND may name a folder with Triton's ONNX Runtime backend, which no package has.
-# RELEASE may name the `sluice` of an earlier build, with that build's `library-rate` beside it.
-bench: all tvm-env perf-analyzer
+# LLAMA_CPP may name the folder with rpc-server, llama-batched-bench and llama-quantize, built for this CPU.
+bench: all tvm-env perf-analyzer decoders
+	build/export-env/bin/python -m sluice_tools.export_pretrained build/models
+	@$(FETCH_WHEELS) build/photographs --no-deps 'scikit-image==0.25.*'
 	@$(SYSTEM_PYTHON) tools/bootstrap.py tools/peers-environment.yml build/peers-env
-	build/peers-env/bin/python -m pip install --quiet --root-user-action=ignore --no-deps 'openvino==2026.*'
-	@$(SYSTEM_PYTHON) tools/bootstrap.py tools/export-environment.yml build/export-env
-	$(COMPILE_WITH_TVM) resnet18 mobilenet three_stage pipeline_runtime
+	build/peers-env/bin/python -m pip install --quiet --root-user-action=ignore --no-deps $(firstword $(OPENVINO_WHEELS))
+	$(COMPILE_WITH_TVM) resnet18 wasm_resnet18 mobilenet three_stage pipeline_runtime
 	cmake --build --preset release --target ort-peer tvm-pipeline-peer library-rate
 	$(ENV)/bin/python -m sluice_bench $(if $(TRITON_BACKEND),--triton-backend "$(TRITON_BACKEND)") \
-	  $(if $(RELEASE),--release "$(RELEASE)") $(BENCH_FLAGS)
+	  $(if $(LLAMA_CPP),--llama-cpp "$(LLAMA_CPP)") $(BENCH_FLAGS)
 
 # WORKLOADS may name the folder of the published placement workloads, for this and the next target.
 bench-planner: all

@@ -27,6 +27,7 @@ dependencies:
   - cereal=1.3
   - cli11=2.7
   - fmt=12.1
+  - lld=22.1 # its wasm-ld links WebAssembly objects
   - opencl-headers=2025.06.13
   - ocl-icd=2.3
   - ocl-icd-system=1.0 # so that the loader finds the drivers in /etc/OpenCL/vendors
@@ -38,6 +39,7 @@ dependencies:
   - nanobind=2.12
   - scikit-build-core=1.1
   - patchelf=0.19
+  - wheel=0.48
   # Tests, the demo and benchmarks
   - gtest=1.17
   - gmock=1.17
@@ -54,10 +56,12 @@ dependencies:
   - pytest-xdist=3.8
   - pyyaml=6.0
   - pillow=12
+  - jinja2=3.1
+  - openai=2.29
   - curl=8
   # Linters
   - clang-tools=22.1
-  - clang-22=22.1 # for the compiler headers that clang-tidy needs, and for libFuzzer
+  - clang-22=22.1 # for ASan, libFuzzer and the compiler headers that clang-tidy needs
   - compiler-rt22=22.1
   - ruff=0.16
   - mypy=2.3

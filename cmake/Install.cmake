@@ -5,6 +5,7 @@ if(POLICY CMP0207)
   cmake_policy(SET CMP0207 NEW)
 endif()
 
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME sluice)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/Sluice)
 set(dependency_dir ${CMAKE_INSTALL_LIBDIR}/sluice)
 
@@ -38,7 +39,7 @@ write_basic_package_version_file(SluiceConfigVersion.cmake COMPATIBILITY AnyNewe
 install(FILES ${PROJECT_BINARY_DIR}/SluiceConfigVersion.cmake DESTINATION ${package_dir})
 
 set(share ${CMAKE_INSTALL_DATADIR})
-install(FILES CHANGELOG.md LICENSE README.md DESTINATION ${share}/doc/sluice)
+install(FILES CHANGELOG.md CONTRIBUTING.md LICENSE README.md DESTINATION ${share}/doc/sluice)
 install(DIRECTORY docs DESTINATION ${share}/doc/sluice)
 cmake_path(SET onnxruntime_package NORMALIZE ${OnnxRuntime_LIBRARY}/../..)
 install(FILES ${onnxruntime_package}/LICENSE ${onnxruntime_package}/ThirdPartyNotices.txt
@@ -62,3 +63,15 @@ install(CODE "
   execute_process(COMMAND \"$<TARGET_FILE:sluice>\" --bash-completion OUTPUT_FILE \"${described}/sluice\" COMMAND_ERROR_IS_FATAL ANY)")
 install(FILES ${described}/sluice.1 DESTINATION ${share}/man/man1)
 install(FILES ${described}/sluice DESTINATION ${share}/bash-completion/completions)
+
+# Each of these engines is a component, and so a package, of its own.
+if(TARGET sluice-openvino)
+  install(TARGETS sluice-openvino LIBRARY DESTINATION ${dependency_dir} COMPONENT openvino)
+  set_target_properties(sluice-openvino PROPERTIES INSTALL_RPATH $ORIGIN/openvino:$ORIGIN)
+  install(FILES ${OpenVinoWheel_FILES} DESTINATION ${dependency_dir}/openvino COMPONENT openvino)
+  install(DIRECTORY ${OpenVinoWheel_NOTICES}/ DESTINATION ${share}/doc/sluice/notices/openvino COMPONENT openvino)
+endif()
+if(Wasmtime_FOUND)
+  install(FILES ${Wasmtime_LIBRARY} DESTINATION ${dependency_dir} RENAME sluice-wasmtime.so COMPONENT wasm)
+  install(DIRECTORY ${Wasmtime_NOTICES}/ DESTINATION ${share}/doc/sluice/notices/wasmtime COMPONENT wasm)
+endif()

@@ -34,13 +34,18 @@ models:
     max_memory: 2GiB # of its worker; not set by default
     max_shapes: {image: 8x3x224x224} # a larger request gets a 400
     ranges: {image: [-3, 3]} # and so does a value outside
+    tolerance: 0.01 # lets the planner lower the precision, within 1% of each output's largest value
+    samples: /srv/models/photographs # real requests to measure that on, one .npz file each
     site: auto # or worker, to keep even a tiny pipeline out of the daemon's own process
   speech:
     source: /srv/models/voice.onnx
     cuts: [/encoder/output] # in place of `stages`
     devices: [cuda:0, cuda:1]
+    memory: {"cuda:0": 8GiB, "cuda:1": 16GiB} # or one size for all; a plan that does not fit is refused
     link: auto # between them; or peer, or nccl
     precision: tf32 # lets tensor cores round FP32 products; the default is fp32
+    cuda_graphs: true # the planner tries this and the next by itself
+    order_by_events: true
     sample: /srv/models/voice-request.npz # for a model that does not run on made-up data
   bert:
     source: /srv/models/bert # a bundle with stages on other hosts
@@ -53,6 +58,8 @@ models:
   embeddings:
     versions: {1: /srv/models/minilm-1.onnx, 2: /srv/models/minilm-2.onnx} # in place of `source`
     operators: [/srv/models/libcustom.so] # of ONNX Runtime
+    engine: onnxruntime # or openvino; by default the planner measures both
+    flush_underflow: true # takes numbers below the normal range as zero
     max_batch: 16
     pad: {input_ids: 0, attention_mask: 0} # so that texts of unequal length share a batch
     labels: {topics: /srv/models/topics.txt} # for the `classification` parameter
@@ -61,6 +68,7 @@ models:
     source: /srv/models/streaming-lstm.onnx
     state: {h: h_next, c: c_next} # each input is that output of the sequence's previous request
     max_sequences: 1024
+    context: 2048 # the length that a growing state reaches, for `memory`
     sequence_timeout: 60s # of one that is idle
     max_state: 1GiB # of all sequences; by default a quarter of the memory
   encoder:

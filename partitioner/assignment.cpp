@@ -104,12 +104,6 @@ bool needs_a_gpu(const Pipeline& pipeline) {
   return std::ranges::any_of(pipeline.stages, [](const Stage& stage) { return needs_gpu(*stage.model); });
 }
 
-bool has_gpu_stage_that_cpus_can_run(const Pipeline& pipeline) {
-  return std::ranges::any_of(pipeline.stages, [](const Stage& stage) {
-    return !gpus_among(stage.devices).empty() && !needs_gpu(*stage.model);
-  });
-}
-
 std::vector<std::vector<Device>> share_devices(const std::vector<Device>& devices, std::size_t stage_count) {
   const std::vector<Device> units = devices.size() >= stage_count ? devices : single_cores_and_gpus(devices);
   std::vector<std::vector<Device>> shares(stage_count);

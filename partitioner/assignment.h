@@ -24,9 +24,6 @@ std::vector<Device> gpus_for(const Pipeline& pipeline, const std::vector<Device>
 
 bool needs_a_gpu(const Pipeline& pipeline);
 
-// A GPU stage that CPUs can run too can be checked there, free of the GPU's rounding.
-bool has_gpu_stage_that_cpus_can_run(const Pipeline& pipeline);
-
 // Divides devices among stages, in order: whole if there is one for each stage, and otherwise core by core. A
 // stage with several has a replica on each; with more stages than devices, neighbours share one.
 std::vector<std::vector<Device>> share_devices(const std::vector<Device>& devices, std::size_t stage_count);

@@ -8,6 +8,7 @@
 #include "partitioner/assignment.h"
 #include "partitioner/batch_probe.h"
 #include "partitioner/compare.h"
+#include "partitioner/engines.h"
 #include "platform/machine.h"
 #include "sites/local/launch.h"
 
@@ -21,13 +22,57 @@ void require_memory(std::uint64_t weight_bytes, std::uint64_t usable_bytes) {
       format_bytes(weight_bytes), format_bytes(usable_bytes), format_bytes(weight_bytes - usable_bytes));
 }
 
-Baseline::Baseline(const Pipeline& pipeline, const SampleHints& hints, const std::vector<Device>& devices)
-    : pipeline_(pipeline), core_(first_core(devices)), gpus_(gpus_among(devices)) {
-  require_memory(weight_bytes(), usable_memory_bytes());
+// Measuring a model whole takes up to three copies of its weights.
+std::uint64_t piece_bytes_for(const Pipeline& pipeline, const MemoryLimits& memory) {
+  const std::optional<std::uint64_t> own =
+      pipeline.stages.size() == 1 ? pipeline.stages.front().memory : std::nullopt;
+  const std::uint64_t here = std::min(usable_memory_bytes(), own.value_or(UINT64_MAX));
+  const std::uint64_t on_a_device = memory.largest().value_or(UINT64_MAX);
+  if (pipeline.weight_bytes() <= std::min(here / 3, on_a_device)) return 0;
+  return std::max<std::uint64_t>(1, std::min(here, on_a_device) / 8);
+}
+
+Baseline::Baseline(const Pipeline& pipeline, const PartitionOptions& options,
+                   const std::vector<Device>& devices)
+    : pipeline_(pipeline),
+      core_(first_core(devices)),
+      gpus_(gpus_among(devices)),
+      piece_bytes_(piece_bytes_for(pipeline, options.memory)) {
+  if (works_in_pieces()) log::info("working in pieces of {}", format_bytes(piece_bytes_));
   const auto running = launch(on_cpus(pipeline, core_));
-  sample_ = find_sample(pipeline, hints, *running);
+  sample_ = find_sample(pipeline, options.sample, *running);
   for (const History::Stage& stage : running->runner().history().stages)
     working_bytes_ += stage.working_bytes;
+
+  const std::vector<Tensor> inputs = arrange_inputs(pipeline.signature, sample_.inputs);
+  for (const auto& [input, output] : pipeline.states) {
+    if (pipeline.language) {
+      constexpr std::size_t kLeastContext = 1024;
+      const std::size_t context =
+          options.memory.context.value_or(std::min(kLeastContext, pipeline.language->context));
+      const bool is_copied = pipeline.language->attention == Language::Attention::kConcatenated;
+      state_bytes_[pipeline.signature.inputs[input].name] =
+          static_cast<double>(token_bytes_of(pipeline.signature.inputs[input]) * (is_copied ? 2 : 1) *
+                              context * options.memory.sequences);
+      continue;
+    }
+    const Shape& before = inputs[input].shape();
+    const Shape& after = sample_.outputs[output].shape();
+    auto bytes = static_cast<double>(payload_bytes(sample_.outputs[output]) * options.memory.sequences);
+    const auto grown = std::ranges::mismatch(before, after).in2;
+    if (options.memory.context && grown != after.end() && *grown > 0)
+      bytes *= static_cast<double>(*options.memory.context) / static_cast<double>(*grown);
+    state_bytes_[pipeline.signature.inputs[input].name] = bytes;
+  }
+}
+
+std::unique_ptr<Cutter> Baseline::make_cutter(CutFor use, bool counts_state) const {
+  const Model& model = *pipeline_.stages.front().model;
+  auto cutter = engine_for(model).make_cutter(model, sample_.inputs, use);
+  cutter->keep_whole(state_names_of(pipeline_),
+                     counts_state ? state_bytes_ : std::map<std::string, double>());
+  cutter->work_in_pieces(piece_bytes_);
+  return cutter;
 }
 
 Pipeline Baseline::on_cpus(Pipeline pipeline, const Device& cpus) const {
@@ -43,13 +88,8 @@ Pipeline Baseline::on_cpus(Pipeline pipeline, const Device& cpus) const {
   }
   assign_gpus_to_unplaced(pipeline);
   for (Stage& stage : pipeline.stages) stage.devices.resize(1);
-  return pipeline;
-}
-
-std::uint64_t Baseline::weight_bytes() const {
-  std::uint64_t bytes = 0;
-  for (const Stage& stage : pipeline_.stages) bytes += stage.model->weight_bytes();
-  return bytes;
+  pipeline.piece_bytes = piece_bytes_;
+  return as_written(std::move(pipeline));
 }
 
 std::vector<NamedTensor> Baseline::batch_of(std::size_t size) const {
@@ -84,8 +124,8 @@ std::vector<std::size_t> Baseline::batch_sizes(std::size_t most) const {
 void Baseline::pass_settings_to(Pipeline& stages) const {
   stages.link = pipeline_.link;
   stages.rows_independent = pipeline_.rows_independent;
-  if (pipeline_.stages.size() > 1) return;  // a pipeline's stages keep their own precision
-  for (Stage& stage : stages.stages) stage.precision = pipeline_.stages.front().precision;
+  if (pipeline_.stages.size() > 1) return;  // a pipeline's stages keep their own
+  for (Stage& stage : stages.stages) stage.compute = pipeline_.stages.front().compute;
 }
 
 double Baseline::compare(const std::vector<Tensor>& outputs, const Cutter& cutter,
@@ -114,7 +154,7 @@ Check Baseline::check(const Pipeline& stages, Batcher& running, const Cutter& cu
     try {
       result.largest_difference = compare(outputs, cutter, compare_values);
     } catch (const Error& error) {
-      if (!has_gpu_stage_that_cpus_can_run(stages)) throw;
+      if (!rounds_differently(stages)) throw;
       const std::set<std::string> discontinuous = cutter.discontinuous_outputs();
       compare(outputs, cutter, [&](const NamedTensor& expected, const Tensor& actual) {
         if (!discontinuous.contains(expected.name)) return compare_roughly(expected, actual);
@@ -133,7 +173,8 @@ Plan Baseline::checked(Plan plan, const Cutter& cutter) const {
   log::info("checking {} against the uncut model", count_of(plan.pipeline.stages.size(), "stage"));
   pass_settings_to(plan.pipeline);
   plan.pipeline.states = pipeline_.states;
-  const Pipeline here = plan.pipeline.has_remote_replica() ? on_cpus(plan.pipeline, core_) : plan.pipeline;
+  Pipeline here = plan.pipeline.has_remote_replica() ? on_cpus(plan.pipeline, core_) : plan.pipeline;
+  here.piece_bytes = piece_bytes_;
   plan.check = check(here, *launch(here), cutter);
   return plan;
 }

@@ -15,6 +15,7 @@ namespace {
 
 Device device_with(const std::string& kind, const std::vector<int>& ids, const std::vector<Device>& named) {
   if (kind == "grpc") return hosts_among(named).at(ids.front());
+  if (kind == "openvino") return named.at(ids.front());
   if (kind != "cpu") return Device::parse(fmt::format("{}:{}", kind, ids.front()));
   const Device device(ids);
   const auto same = std::ranges::find(named, device.cpus(), &Device::cpus);
@@ -61,15 +62,9 @@ std::string describe_stages(const PlacementTarget& target, const Placement& plac
 
 }  // namespace
 
-Trial run_trial(const PlacementTarget& target, const Pipeline& pipeline, double expected_latency) {
-  constexpr double kLatenciesInTrial = 200;
-  const Baseline& baseline = target.baseline();
-  const auto running = launch(pipeline, kLoadQueueLimit);
+Trial time_under_load(Batcher& running, const Load& load) {
+  const Profile profile = profile_closed_loop(running, load);
   Trial trial;
-  if (target.cutter() != nullptr) trial.check = baseline.check(pipeline, *running, *target.cutter());
-  const Profile profile = profile_closed_loop(
-      *running, {arrange_inputs(pipeline.signature, baseline.sample().inputs),
-                 duration_of(std::clamp(kLatenciesInTrial * expected_latency, 0.02, 1.0)), pipeline.batch});
   trial.rate = profile.throughput;
   trial.bottleneck = profile.bottleneck().name;
   std::vector<double> ends;
@@ -81,6 +76,19 @@ Trial run_trial(const PlacementTarget& target, const Pipeline& pipeline, double 
     trial.least_seconds.push_back(stage.service_ms.min / 1000);
   }
   trial.latency = std::ranges::max(ends);
+  return trial;
+}
+
+Trial run_trial(const PlacementTarget& target, const Pipeline& pipeline, double expected_latency) {
+  constexpr double kLatenciesInTrial = 200;
+  const Baseline& baseline = target.baseline();
+  const auto running = launch(pipeline, kLoadQueueLimit);
+  std::optional<Check> check;
+  if (target.cutter() != nullptr) check = baseline.check(pipeline, *running, *target.cutter());
+  Trial trial = time_under_load(
+      *running, {arrange_inputs(pipeline.signature, baseline.sample().inputs),
+                 duration_of(std::clamp(kLatenciesInTrial * expected_latency, 0.02, 1.0)), pipeline.batch});
+  trial.check = check;
   return trial;
 }
 

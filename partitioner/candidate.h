@@ -1,6 +1,7 @@
 #pragma once
 
 #include "partitioner/placement_target.h"
+#include "profiler/load.h"
 
 namespace sluice {
 
@@ -12,6 +13,8 @@ struct Trial {
   std::string bottleneck;
   std::optional<Check> check;
 };
+
+Trial time_under_load(Batcher& running, const Load& load);
 
 // Loads the pipeline, checks it if it was cut, and keeps it full for 200 expected latencies, at most 1 s.
 Trial run_trial(const PlacementTarget& target, const Pipeline& pipeline, double expected_latency);

@@ -84,11 +84,23 @@ void compare_kinds(const NamedTensor& expected, const Tensor& actual) {
 void compare_finiteness(const NamedTensor& expected, const Tensor& actual) {
   compare_kinds(expected, actual);
   if (is_finite(expected.tensor) && !is_finite(actual))
-    fail("output {} has a NaN or an infinity on the GPU, and none on the CPU", quote(expected.name));
+    fail("output {} has a NaN or an infinity as it is placed, and none as it is written",
+         quote(expected.name));
 }
 
 double compare_values(const NamedTensor& expected, const Tensor& actual) {
   return compare_parts(expected, actual, 0);
+}
+
+double largest_error(const std::vector<Tensor>& expected, const std::vector<Tensor>& actual) {
+  double largest = 0;
+  try {
+    for (std::size_t i = 0; i < expected.size(); ++i)
+      largest = std::max(largest, compare_parts({"", expected[i]}, actual.at(i), kInfinity));
+  } catch (const Error&) {
+    return kInfinity;
+  }
+  return largest;
 }
 
 double compare_roughly(const NamedTensor& expected, const Tensor& actual) {

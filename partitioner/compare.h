@@ -9,6 +9,10 @@ namespace sluice {
 // differ.
 double compare_values(const NamedTensor& expected, const Tensor& actual);
 
+// The same measure, for all of a request's outputs. It is infinite where compare_values would throw for any
+// tolerance.
+double largest_error(const std::vector<Tensor>& expected, const std::vector<Tensor>& actual);
+
 // Like compare_values, but allows a tenth for another device's arithmetic. That is far above what TF32 or
 // FP16 costs a deep network, and far below what a wrong kernel or a missed wait does.
 double compare_roughly(const NamedTensor& expected, const Tensor& actual);

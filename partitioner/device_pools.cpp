@@ -1,11 +1,13 @@
 #include "partitioner/device_pools.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <set>
 
 #include "base/error.h"
 #include "gpu/stage/devices.h"
+#include "partitioner/hosts.h"
 #include "partitioner/search/cost_table.h"
 
 namespace sluice {
@@ -36,6 +38,17 @@ std::vector<std::size_t> widths_for(const Topology& topology, const std::vector<
   return {widths.begin(), widths.end()};
 }
 
+// The largest ratio between two hosts' figures. Memory is exact, and a link's speed is noisy.
+double unlikeness(const DevicePools::Pool& one, const DevicePools::Pool& other) {
+  if (one.kind != other.kind || one.speed.has_value() != other.speed.has_value()) return kUnlimited;
+  const auto ratio = [](double a, double b) { return a == b ? 1 : std::max(a / b, b / a); };
+  const Speed mine = one.speed.value_or(Speed());
+  const Speed theirs = other.speed.value_or(Speed());
+  return std::max({std::pow(ratio(one.room, other.room), 100), ratio(mine.flops, theirs.flops),
+                   ratio(mine.bytes_per_second, theirs.bytes_per_second),
+                   std::pow(ratio(one.network.bytes_per_second, other.network.bytes_per_second), 0.25)});
+}
+
 void require_few_pools(std::size_t count) {
   if (count <= kMostPools) return;
   fail(ErrorCode::kUsage,
@@ -46,24 +59,42 @@ void require_few_pools(std::size_t count) {
 }  // namespace
 
 Device DevicePools::Pool::first(std::size_t width) const {
+  if (own.is_openvino()) return own;
   if (kind != Device::Kind::kCpu) return Device::gpu(kind, ids.front());
   return Device(std::vector(ids.begin(), ids.begin() + static_cast<std::ptrdiff_t>(width)));
 }
 
-std::size_t DevicePools::add_gpu(const Device& gpu) {
+std::size_t DevicePools::add_gpu(const Device& gpu, double room) {
   auto pool = std::ranges::find_if(pools, [&](const Pool& each) {
-    return each.kind == gpu.kind() && describe_gpu(each.first(1)) == describe_gpu(gpu);
+    return each.kind == gpu.kind() && each.room == room && describe_gpu(each.first(1)) == describe_gpu(gpu);
   });
-  if (pool == pools.end()) pool = pools.insert(pool, {.widths = {1}, .kind = gpu.kind()});
+  if (pool == pools.end()) pool = pools.insert(pool, {.widths = {1}, .kind = gpu.kind(), .room = room});
   pool->ids.push_back(gpu.index());
   require_few_pools(pools.size());
   return pool - pools.begin();
 }
 
-std::size_t DevicePools::add_host() {
-  auto pool = std::ranges::find(pools, Device::Kind::kRemote, &Pool::kind);
-  if (pool == pools.end()) pool = pools.insert(pool, {.widths = {1}, .kind = Device::Kind::kRemote});
-  pool->ids.push_back(static_cast<int>(pool->ids.size()));
+std::size_t DevicePools::add_host(const Device& host, const PartitionOptions& options) {
+  constexpr double kWithinNoise = 1.15;
+  const Pool own{.widths = {1},
+                 .kind = Device::Kind::kRemote,
+                 .room = room_on(host, options),
+                 .speed = speed_of(host, options),
+                 .network = network_to(host, options)};
+  std::size_t id = 0;
+  for (const Pool& each : pools) id += each.kind == own.kind ? each.ids.size() : 0;
+
+  auto pool = std::ranges::min_element(pools, {}, [&](const Pool& each) { return unlikeness(each, own); });
+  const double nearest = pool != pools.end() ? unlikeness(*pool, own) : kUnlimited;
+  if (nearest > kWithinNoise && (pools.size() < kMostPools || nearest == kUnlimited))
+    pool = pools.insert(pools.end(), own);
+  pool->ids.push_back(static_cast<int>(id));
+  pool->room = std::min(pool->room, own.room);
+  pool->network = {std::min(pool->network.bytes_per_second, own.network.bytes_per_second),
+                   std::max(pool->network.delay, own.network.delay)};
+  if (pool->speed && own.speed)
+    pool->speed = {std::min(pool->speed->flops, own.speed->flops),
+                   std::min(pool->speed->bytes_per_second, own.speed->bytes_per_second)};
   require_few_pools(pools.size());
   return pool - pools.begin();
 }
@@ -84,22 +115,44 @@ std::optional<Device> DevicePools::sibling_of(const Device& device) const {
   return Device(std::move(cpus));
 }
 
-DevicePools pool_whole_devices(const Topology& topology, const std::vector<Device>& devices) {
+DevicePools pool_whole_devices(const Topology& topology, const std::vector<Device>& devices,
+                               const PartitionOptions& options) {
   DevicePools result{.spans_numa_nodes = spans_numa_nodes(topology, cpus_of(devices))};
-  std::map<std::pair<std::size_t, std::size_t>, std::size_t> pool_of;
+  std::map<std::tuple<std::size_t, std::size_t, double>, std::size_t> pool_of;
   for (const Device& device : devices) {
+    const double room = room_on(device, options);
+    if (device.is_openvino()) {
+      result.pools.push_back({.ids = {static_cast<int>(result.pool_of_device.size())},
+                              .widths = {1},
+                              .kind = device.kind(),
+                              .room = room,
+                              .own = device});
+      result.pool_of_device.push_back(result.pools.size() - 1);
+      continue;
+    }
     if (!device.is_cpu()) {
-      result.pool_of_device.push_back(device.is_gpu() ? result.add_gpu(device) : result.add_host());
+      result.pool_of_device.push_back(device.is_gpu() ? result.add_gpu(device, room)
+                                                      : result.add_host(device, options));
       continue;
     }
     const std::vector<int> cpus = device.cpus();
     const auto [known, is_new] =
-        pool_of.try_emplace({cpus.size(), speed_class(topology, cpus.back())}, result.pools.size());
+        pool_of.try_emplace({cpus.size(), speed_class(topology, cpus.back()), room}, result.pools.size());
     result.pool_of_device.push_back(known->second);
-    if (is_new) result.pools.push_back({.widths = {cpus.size()}});
+    if (is_new) result.pools.push_back({.widths = {cpus.size()}, .room = room});
     std::ranges::copy(cpus, std::back_inserter(result.pools[known->second].ids));
   }
   require_few_pools(result.pools.size());
+  return result;
+}
+
+DevicePools pool_cores_by_room(const Topology& topology, const std::vector<int>& cpus,
+                               const PartitionOptions& options) {
+  const std::size_t count = cpus.empty() ? 0 : std::max(cpus.size(), options.stages.value_or(1));
+  std::vector<Device> cores;
+  for (std::size_t i = 0; i < count; ++i) cores.emplace_back(std::vector{cpus[i * cpus.size() / count]});
+  DevicePools result = pool_whole_devices(topology, cores, options);
+  result.pool_of_device.clear();
   return result;
 }
 

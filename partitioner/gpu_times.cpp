@@ -76,7 +76,7 @@ std::vector<double> time_stages_on_gpu(const Baseline& baseline, const Pipeline&
     if (!runs_on(*stage.model, gpu) || stage.model->weight_bytes() > free_bytes_of(gpu)) continue;
     Pipeline alone = single_stage(stage.model, stage.where);
     alone.stages.front().devices = {gpu};
-    alone.stages.front().precision = stage.precision;
+    alone.stages.front().compute = stage.compute;
     baseline.pass_settings_to(alone);
     std::vector<Tensor> own(alone.signature.inputs.size());
     for (const auto& [input, source] : stage.bindings) own[input] = crossings.at(source);

@@ -31,7 +31,7 @@ std::vector<StageToCut> stages_to_cut(const Source& source, const PartitionOptio
   if (std::ranges::none_of(pipeline.stages, can_cut))
     fail(ErrorCode::kUsage, "{} has no stage that can be cut; only ONNX and TVM stages can",
          source.path.string());
-  const Baseline baseline(pipeline, options.sample, options.devices);
+  const Baseline baseline(pipeline, options, options.devices);
   const Pipeline placed = baseline.on_cpus(pipeline, baseline.core());
   const TensorList request = arrange_inputs(pipeline.signature, baseline.sample().inputs);
   const std::size_t slowest = slowest_to_cut(placed, request);

@@ -8,9 +8,11 @@
 #include "engines/registry.h"
 #include "gpu/stage/devices.h"
 #include "partitioner/assignment.h"
+#include "partitioner/engines.h"
 #include "partitioner/heavy_stage.h"
 #include "partitioner/measure_costs.h"
 #include "partitioner/planner.h"
+#include "partitioner/tuning/tuner.h"
 #include "pipeline/splice.h"
 
 namespace sluice {
@@ -43,7 +45,20 @@ bool cuts_a_stage(const Source& source, const PartitionOptions& options) {
 
 void validate(const Source& source, const PartitionOptions& options) {
   for (const Device& device : options.devices) require_device(device);
-  for (const Device& gpu : gpus_among(options.devices)) require_use_for(gpu, source);
+  for (const Device& device : options.devices) {
+    if (device.is_gpu() || device.is_openvino()) require_use_for(device, source);
+    require_openvino_device(device);
+  }
+  if (options.tolerance && options.samples.empty())
+    fail(ErrorCode::kUsage,
+         "a tolerance needs real requests to measure the error on; name a folder of them as the samples");
+  for (const Device& device : options.memory.named()) {
+    const bool is_at_hand = options.devices.empty() && (device.is_gpu() || device.cpus().size() == 1);
+    if (!is_at_hand && std::ranges::count(options.devices, device) == 0)
+      fail(ErrorCode::kUsage, "{} has a memory size, but is not among the devices; name it as one too",
+           device.name());
+    require_device(device);
+  }
   const bool may_cut =
       is_model(source) ? options.asks_for_cuts() || options.sets_limits() : cuts_a_stage(source, options);
   if (may_cut && options.runs_the_plan && uses_hosts(source, options)) {
@@ -111,12 +126,22 @@ std::vector<Device> home_devices(const PartitionOptions& options) {
   return options.devices.empty() ? options.spare_devices : options.devices;
 }
 
+CutFor use_of_cuts(const Pipeline& model, const PartitionOptions& options) {
+  if (!gpus_for(model, options.devices).empty()) return CutFor::kGpus;
+  const bool may_leave_its_engine =
+      options.tolerance ||
+      asks_for_another_engine(model.stages.front(),
+                              hosts_among(options.devices).empty() ? options.devices : std::vector<Device>());
+  return may_leave_its_engine && !model.language ? CutFor::kOtherEngines : CutFor::kOwnEngine;
+}
+
 std::unique_ptr<Cutter> cutter_for(const Baseline& baseline, const PartitionOptions& options) {
-  const Model& model = *baseline.pipeline().stages.front().model;
-  auto cutter = engine_for(model).make_cutter(model, baseline.sample().inputs,
-                                              !gpus_for(baseline.pipeline(), options.devices).empty());
-  cutter->keep_whole(state_names_of(baseline.pipeline()));
-  return cutter;
+  return baseline.make_cutter(use_of_cuts(baseline.pipeline(), options));
+}
+
+// A trial of a stage on one of OpenVINO's devices would run it before it is cut around what is refused.
+bool can_be_timed(const Baseline& baseline, const PartitionOptions& options) {
+  return !baseline.works_in_pieces() && std::ranges::none_of(options.devices, &Device::is_openvino);
 }
 
 bool names_a_cpu(const PartitionOptions& options) {
@@ -135,8 +160,9 @@ Plan place_cut_stages(Pipeline stages, const std::string& reason, const Baseline
 }
 
 Plan plan_model(const Source& source, const PartitionOptions& options, Effort effort) {
-  const Baseline baseline(source.pipeline, options.sample, home_devices(options));
+  const Baseline baseline(source.pipeline, options, home_devices(options));
   const auto cutter = cutter_for(baseline, options);
+  if (!can_be_timed(baseline, options)) effort = Effort::kQuick;
   if (!options.cuts.empty())
     return place_cut_stages(cutter->cut_after(options.cuts), "cut by hand", baseline, *cutter, options,
                             effort);
@@ -157,8 +183,8 @@ Plan plan_model(const Source& source, const PartitionOptions& options, Effort ef
 // Named devices are meant one for each stage, if there are enough.
 Plan plan_pipeline(const Source& source, PartitionOptions options, Effort effort) {
   Pipeline pipeline = source.pipeline;
-  if (uses_hosts(source, options) &&
-      (options.max_latency || !options.replicas || (options.max_batch && !options.runs_the_plan)))
+  if (uses_hosts(source, options) && (options.max_latency || !options.replicas || !options.memory.empty() ||
+                                      (options.max_batch && !options.runs_the_plan)))
     log::warning("limits have no effect on a pipeline with remote stages; partition the model with them");
   if (uses_hosts(source, options) || (options.devices.empty() && !has_its_cpus(pipeline)))
     return keep_stages(source, options);
@@ -166,7 +192,7 @@ Plan plan_pipeline(const Source& source, PartitionOptions options, Effort effort
   const bool has_unplaced =
       std::ranges::any_of(pipeline.stages, [](const Stage& stage) { return stage.devices.empty(); });
   const bool has_choice = has_unplaced || !options.devices.empty();
-  if ((options.max_latency || !options.replicas) && !has_choice) {
+  if ((options.max_latency || !options.replicas || !options.memory.empty()) && !has_choice) {
     log::warning(
         "every stage of {} has its device, so limits have no effect; name devices to place them anew",
         source.path.string());
@@ -187,7 +213,8 @@ Plan plan_pipeline(const Source& source, PartitionOptions options, Effort effort
         {std::move(pipeline), "its stages run where its file says, or else on the one free core"}, source,
         options);
   }
-  const Baseline baseline(source.pipeline, options.sample, home_devices(options));
+  const Baseline baseline(source.pipeline, options, home_devices(options));
+  if (!can_be_timed(baseline, options)) effort = Effort::kQuick;
   const auto target = target_of_stages(std::move(pipeline), baseline, nullptr);
   if (!options.sets_limits()) return with_own_batch(choose_plan(*target, options, effort), source, options);
   options.max_batch = options.max_batch.value_or(source.pipeline.batch);
@@ -215,6 +242,9 @@ Plan cut_and_plan_pipeline(Source source, PartitionOptions options, Effort effor
 }
 
 Plan plan_source(const Source& source, const PartitionOptions& options, Effort effort) {
+  if (options.runs_the_plan && !uses_hosts(source, options) &&
+      gpus_for(source.pipeline, options.devices).empty())
+    require_memory(source.pipeline.weight_bytes(), usable_memory_bytes());
   if (cuts_a_stage(source, options)) return cut_and_plan_pipeline(source, options, effort);
   return is_model(source) ? plan_model(source, options, effort) : plan_pipeline(source, options, effort);
 }
@@ -226,16 +256,30 @@ bool asks_for_a_search(const Source& source, const PartitionOptions& options) {
           (needs_gpu(first_model(source)) && names_a_cpu(options) && !gpus_among(options.devices).empty()));
 }
 
-}  // namespace
-
-Plan partition(const Source& source, const PartitionOptions& options) {
-  if (!is_model(source)) return plan_for_serving(source, options);
+// Each replica of a decoder reads all of its weights for every token. So the cores that a stage was given are
+// one replica's threads, unless the user has named them apart, and a whole model needs no measuring.
+Plan plan_language_model(const Source& source, PartitionOptions options, Effort effort) {
+  options.max_batch.reset();
   validate(source, options);
-  // Other hosts have no stages to time yet.
-  return plan_model(source, options, uses_hosts(source, options) ? Effort::kQuick : Effort::kTimed);
+  const bool has_hosts_to_share =
+      is_model(source) && !options.runs_the_plan && hosts_among(options.devices).size() > 1;
+  Plan plan = asks_for_a_search(source, options) || has_hosts_to_share
+                  ? plan_source(source, options, uses_hosts(source, options) ? Effort::kQuick : effort)
+                  : keep_stages(source, options);
+  for (Stage& stage : plan.pipeline.stages) {
+    const auto own = index_of(source.pipeline.stages, stage.name);
+    const bool was_chosen = options.devices.size() > 1 ||
+                            (options.devices.empty() && own && !source.pipeline.stages[*own].devices.empty());
+    if (!was_chosen && stage.devices.size() > 1 && std::ranges::all_of(stage.devices, &Device::is_cpu))
+      stage.devices = {Device(cpus_of(stage.devices))};
+  }
+  Language& language = plan.pipeline.language.emplace(language_of(source.pipeline));
+  language.context = std::min(language.context, options.memory.context.value_or(SIZE_MAX));
+  return plan;
 }
 
-Plan plan_for_serving(const Source& source, const PartitionOptions& options) {
+Plan place_for_serving(const Source& source, const PartitionOptions& options) {
+  if (source.pipeline.language) return plan_language_model(source, options, Effort::kTimed);
   validate(source, options);
   if (asks_for_a_search(source, options)) return plan_source(source, options, Effort::kTimed);
   if (uses_hosts(source, options)) return keep_stages(source, options);
@@ -255,23 +299,48 @@ Plan plan_for_serving(const Source& source, const PartitionOptions& options) {
   }
 }
 
-Plan arrange(const Source& source, const PartitionOptions& options) {
+// Gives the placed stages their engines and precisions.
+Plan with_engines(Plan plan, const Source& source, const PartitionOptions& options, Effort effort) {
+  const std::vector<Device> spare = single_cores(home_devices(options));
+  plan.pipeline = cut_for_engines(std::move(plan.pipeline), source, spare);
+  return effort == Effort::kTimed || options.tolerance ? tune(std::move(plan), source, options) : plan;
+}
+
+}  // namespace
+
+Plan partition(const Source& source, const PartitionOptions& options) {
+  if (!is_model(source) || source.pipeline.language) return plan_for_serving(source, options);
   validate(source, options);
-  return asks_for_a_search(source, options) ? plan_source(source, options, Effort::kQuick)
-                                            : keep_stages(source, options);
+  // Other hosts have no stages to time yet.
+  const Effort effort = uses_hosts(source, options) ? Effort::kQuick : Effort::kTimed;
+  return with_engines(plan_model(source, options, effort), source, options, effort);
+}
+
+Plan plan_for_serving(const Source& source, const PartitionOptions& options) {
+  return with_engines(place_for_serving(source, options), source, options, Effort::kTimed);
+}
+
+Plan arrange(const Source& source, const PartitionOptions& options) {
+  const auto place = [&] {
+    if (source.pipeline.language) return plan_language_model(source, options, Effort::kQuick);
+    validate(source, options);
+    return asks_for_a_search(source, options) ? plan_source(source, options, Effort::kQuick)
+                                              : keep_stages(source, options);
+  };
+  return with_engines(place(), source, options, Effort::kQuick);
 }
 
 CostTable measure_source(const Source& source, const PartitionOptions& options) {
   validate(source, options);
   if (uses_hosts(source, options))
     fail(ErrorCode::kUsage, "costs are measured on this host alone; name its devices");
-  const Baseline baseline(source.pipeline, options.sample, options.devices);
+  const Baseline baseline(source.pipeline, options, options.devices);
   const auto cutter = is_model(source) ? cutter_for(baseline, options) : nullptr;
   const auto target = cutter ? target_of_model(baseline, *cutter, 1)
                              : target_of_stages(without_devices(source.pipeline), baseline, nullptr);
   PartitionOptions pooled{.devices = gpus_among(options.devices)};  // so that the cores are measured singly
   if (names_a_cpu(options)) pooled.devices.emplace_back(cpus_of(options.devices));
-  CostTable table = measure_costs(*target, pools_for(*target, pooled), options.network,
+  CostTable table = measure_costs(*target, pools_for(*target, pooled),
                                   baseline.batch_sizes(options.max_batch.value_or(source.pipeline.batch)));
   if (table.graph.nodes.empty())
     fail("{} has no costs: none of its nodes depends on its inputs", source.path.string());
@@ -283,9 +352,10 @@ std::vector<CutPoint> find_cut_points(const Source& source, const PartitionOptio
     fail(ErrorCode::kUsage, "{} is already a pipeline; only a single model has cut points",
          source.path.string());
   }
-  const Baseline baseline(source.pipeline, options.sample, options.devices);
+  const Baseline baseline(source.pipeline, options, options.devices);
   const Device device = baseline.on_cpus(source.pipeline, baseline.core()).stages.front().devices.front();
-  auto [graph, shares] = cutter_for(baseline, options)->measure(1, device);
+  auto [graph, shares] =
+      baseline.make_cutter(use_of_cuts(source.pipeline, options), false)->measure(1, device);
   const double total = std::reduce(shares.begin(), shares.end());
   for (double& share : shares) share = total > 0 ? share / total : 0;
   return good_cut_points(graph, shares);

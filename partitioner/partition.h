@@ -4,7 +4,8 @@
 #include "partitioner/search/cost_table.h"
 #include "source/source.h"
 
-// The ways from a source to a plan. They differ in how much time they spend.
+// The ways from a source to a plan. They differ in how much time they spend. Those that time candidates
+// also choose engines, and all of them spend a tolerance.
 namespace sluice {
 
 // Measures a lone model, cuts and places it as well as the options allow, times the candidates, and checks

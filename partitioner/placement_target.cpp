@@ -65,6 +65,11 @@ class StagesTarget final : public PlacementTarget {
     for (const auto& [index, node] : node_of_) {
       const Stage& stage = pipeline_.stages[index];
       graph.nodes.push_back({stage.name, "stage", static_cast<double>(stage.model->weight_bytes())});
+      for (const auto& [input, output] : baseline().pipeline().states) {
+        if (pipeline_.outputs[output].stage == index)
+          graph.nodes.back().weight_bytes +=
+              baseline().state_bytes().at(pipeline_.signature.inputs[input].name);
+      }
       for (const auto& [input, source] : stage.bindings) {
         if (!node_of_.contains(source.stage)) continue;
         CostGraph::Value& value = values[source];

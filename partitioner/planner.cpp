@@ -7,6 +7,7 @@
 #include "gpu/stage/devices.h"
 #include "partitioner/assignment.h"
 #include "partitioner/candidate.h"
+#include "partitioner/hosts.h"
 #include "partitioner/measure_costs.h"
 #include "partitioner/search/search.h"
 
@@ -45,7 +46,7 @@ class Planner {
     if (options.stages && options.replicas && !options.max_latency) {  // replicas beat threads for throughput
       for (DevicePools::Pool& pool : devices_.pools) pool.widths.resize(1);
     }
-    table_ = measure_costs(target, devices_, options.network, batches);
+    table_ = measure_costs(target, devices_, batches);
   }
 
   Plan plan() && {
@@ -66,14 +67,18 @@ class Planner {
  private:
   // The latency that the network adds. The cost table has only the delay's effect on throughput.
   double round_trips(std::size_t remote_stages) const {
-    return 2 * static_cast<double>(remote_stages) * seconds_of(options_.network.delay);
+    Clock::duration delay{};
+    for (const Device& host : hosts_among(options_.devices))
+      delay = std::max(delay, network_to(host, options_).delay);
+    return 2 * static_cast<double>(remote_stages) * seconds_of(delay);
   }
 
   // Drops widths and batch sizes that would not fit. Replicas share weights, but not working memory.
   void keep_within_memory(std::vector<std::size_t>& batches) {
     const Baseline& baseline = target_.baseline();
+    if (!hosts_among(options_.devices).empty()) return;
     const std::uint64_t room =
-        usable_memory_bytes() - std::min(usable_memory_bytes(), baseline.weight_bytes());
+        usable_memory_bytes() - std::min(usable_memory_bytes(), baseline.pipeline().weight_bytes());
     const auto fits = [&](std::size_t batch) {
       return devices_.most_replicas() * batch * baseline.working_bytes() <= room;
     };
@@ -316,14 +321,16 @@ DevicePools pools_for(const PlacementTarget& target, const PartitionOptions& opt
   const Topology topology = read_topology();
   const std::vector<Device>& named = options.devices;
   const bool has_hosts = !hosts_among(named).empty();  // then each device stands for a machine
-  if (has_hosts ||
+  if (has_hosts || std::ranges::any_of(named, &Device::is_openvino) ||
+      (!options.memory.empty() && !named.empty()) ||
       (options.stages ? named.size() >= *options.stages : std::ranges::count_if(named, &Device::is_cpu) > 1))
-    return pool_whole_devices(topology, named);
+    return pool_whole_devices(topology, named, options);
   std::vector<int> cpus;
   for (const Device& core : single_cores(named.empty() ? options.spare_devices : named))
     cpus.push_back(core.cpus().front());
   if (!target.has_work_for_cpus()) cpus.clear();
-  DevicePools pools = pool_single_cores(topology, cpus, options.stages.value_or(2));
+  DevicePools pools = options.memory.empty() ? pool_single_cores(topology, cpus, options.stages.value_or(2))
+                                             : pool_cores_by_room(topology, cpus, options);
   const std::vector<Device> gpus = gpus_for(target.given(), named);
   const auto is_full = [](const Device& gpu) { return free_bytes_of(gpu) < info_of(gpu).memory_bytes / 20; };
   const bool skips_full = named.empty() && !(cpus.empty() && std::ranges::all_of(gpus, is_full));
@@ -331,7 +338,7 @@ DevicePools pools_for(const PlacementTarget& target, const PartitionOptions& opt
     if (skips_full && is_full(gpu)) {
       log::warning("planning without {}, whose memory is in use", gpu.name());
     } else {
-      pools.add_gpu(gpu);
+      pools.add_gpu(gpu, room_on(gpu, options));
     }
   }
   if (pools.pools.empty()) fail("the stages to place need a GPU, and none is free for them; name one");

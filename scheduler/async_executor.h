@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "base/clock.h"
-#include "scheduler/executor.h"
+#include "scheduler/itinerary.h"
 
 namespace sluice {
 
@@ -31,10 +31,14 @@ class AsyncExecutor : public Executor {
     std::span<const Tensor> inputs;
     std::span<Tensor> outputs;
     const RunContext* context = nullptr;  // a device that can be told to give up should be
+    Itinerary* itinerary = nullptr;       // if the flow makes them
   };
 
   // The most runs that may be under way.
   virtual std::size_t depth() const = 0;
+
+  // How many devices stand behind it.
+  virtual std::size_t places() const { return 1; }
 
   // One thread at a time calls it. It does not throw: a failure finishes the call.
   virtual void start(Call& call) = 0;

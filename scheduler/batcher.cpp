@@ -36,10 +36,6 @@ struct CallbackRequest final : Request {
 
 }  // namespace
 
-Error shutting_down() {
-  return {ErrorCode::kUnavailable, "the model is shutting down"};
-}
-
 // Reused from batch to batch. The batcher's lock guards its members.
 struct Batcher::Batch final : Runner::Call {
   explicit Batch(Batcher& owner) : batcher(owner) { context.stop = stop.get_token(); }
@@ -126,6 +122,11 @@ std::optional<Error> Batcher::refusal_under_lock(const void* sender) const {
 std::optional<Error> Batcher::refusal(const void* sender) const {
   const Lock lock(mutex_);
   return refusal_under_lock(sender);
+}
+
+bool Batcher::is_closed() const {
+  const Lock lock(mutex_);
+  return closed_;
 }
 
 std::size_t Batcher::waiting() const {

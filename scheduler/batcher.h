@@ -11,8 +11,6 @@
 
 namespace sluice {
 
-Error shutting_down();
-
 // Set a request's members before submitting it, and leave them until it is answered.
 class Request {
  public:
@@ -84,6 +82,8 @@ class Batcher {
 
   // Fails every request, and refuses later ones. Does not wait for their runs to stop.
   void abort();
+
+  bool is_closed() const;
 
   bool has_sequence(const SequenceTag& tag) const;
 

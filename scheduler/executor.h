@@ -25,6 +25,7 @@ struct RunContext {
   Clock::duration stuck_after = Clock::duration::max();  // an executor that can end a run this long should
   std::uint64_t max_bytes = std::numeric_limits<std::uint64_t>::max();  // of tensors, in one stage at once
   std::vector<SequenceStep> sequences;  // in the order of the batch's rows; empty if states are plain tensors
+  std::optional<std::uint64_t> lane;    // calls of one lane take the same replicas, in order
 };
 
 // Runs one replica of a stage. One thread at a time calls it.

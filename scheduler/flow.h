@@ -1,12 +1,13 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "platform/device.h"
-#include "scheduler/executor.h"
+#include "scheduler/itinerary.h"
 
 namespace sluice {
 
@@ -49,6 +50,8 @@ struct Flow {
   bool is_inline = false;  // callers run the stages; all have equally many replicas, and none is asynchronous
   std::vector<State> states;
   std::uint64_t max_state_bytes = 0;
+  std::optional<std::size_t> lane_input;  // of INT64, whose first element is the call's lane
+  std::function<std::unique_ptr<Itinerary>(const Itinerary::Start&)> make_itinerary;  // for each call, if set
 };
 
 }  // namespace sluice

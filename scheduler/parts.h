@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "base/parker.h"
+#include "scheduler/affinity.h"
 #include "scheduler/bounded_queue.h"
 #include "scheduler/scheduler.h"
 
@@ -50,9 +51,14 @@ struct alignas(kCacheLine) Scheduler::Job {
   Call* call = nullptr;
   std::optional<StateStore::Loan> loan;
 
-  // The replica that holds its sequence's state, if only one does.
+  StateStore::Replicas holders;  // of its sequence or its lane; empty without either
+  std::unique_ptr<Itinerary> itinerary;
+  TensorList request;  // kept while it has an itinerary
+
+  // The replica that must run it, as it holds the sequence's state or expects the call.
   std::optional<std::size_t> replica_in(std::size_t stage) const {
-    return loan ? loan->replicas[stage] : std::nullopt;
+    if (!holders.empty() && holders[stage]) return holders[stage];
+    return itinerary ? itinerary->replica_in(stage) : std::nullopt;
   }
 };
 
@@ -76,6 +82,7 @@ struct Scheduler::Task final : AsyncExecutor::Call {
   void begin(const Entry& entry, Clock::time_point now) {
     job = entry.job;
     context = &job->call->context;
+    itinerary = job->itinerary.get();
     attempt = entry.attempt;
     run = {.request = job->number, .queued = entry.since, .began = now};
   }
@@ -141,7 +148,8 @@ struct alignas(kCacheLine) Scheduler::Stage {
 
   // Queues the job. But if nothing waits, and `self` runs a replica that is free, gives the task for it.
   Task* admit(Job& job, Clock::time_point now, const StageThread* self) {
-    if (const std::optional<std::size_t> holder = job.replica_in(index)) {
+    if (const std::optional<std::size_t> holder =
+            replicas.size() > 1 ? job.replica_in(index) : std::nullopt) {
       replicas[*holder].handed_over.push({&job, now});
       replicas[*holder].thread->parker.wake();
       return nullptr;
@@ -212,6 +220,7 @@ struct alignas(kCacheLine) Scheduler::Stage {
   bool has_state = false;
   std::vector<Stage*> consumers;
   std::deque<Replica> replicas;
+  Affinity affinity;
   BoundedQueue<Entry> queue;
   std::atomic<std::uint64_t> taken = 0;
 };

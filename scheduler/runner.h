@@ -9,6 +9,10 @@
 
 namespace sluice {
 
+inline Error shutting_down() {
+  return {ErrorCode::kUnavailable, "the model is shutting down"};
+}
+
 // A sequence's state after a call.
 struct StateSummary {
   bool is_kept = false;    // after a failure, it is then as it was before
@@ -44,6 +48,7 @@ class Runner {
     std::size_t credits = 0;          // the most calls that may be in flight
     std::size_t full_load = 0;        // the calls in flight that leave no stage thread without its next one
     std::size_t parallel_runs = 1;    // the calls that its stages can work on at once
+    std::size_t places = 1;           // the stage threads, GPUs and hosts that do that work
     bool prefers_few_shapes = false;  // as the executor of any replica does
     bool is_inline = false;           // `start` runs the stages on its own thread
   };

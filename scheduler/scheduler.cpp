@@ -17,8 +17,8 @@ Error stage_failure(const std::string& stage, const std::exception& cause) {
 }  // namespace
 
 // Inline, job N runs on each stage's replica N. Choosing by CPU keeps a replica's memory in one core's cache.
-Scheduler::Job& Scheduler::begin_job(Call& call) {
-  constexpr auto kRelaxed = std::memory_order_relaxed;  // the queues publish all of this
+Scheduler::Job& Scheduler::take_credit(Call& call) {
+  constexpr auto kRelaxed = std::memory_order_relaxed;
   const std::uint64_t number = started_.fetch_add(1, kRelaxed);
   std::size_t index = (traits_.is_inline ? std::max(sched_getcpu(), 0) : number) % jobs_.size();
   while (jobs_[index]->taken.exchange(true, std::memory_order_acquire)) index = (index + 1) % jobs_.size();
@@ -27,15 +27,31 @@ Scheduler::Job& Scheduler::begin_job(Call& call) {
   job.call = &call;
   job.busy.store(0, kRelaxed);
   job.number = number;
+  return job;
+}
+
+void Scheduler::begin(Job& job, TensorList inputs) {
+  constexpr auto kRelaxed = std::memory_order_relaxed;  // the queues publish all of this
   job.failed.store(false, kRelaxed);
   job.stages_left.store(stages_.size(), kRelaxed);
   for (std::size_t value = 0; value < reader_counts_.size(); ++value) {
     job.readers_left[value].store(reader_counts_[value], kRelaxed);
-    if (value < input_count_ && reader_counts_[value] > 0) job.values[value] = std::move(call.inputs[value]);
+    if (value < input_count_ && reader_counts_[value] > 0) job.values[value] = std::move(inputs[value]);
   }
-  call.inputs.clear();
+  inputs.clear();
   for (const auto& stage : stages_) job.producers_left[stage->index].store(stage->producer_count, kRelaxed);
-  return job;
+
+  Clock::time_point now = Clock::now();
+  for (const auto& stage : stages_) {
+    if (traits_.is_inline) {
+      Task& task = stage->replicas[job.index].tasks.front();
+      task.begin({&job, now}, now);
+      execute(task, nullptr);
+      if (stage != stages_.back()) now = task.run.ended;  // after the last, the task may be another call's
+    } else if (stage->producer_count == 0) {
+      stage->admit(job, now, nullptr);
+    }
+  }
 }
 
 // Replicas on cores share their memory, so any of them can run any sequence. Others take turns.
@@ -50,6 +66,22 @@ StateStore::Replicas Scheduler::choose_replicas(std::uint64_t key) const {
       if (stage->replicas[i].available()) available.push_back(i);
     }
     chosen[stage->index] = available.empty() ? 0 : available[key % available.size()];
+  }
+  return chosen;
+}
+
+StateStore::Replicas Scheduler::replicas_of_lane(std::uint64_t lane) const {
+  StateStore::Replicas chosen(stages_.size());
+  for (const auto& stage : stages_) {
+    if (stage->replicas.size() == 1) continue;
+    std::vector<const void*> available;
+    std::vector<std::size_t> positions;
+    for (std::size_t i = 0; i < stage->replicas.size(); ++i) {
+      if (!stage->replicas[i].available()) continue;
+      available.push_back(&stage->replicas[i]);
+      positions.push_back(i);
+    }
+    chosen[stage->index] = available.empty() ? 0 : positions[stage->affinity.choose(lane, available)];
   }
   return chosen;
 }
@@ -75,19 +107,32 @@ void Scheduler::start(Call& call) {
                                        fmt::format("expected {}, got {}", count_of(input_count_, "input"),
                                                    call.inputs.size()))});
   }
-  Job& job = begin_job(call);
+  Job& job = take_credit(call);
+  job.holders = loan ? loan->replicas : StateStore::Replicas();
   job.loan = std::move(loan);
-  Clock::time_point now = Clock::now();
-  for (const auto& stage : stages_) {
-    if (traits_.is_inline) {
-      Task& task = stage->replicas[job.index].tasks.front();
-      task.begin({&job, now}, now);
-      execute(task, nullptr);
-      if (stage != stages_.back()) now = task.run.ended;  // after the last, the task may be another call's
-    } else if (stage->producer_count == 0) {
-      stage->admit(job, now, nullptr);
-    }
+  if (lane_input_) {
+    const auto lanes = call.inputs[*lane_input_].elements<std::uint64_t>();
+    job.holders = replicas_of_lane(call.context.lane.emplace(lanes.empty() ? 0 : lanes.front()));
   }
+  if (make_itinerary_) {
+    job.request = call.inputs;
+    job.itinerary = make_itinerary_({{job.request.data(), job.request.size()}, &call.context, job.holders});
+  }
+  begin(job, std::exchange(call.inputs, {}));
+}
+
+// Ends the job's itinerary. Returns whether the job runs again, with every tensor passing through here.
+bool Scheduler::start_over(Job& job) {
+  const bool again =
+      job.error && job.itinerary->should_start_over() && !job.call->context.stop.stop_requested();
+  job.itinerary.reset();
+  TensorList request = std::exchange(job.request, {});
+  if (!again) return false;
+  job.error.reset();
+  std::ranges::fill(job.values, Tensor());
+  started_.fetch_add(1, std::memory_order_relaxed);
+  begin(job, std::move(request));
+  return true;
 }
 
 void Scheduler::work(StageThread& self) {
@@ -95,10 +140,12 @@ void Scheduler::work(StageThread& self) {
     return stopping_.load() ||
            std::ranges::any_of(self.replicas, [](Replica* r) { return r->stage->work_for(*r) != nullptr; });
   };
+  // A host's answer takes far longer than a spin, and that host may share this machine's cores.
+  const bool feeds_a_host = self.replicas.front()->device.is_remote();
   for (bool waited = false; !stopping_.load();) {
     Task* task = take_next(self);
     if (task == nullptr) {
-      self.parker.wait_for(has_news);
+      feeds_a_host ? self.parker.sleep_unless(has_news) : self.parker.wait_for(has_news);
       waited = true;
       continue;
     }
@@ -176,7 +223,10 @@ void Scheduler::finish_async(Task& task, const AsyncExecutor::Outcome& outcome) 
   const Clock::time_point now = Clock::now();
   Stage& stage = *task.replica.stage;
   mark_running(task, nullptr);
-  task.run.began = std::clamp(outcome.began, task.run.began, now);
+  // With an itinerary, a run may begin before this process has seen the one before it end.
+  task.run.began =
+      std::clamp(outcome.began, task.itinerary != nullptr ? Clock::time_point() : task.run.began, now);
+  task.run.queued = std::min(task.run.queued, task.run.began);
   task.run.ended = std::clamp(outcome.ended, task.run.began, now);
   task.run.transfer = outcome.transfer;
   const bool again =
@@ -240,6 +290,7 @@ Scheduler::Task* Scheduler::leave(Task& task, Clock::time_point now, const Stage
 }
 
 void Scheduler::finish(Job& job) {
+  if (job.itinerary && start_over(job)) return;
   Answer answer{.error = std::exchange(job.error, std::nullopt),
                 .busy = Clock::duration(job.busy.load(std::memory_order_relaxed))};
   answer.outputs.reserve(outputs_.size());

@@ -57,7 +57,10 @@ class Scheduler final : public Runner {
   void stop_threads();
 
   StateStore::Replicas choose_replicas(std::uint64_t key) const;
-  Job& begin_job(Call& call);
+  StateStore::Replicas replicas_of_lane(std::uint64_t lane) const;
+  Job& take_credit(Call& call);
+  void begin(Job& job, TensorList inputs);
+  bool start_over(Job& job);
   void work(StageThread& self);
   static Task* take_next(StageThread& self);
   void mark_running(Task& task, const Call* call);
@@ -78,6 +81,8 @@ class Scheduler final : public Runner {
   std::vector<int> reader_counts_;  // by value; an output of the flow counts as a reader
   std::span<std::atomic<int>> published_;
   std::unique_ptr<StateStore> states_;  // null without states
+  std::optional<std::size_t> lane_input_;
+  decltype(Flow::make_itinerary) make_itinerary_;
   std::vector<std::unique_ptr<Job>> jobs_;
   std::vector<std::unique_ptr<StageThread>> threads_;
   std::vector<std::unique_ptr<Stage>> stages_;  // after the threads, which an executor may wake until it ends

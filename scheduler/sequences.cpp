@@ -32,7 +32,7 @@ Sequences::Place Sequences::admit(const SequenceTag& tag) {
     fail("the model keeps state, so a request needs a `sequence_id`, and the first also `sequence_start`");
   if (tag.id.size() > kLongestId) fail("a `sequence_id` may have at most {} characters", kLongestId);
   if (tag.is_malformed) fail("`sequence_start` and `sequence_end` must be true or false");
-  if (is_closed_) fail(ErrorCode::kUnavailable, "the model is shutting down");
+  if (is_closed_) throw shutting_down();
   auto found = open_.find({tag.owner, tag.id});
   if (tag.starts) {
     const bool frees_a_place = found != open_.end() && found->second.use_count() == 1;
@@ -46,6 +46,10 @@ Sequences::Place Sequences::admit(const SequenceTag& tag) {
         "sequence {} is not open: it has ended, failed, or been idle for {:g} s; start it with "
         "`sequence_start`",
         quote(tag.id), seconds_of(limits_.timeout));
+  }
+  if (tag.runs && tag.step.value_or(found->second->tickets_) != found->second->tickets_) {
+    break_off(*std::shared_ptr(found->second));
+    fail("sequence {} has ended, since a step of it was lost or repeated; start it again", quote(tag.id));
   }
   Place place{found->second, found->second->tickets_++, tag.is_streamed || tag.ends};
   if (tag.ends) open_.erase(found);

@@ -11,10 +11,11 @@ struct SequenceTag {
   std::string id;  // empty if it has none
   bool starts = false;
   bool ends = false;
-  bool runs = true;           // a request without inputs only ends its sequence
-  bool is_streamed = false;   // its client may send the next one before it knows how this one ended
-  bool is_malformed = false;  // its start or end is no truth value
-  std::string owner;          // different owners may use one id, and never meet
+  bool runs = true;                   // a request without inputs only ends its sequence
+  bool is_streamed = false;           // its client may send the next one before it knows how this one ended
+  bool is_malformed = false;          // its start or end is no truth value
+  std::optional<std::uint64_t> step;  // the requests that came before it, if its sender counts them
+  std::string owner;                  // different owners may use one id, and never meet
   std::shared_ptr<const void> keeps_alive;  // for as long as the sequence that it starts
 };
 

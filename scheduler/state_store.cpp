@@ -9,12 +9,6 @@
 namespace sluice {
 namespace {
 
-Tensor copy_of(const Tensor& tensor) {
-  Tensor copy = Tensor::allocate(tensor.type(), tensor.shape());
-  std::ranges::copy(tensor.bytes(), copy.bytes().begin());
-  return copy;
-}
-
 bool lies_in(const Tensor& tensor, std::span<const std::byte> memory) {
   const std::byte* const first = tensor.bytes().data();
   return !std::less()(first, memory.data()) && std::less()(first, memory.data() + memory.size());

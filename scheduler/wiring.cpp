@@ -56,6 +56,8 @@ Scheduler::~Scheduler() {
 void Scheduler::wire(Flow flow) {
   input_count_ = flow.input_count;
   outputs_ = std::move(flow.outputs);
+  lane_input_ = flow.lane_input;
+  make_itinerary_ = std::move(flow.make_itinerary);
   std::size_t value_count = input_count_;
   for (const Flow::Stage& stage : flow.stages) value_count += stage.outputs.size();
   reader_counts_.resize(value_count);
@@ -119,6 +121,11 @@ void Scheduler::assign_threads() {
   }
   for (const auto& thread : threads_) traits_.full_load += thread->replicas.front()->tasks.size() + 1;
   traits_.parallel_runs = traits_.full_load - threads_.size();
+  traits_.places = 0;
+  for (const auto& thread : threads_) {
+    const AsyncExecutor* async = thread->replicas.front()->async;
+    traits_.places += async != nullptr ? async->places() : 1;
+  }
 }
 
 void Scheduler::start_threads() {

@@ -75,6 +75,8 @@ class NullGpu:
         patch.setenv("SLUICE_ONNXRUNTIME", str(CUDA_ONNXRUNTIME))
         patch.setenv("LD_LIBRARY_PATH", str(NULL_GPU))
         patch.setenv("NULL_GPU_COUNTS", str(self.file))
+        # A launch of its graphs does nothing, so they would win every race. Only their own tests allow them.
+        patch.setenv("NULL_GPU_FAIL", "cudaStreamBeginCapture 801 0")
 
     def counts(self):
         """Those of the program that started last."""

@@ -1,5 +1,6 @@
 """What the tests of remote stages share."""
 
+import contextlib
 import itertools
 import threading
 from collections import Counter
@@ -9,7 +10,10 @@ from tritonclient.utils import InferenceServerException
 
 from service_support import client_of, eventually, infer
 from sluice_tools.client import assert_same
-from support import call
+from sluice_tools.program import Daemon
+from sluice_tools.relay import Relay
+from sluice_tools.remote import move_stages
+from support import call, manifest
 
 
 def is_ready(daemon):
@@ -64,3 +68,55 @@ class Clients:
         self.stopping.set()
         for thread in self.threads:
             thread.join()
+
+
+class Hosts(contextlib.ExitStack):
+    """Every stage of a bundle in a daemon. The front and the hosts reach each through separate relays."""
+
+    def __init__(self, bundle, replicas=None, flags=(), scheme="grpc", log=None):
+        super().__init__()
+        self.bundle, self.flags, self.log = bundle, flags, log
+        names = [
+            (stage, i) for stage in manifest(bundle)["stages"] for i in range((replicas or {}).get(stage, 1))
+        ]
+        self.from_front = {name: self.enter_context(Relay()) for name in names}
+        self.from_hosts = {name: self.enter_context(Relay()) for name in names}
+        self.front_file, self.hosts_file = (
+            move_stages(
+                bundle,
+                {
+                    stage: [f"{scheme}://{relays[name].address}" for name in names if name[0] == stage]
+                    for stage, _ in names
+                },
+                file,
+            )
+            for relays, file in ((self.from_front, "m.yaml"), (self.from_hosts, "hosts.yaml"))
+        )
+        self.daemons = {}
+
+    def start(self, stage, replica=0):
+        daemon = Daemon(
+            self.hosts_file, "--stage", stage, "--device=cpu", "--stages=1", *self.flags, log=self.log
+        )
+        self.daemons[stage, replica] = self.enter_context(daemon)
+        self.from_front[stage, replica].target = self.from_hosts[stage, replica].target = daemon.grpc_address
+        return daemon
+
+    def start_all(self, *front_flags):
+        """Returns the front, whose model is `m`."""
+        for name in self.from_front:
+            self.start(*name)
+        return self.enter_context(Daemon(self.front_file, *front_flags))
+
+    def traffic_of(self, work):
+        """The bytes on the front's links, and between the hosts."""
+
+        def count():
+            return [
+                sum(relay.traffic for relay in relays.values())
+                for relays in (self.from_front, self.from_hosts)
+            ]
+
+        before = count()
+        work()
+        return [after - earlier for after, earlier in zip(count(), before, strict=True)]

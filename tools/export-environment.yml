@@ -12,3 +12,8 @@ dependencies:
   - transformers=5.17
   - onnx=1.21
   - onnxscript=0.5.6
+  - pip=26
+  - pip:
+      - onnxruntime==1.32.0
+      - onnxruntime-genai==0.18.0 # its builder exports language models, and its runtime is a peer
+      - gguf==0.17.1 # for llama.cpp, another peer

@@ -15,6 +15,7 @@ PATCHELF = Path(sys.prefix, "bin/patchelf")
 # A process must have one unwinder. Sluice opens the others by name.
 KEEP_THEIR_NAMES = ("libgcc_s.", "libonnxruntime.", "sluice-")
 DYNAMIC_SYMBOLS, SYMBOL_BYTES, UNIQUE, WEAK = 11, 24, 10, 2  # of ELF
+APART = ("openvino", "wasmtime")  # each has a wheel of its own
 
 
 def patchelf(*arguments: object) -> str:
@@ -42,13 +43,17 @@ def main() -> None:
     arguments = parser.parse_args()
     prefix, package = arguments.prefix, arguments.package
     shutil.copytree(prefix / "bin", package / "bin")
-    shutil.copytree(prefix / "share/doc/sluice/notices", package / "notices")
+    shutil.copytree(
+        prefix / "share/doc/sluice/notices", package / "notices", ignore=shutil.ignore_patterns(*APART)
+    )
     shutil.copytree(Path(sys.prefix, "notices/nanobind"), package / "notices/nanobind")
 
     folder = package / "lib/sluice"
     folder.mkdir(parents=True)
     names = {}
     for file in [*prefix.glob("lib/libsluice.so*"), *prefix.glob("lib/sluice/*")]:
+        if any(engine in file.name for engine in APART):
+            continue
         if file.name.startswith(KEEP_THEIR_NAMES):
             shutil.copy(file, folder)
         elif not file.is_symlink():

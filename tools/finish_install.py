@@ -68,7 +68,7 @@ def main() -> None:
     parser.add_argument("libraries", type=Path)
     parser.add_argument("notices", type=Path)
     arguments = parser.parse_args()
-    libraries = [file for file in arguments.libraries.iterdir() if not file.is_symlink()]
+    libraries = [file for file in arguments.libraries.iterdir() if file.is_file() and not file.is_symlink()]
     for library in libraries:
         forget_environment(library)
     write_notices([file for file in libraries if not file.name.startswith(NOT_FROM_CONDA)], arguments.notices)

@@ -236,7 +236,7 @@ CostFile parse_cost_file(std::string_view text) {
 
 std::string format_cost_file(const CostTable& table) {
   Json json{{"costs", kCostFormat}, {"nodes", Json::array()}, {"tensors", Json::array()}};
-  for (const auto& [name, op, weight_bytes, group] : table.graph.nodes) {
+  for (const auto& [name, op, weight_bytes, group, layer] : table.graph.nodes) {
     Json node{{"id", json["nodes"].size()}, {"name", name}, {"op", op}, {"weight_bytes", weight_bytes}};
     if (group) node["group"] = *group;
     json["nodes"].push_back(std::move(node));

@@ -23,6 +23,8 @@ std::vector<Boundary> boundaries_of(const CostGraph& graph, const std::vector<do
   for (std::size_t i = 1; i < boundaries.size(); ++i) {
     add(boundaries[i], boundaries[i - 1], 1);
     boundaries[i].time_before = boundaries[i - 1].time_before + times[i - 1];
+    boundaries[i].weight_bytes_before =
+        boundaries[i - 1].weight_bytes_before + graph.nodes[i - 1].weight_bytes;
   }
   return boundaries;
 }
@@ -43,11 +45,13 @@ std::vector<CutPoint> good_cut_points(const CostGraph& graph, const std::vector<
   std::vector<CutPoint> points;
   std::size_t group_ends = 0;   // the node by which every group that has begun is whole
   std::size_t all_read_by = 0;  // the node by which every earlier one has a reader
+  std::string layer;
   for (std::size_t node = 0; node + 1 < count; ++node) {
+    if (!graph.nodes[node].layer.empty()) layer = graph.nodes[node].layer;
     group_ends = std::max(group_ends, graph.nodes[node].group ? last_of_group[graph.nodes[node].group] : 0);
     if (group_ends <= node && all_read_by <= node && output_of[node] != nullptr &&
         boundaries[node + 1].fused_tensors == 0) {
-      points.push_back({output_of[node]->name, graph.nodes[node].op, boundaries[node + 1]});
+      points.push_back({output_of[node]->name, graph.nodes[node].op, layer, boundaries[node + 1]});
     }
     all_read_by = std::max(all_read_by, first_reader[node]);
   }

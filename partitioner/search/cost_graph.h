@@ -14,6 +14,7 @@ struct CostGraph {
     std::string op;
     double weight_bytes = 0;            // what it occupies on its device
     std::optional<std::int64_t> group;  // nodes of one group share a device
+    std::string layer;                  // as the model names it, if it does
   };
 
   // A tensor that one node writes and others read.
@@ -38,6 +39,7 @@ using Assignment = std::vector<std::size_t>;
 // What crosses a cut between the first nodes and the rest.
 struct Boundary {
   double time_before = 0;
+  double weight_bytes_before = 0;
   std::int64_t bytes = 0;
   std::int64_t tensors = 0;
   std::int64_t fused_tensors = 0;
@@ -46,6 +48,7 @@ struct Boundary {
 struct CutPoint {
   std::string tensor;
   std::string op;
+  std::string layer;  // of the last node before it that names one
   Boundary boundary;
 };
 

@@ -82,10 +82,21 @@ Pipeline open_pipeline(const std::filesystem::path& path, const std::string& tex
                        std::vector<std::string> devices, std::optional<std::size_t> stages,
                        std::vector<std::string> cuts, const nb::dict& sample,
                        std::map<std::string, std::string> state, std::size_t max_sequences,
-                       std::chrono::steady_clock::duration sequence_timeout) {
-  const Options options{
-      std::move(devices), stages,        std::move(cuts), to_tensors(sample), std::numeric_limits<int>::max(),
-      std::move(state),   max_sequences, sequence_timeout};
+                       std::chrono::steady_clock::duration sequence_timeout, std::string engine,
+                       std::string precision, std::optional<double> tolerance,
+                       std::filesystem::path samples) {
+  const Options options{std::move(devices),
+                        stages,
+                        std::move(cuts),
+                        to_tensors(sample),
+                        std::numeric_limits<int>::max(),
+                        std::move(state),
+                        max_sequences,
+                        sequence_timeout,
+                        std::move(engine),
+                        std::move(precision),
+                        tolerance,
+                        std::move(samples)};
   const nb::gil_scoped_release released;
   return text.empty() ? Pipeline(path, options) : Pipeline::from_text(text, options);
 }
@@ -135,7 +146,8 @@ NB_MODULE(_native, module) {
       .def("outputs", &Call::outputs);
 
   module.def("open", open_pipeline, "path"_a, "text"_a, "devices"_a, "stages"_a.none(), "cuts"_a, "sample"_a,
-             "state"_a, "max_sequences"_a, "sequence_timeout"_a);
+             "state"_a, "max_sequences"_a, "sequence_timeout"_a, "engine"_a, "precision"_a,
+             "tolerance"_a.none(), "samples"_a);
   module.def("read_tensors", [](const std::filesystem::path& path) { return to_arrays(read_tensors(path)); });
   module.def("write_tensors", [](const std::filesystem::path& file, const nb::dict& arrays) {
     write_tensors(file, to_tensors(arrays));

@@ -36,6 +36,10 @@ def open(
     state: dict[str, str],
     max_sequences: int,
     sequence_timeout: float,
+    engine: str,
+    precision: str,
+    tolerance: float | None,
+    samples: _Path,
 ) -> Pipeline: ...
 def read_tensors(path: _Path, /) -> dict[str, Any]: ...
 def write_tensors(file: _Path, arrays: dict[str, Any], /) -> None: ...

@@ -22,6 +22,14 @@ def seconds_until(deadline: float | None) -> float | None:
     return None if deadline is None else deadline - time.monotonic()
 
 
+def wait_for(answer: Future[Arrays]) -> Arrays:
+    """If the wait is interrupted, the request is cancelled."""
+    try:
+        return answer.result()
+    finally:
+        answer.cancel()
+
+
 class Answer(Future[Arrays]):
     """It can be cancelled until it is done, which also stops its run."""
 

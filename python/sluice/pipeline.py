@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from sluice import _native, commands
 from sluice.arrays import Arrays, ArraysLike, PathLike, to_native
-from sluice.calls import MOST_IN_FLIGHT, Calls
+from sluice.calls import MOST_IN_FLIGHT, Calls, wait_for
 from sluice.errors import InvalidArgument
 from sluice.sequence import Sequence as SequenceOfRequests
 
@@ -83,13 +83,18 @@ class Pipeline:
         state: Mapping[str, str] | None = None,
         max_sequences: int = 1024,
         sequence_timeout: float = 60,
+        engine: str | None = None,
+        precision: str | None = None,
+        tolerance: float | None = None,
+        samples: PathLike | None = None,
     ) -> None:
         if not 1 <= max_in_flight <= MOST_IN_FLIGHT or (stages is not None and stages < 1):
             raise InvalidArgument(f"max_in_flight must be from 1 to {MOST_IN_FLIGHT}, and stages at least 1")
         path, text = ("", commands.pipeline_text(source)) if isinstance(source, Mapping) else (source, "")
         arguments = (commands.as_list(devices), stages, commands.as_list(cuts), to_native(sample or {}))
         sequences = (dict(state or {}), max(max_sequences, 0), float(min(sequence_timeout, 1e9)))
-        native = interruptibly(lambda: _native.open(path, text, *arguments, *sequences))
+        settings = (*arguments, *sequences, engine or "", precision or "", tolerance, samples or "")
+        native = interruptibly(lambda: _native.open(path, text, *settings))
         self.inputs = tensor_infos(native.inputs())
         self.outputs = tensor_infos(native.outputs())
         self._sample = sample
@@ -122,11 +127,7 @@ class Pipeline:
         return SequenceOfRequests(lambda *request: self._calls.start(self, *request))
 
     def run(self, inputs: ArraysLike, *, timeout: float | None = None) -> Arrays:
-        answer = self.submit(inputs, timeout=timeout)
-        try:
-            return answer.result()
-        finally:
-            answer.cancel()
+        return wait_for(self.submit(inputs, timeout=timeout))
 
     def map(self, requests: Iterable[ArraysLike], *, timeout: float | None = None) -> Iterator[Arrays]:
         """Streams the requests through the stages, and gives their answers in order. It reads ahead only as

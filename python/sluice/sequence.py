@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from sluice.arrays import Arrays, ArraysLike, to_native
+from sluice.calls import wait_for
 from sluice.errors import InvalidArgument
 
 Start = Callable[[dict[str, Any], float | None, tuple[str, bool, bool]], Future[Arrays]]
@@ -34,11 +35,7 @@ class Sequence:
         return answer
 
     def run(self, inputs: ArraysLike, *, timeout: float | None = None) -> Arrays:
-        answer = self.submit(inputs, timeout=timeout)
-        try:
-            return answer.result()
-        finally:
-            answer.cancel()
+        return wait_for(self.submit(inputs, timeout=timeout))
 
     def close(self) -> None:
         """Frees its state, once the requests that it has are answered."""

@@ -7,7 +7,7 @@ target_sources(sluice_shared PUBLIC FILE_SET HEADERS BASE_DIRS ${PROJECT_SOURCE_
   ${PROJECT_SOURCE_DIR}/include/sluice/v1/tensor.h)
 target_compile_features(sluice_shared PUBLIC cxx_std_20)
 target_link_libraries(sluice_shared PRIVATE sluice_loading)
-add_dependencies(sluice_shared gpu-modules)
+add_dependencies(sluice_shared modules)
 target_link_options(sluice_shared PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(sluice_shared PROPERTIES
   OUTPUT_NAME sluice EXPORT_NAME sluice SOVERSION 1

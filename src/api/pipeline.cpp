@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "deployment/deploy.h"
 #include "deployment/destination.h"
+#include "deployment/language_model.h"
 #include "engines/registry.h"
 #include "pipeline/resolve.h"
 #include "platform/division_guard.h"
@@ -23,7 +24,7 @@ std::vector<Device> parse_devices(const std::vector<std::string>& names) {
   return devices;
 }
 
-Source source_of(const PipelineDescription& description) {
+Source source_of(const PipelineDescription& description, const Compute& compute) {
   const auto snapshot = std::make_shared<Snapshot>(Snapshot::Mode::kCopy);
   PipelineDraft draft{.where = {.file = "the pipeline"}};
   for (const StageDescription& described : description.stages) {
@@ -39,7 +40,9 @@ Source source_of(const PipelineDescription& description) {
     draft.stages.push_back(std::move(stage));
   }
   for (const auto& [name, source] : description.outputs) draft.outputs.push_back({name, source, draft.where});
-  return {Source::Kind::kPipelineFile, "the description", resolve(draft), snapshot};
+  Source source{Source::Kind::kPipelineFile, "the description", resolve(draft), snapshot};
+  set_compute(source, compute);
+  return source;
 }
 
 ModelConfig config_of(const Options& options) {
@@ -48,11 +51,14 @@ ModelConfig config_of(const Options& options) {
   if (options.max_in_flight == 0 || options.stages == 0U) fail("max_in_flight and stages must be at least 1");
   if (options.max_sequences == 0 || options.sequence_timeout <= Clock::duration())
     fail("max_sequences and sequence_timeout must be above 0");
-  return {.partition = {parse_devices(options.devices),
-                        options.stages,
-                        options.cuts,
-                        {.tensors = to_internal(options.sample)}},
-          .opening = {.state = options.state},
+  PartitionOptions partition{
+      parse_devices(options.devices), options.stages, options.cuts, {.tensors = to_internal(options.sample)}};
+  if (options.tolerance) partition.tolerance = parse_tolerance(fmt::format("{}", *options.tolerance));
+  partition.samples = options.samples;
+  Compute compute{options.engine};
+  if (!options.precision.empty()) compute.precision = parse_precision(options.precision);
+  return {.partition = std::move(partition),
+          .opening = {.compute = compute, .state = options.state},
           .queue = options.max_in_flight,
           .inline_budget = kInlineBudget,
           .max_in_flight = options.max_in_flight,
@@ -63,6 +69,7 @@ ModelConfig config_of(const Options& options) {
 
 // A first run is needed only to check a pipeline's own `batch`.
 ModelConfig with_batching_of(const Source& source, ModelConfig config) {
+  refuse_language_model(source);
   config.warms_up = source.pipeline.batch > 1;
   return config;
 }
@@ -177,7 +184,7 @@ Pipeline::Pipeline(const std::filesystem::path& source, const Options& options)
 Pipeline::Pipeline(const PipelineDescription& description, const Options& options)
     : state_(at_boundary([&] {
         const ModelConfig config = config_of(options);
-        return std::make_unique<State>(config, source_of(description));
+        return std::make_unique<State>(config, source_of(description, config.opening.compute));
       })) {}
 
 Pipeline::Pipeline(std::unique_ptr<State> state) : state_(std::move(state)) {}

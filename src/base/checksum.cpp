@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 #include <openssl/evp.h>
+#include <openssl/rand.h>
 
 #include <array>
 #include <memory>
@@ -36,6 +37,12 @@ std::string checksum_of(const std::filesystem::path& file) {
 
 std::string checksum_of_text(std::string_view text) {
   return sha256_of([&](const auto& consume) { consume(text); });
+}
+
+std::string random_id() {
+  std::array<unsigned char, 16> bytes{};
+  if (RAND_bytes(bytes.data(), bytes.size()) != 1) fail(ErrorCode::kInternal, "OpenSSL has no random bytes");
+  return fmt::format("{:02x}", fmt::join(bytes, ""));
 }
 
 }  // namespace sluice

@@ -17,6 +17,7 @@ class JsonValue {
   // Refuses text over 64 MiB or 32 levels.
   static JsonValue parse(std::string_view text);
 
+  const nlohmann::json& raw() const { return *value_; }
   bool is_null() const;
   bool is_list() const;
   const std::string& text() const;

@@ -18,6 +18,12 @@ class Parker {
       if (ready()) return;
       std::this_thread::yield();  // the network threads share these cores
     }
+    sleep_unless(ready);
+  }
+
+  // The same without the spin.
+  template <typename Predicate>
+  void sleep_unless(const Predicate& ready) {
     asleep_.store(1);
     if (ready()) {
       asleep_.store(0);

@@ -7,6 +7,7 @@
 #include "base/checksum.h"
 #include "base/error.h"
 #include "base/files.h"
+#include "base/text.h"
 
 namespace sluice {
 
@@ -31,6 +32,10 @@ Snapshot::File Snapshot::take(const std::filesystem::path& original) {
          folder->path().parent_path().string(), error.message());
   }
   return file;
+}
+
+std::string Snapshot::take_text(const std::filesystem::path& original) {
+  return decode_text(MappedFile(take(original).path).text());
 }
 
 std::string Snapshot::checksum_of(const std::filesystem::path& original) {

@@ -28,6 +28,8 @@ class Snapshot {
 
   // Gives the same contents on each call. Throws, naming the original, if that cannot be read.
   File take(const std::filesystem::path& original);
+  std::string take_text(const std::filesystem::path& original);  // as UTF-8
+
   std::string checksum_of(const std::filesystem::path& original);
 
   // Whether an original has changed since it was taken, so that the files may be of two versions.

@@ -44,6 +44,8 @@ class YamlValue {
   // A list's items. A lone value counts as a list of one.
   std::vector<YamlValue> items() const;
 
+  bool is_mapping() const { return kind_ == Kind::kMap; }
+
   // A mapping's values in order, duplicate keys included.
   const std::vector<YamlValue>& entries() const;
 

@@ -35,11 +35,25 @@ const std::string& standard_input() {
   return text;
 }
 
+std::map<std::string, Shape> shapes_of(const Arguments& arguments) {
+  std::map<std::string, Shape> shapes;
+  for (const std::string& shape : arguments.shapes) {
+    const std::size_t equals = shape.rfind('=');
+    if (equals == std::string::npos) {
+      fail(ErrorCode::kUsage, "--shape: write NAME=1x3x224x224, not {}", quote(shape));
+    }
+    shapes[shape.substr(0, equals)] =
+        parse_flag("--shape", [&] { return parse_shape(shape.substr(equals + 1)); });
+  }
+  return shapes;
+}
+
 }  // namespace
 
 SourceOptions source_options(const Arguments& arguments) {
   SourceOptions options{.stage = arguments.stage,
-                        .operators = {arguments.operators.begin(), arguments.operators.end()}};
+                        .operators = {arguments.operators.begin(), arguments.operators.end()},
+                        .shapes = shapes_of(arguments)};
   if (arguments.source == "-") options.text = standard_input();
   for (const std::string& state : arguments.states) {
     const std::size_t equals = state.find('=');
@@ -48,7 +62,9 @@ SourceOptions source_options(const Arguments& arguments) {
       fail(ErrorCode::kUsage, "--state: write INPUT=OUTPUT, once for each input, not {}", quote(state));
   }
   read_flag("--link", arguments.link, options.link, parse_link_choice);
-  read_flag("--precision", arguments.precision, options.precision, parse_precision);
+  read_flag("--precision", arguments.precision, options.compute.precision, parse_precision);
+  options.compute.engine = lower_case(trim(arguments.engine));
+  options.compute.flush_underflow = arguments.flush_underflow;
   RemoteOptions& remote = options.remote;
   if (!arguments.remote_token_file.empty()) remote.token = read_tokens(arguments.remote_token_file).front();
   if (!arguments.remote_ca_file.empty())
@@ -78,20 +94,18 @@ PartitionOptions partition_options(const Arguments& arguments) {
                            .max_batch = arguments.max_batch,
                            .replicas = !arguments.no_replicas,
                            .contiguous = arguments.contiguous};
+  read_flag("--tolerance", arguments.tolerance, options.tolerance, parse_tolerance);
+  options.samples = arguments.samples;
   read_flag("--max-latency", arguments.max_latency, options.max_latency, parse_time_limit);
-  read_flag("--bandwidth", arguments.bandwidth, options.network.bytes_per_second, parse_bandwidth);
-  read_flag("--delay", arguments.delay, options.network.delay, parse_duration);
+  read_flag("--bandwidth", arguments.bandwidth, options.bytes_per_second, parse_bandwidth);
+  read_flag("--delay", arguments.delay, options.delay, parse_duration);
+  options.memory = {.sequences = arguments.max_sequences.value_or(1), .context = arguments.context};
+  for (const std::string& setting : arguments.memories)
+    parse_flag("--memory", [&] { options.memory.set(setting); });
   for (const std::string& device : arguments.devices) {
     options.devices.push_back(parse_flag("--device", [&] { return Device::parse(device); }));
   }
-  for (const std::string& shape : arguments.shapes) {
-    const std::size_t equals = shape.rfind('=');
-    if (equals == std::string::npos) {
-      fail(ErrorCode::kUsage, "--shape: write NAME=1x3x224x224, not {}", quote(shape));
-    }
-    options.sample.shapes[shape.substr(0, equals)] =
-        parse_flag("--shape", [&] { return parse_shape(shape.substr(equals + 1)); });
-  }
+  options.sample.shapes = shapes_of(arguments);
   for (const std::string& input : arguments.inputs) {
     std::ranges::move(read_input(input), std::back_inserter(options.sample.tensors));
   }
@@ -104,6 +118,7 @@ ModelConfig model_config(const Arguments& arguments) {
                      .opening = source_options(arguments),
                      .max_batch = 1,
                      .warms_up = false};
+  if (arguments.max_sequences) config.sequences = {*arguments.max_sequences};
   read_flag("--site", arguments.site, config.inline_budget, parse_site);
   for (const std::string_view range : arguments.ranges) {
     const std::size_t equals = range.rfind('=');

@@ -8,6 +8,20 @@
 
 namespace sluice::cli {
 
+struct GenerationArguments {
+  std::string prompt;
+  std::string system;
+  bool chat = false;
+  bool token_ids = false;
+  std::size_t max_tokens = 256;
+  double temperature = 0;
+  double top_p = 1;
+  std::int64_t top_k = 0;
+  std::optional<std::uint64_t> seed;
+  std::vector<std::string> stops;
+  std::size_t prompt_tokens = 128;  // of each sequence that `profile` makes up
+};
+
 // The command line, as typed. Each command reads the members that it has flags for.
 struct Arguments {
   std::string source;
@@ -24,6 +38,10 @@ struct Arguments {
   std::vector<std::string> states;
   std::string link;
   std::string precision;
+  std::string engine;
+  bool flush_underflow = false;
+  std::string tolerance;
+  std::string samples;
   std::string site;
   std::string bandwidth;
   std::string delay;
@@ -37,10 +55,16 @@ struct Arguments {
   bool no_replicas = false;
   bool contiguous = false;
   std::vector<std::string> memories;
+  std::optional<std::size_t> max_sequences;
+  std::optional<std::size_t> context;
+  std::string plan_file;
+  bool offline = false;
   double budget = 15;
 
   bool list_cuts = false;
   bool list_kernels = false;
+  GenerationArguments generation;
+
   std::string input_dir;
   std::string dump_dir;
 
@@ -55,6 +79,7 @@ struct Arguments {
   std::string costs_file;
 
   std::string config;
+  bool empty = false;
   std::string http;
   std::string grpc;
   std::string control;

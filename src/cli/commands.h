@@ -12,6 +12,7 @@ void plan_command(const Arguments& arguments);
 void export_command(const Arguments& arguments);
 void import_command(const Arguments& arguments);
 void run_command(const Arguments& arguments);
+void generate_command(const Arguments& arguments);
 void profile_command(const Arguments& arguments);
 void params_command(const Arguments& arguments);
 void check_command(const Arguments& arguments);

@@ -79,6 +79,16 @@ void print_onnx_runtime(const Json& json) {
                      {"CUDA provider", provider}});
 }
 
+void print_openvino(const Json& json) {
+  std::vector<Row> rows{{}, {"OpenVINO", json.contains("error") ? json.at("error") : json.at("version")}};
+  for (const Json& device : json.value("devices", Json::array())) {
+    rows.push_back({device.at("device"),
+                    fmt::format("{}: {}", device.at("name").get<std::string>(),
+                                fmt::join(device.at("precisions").get<std::vector<std::string>>(), ", "))});
+  }
+  print_table("<<", rows);
+}
+
 void print_gpus(const Json& json) {
   std::vector<Row> rows{{}, {"GPU", "name", "memory", "free", "peer access"}};
   for (const Json& gpu : json.at("gpus")) {
@@ -99,10 +109,12 @@ void devices_command(const Arguments& arguments) {
   const CgroupLimits limits = read_cgroup_limits();
   const Json gpus = gpus_document();
   const Json runtime = onnxruntime_engine().describe_library();
+  const Json openvino = openvino_engine().describe_library();
   if (arguments.json) {
     Json json = devices_document(topology, limits);
     json.update(gpus);
     json["onnxruntime"] = runtime;
+    json["openvino"] = openvino;
     print_json(json);
     return;
   }
@@ -121,6 +133,7 @@ void devices_command(const Arguments& arguments) {
   }
   print_table("<<>", rows);
   print_onnx_runtime(runtime);
+  print_openvino(openvino);
   print_gpus(gpus);
 }
 

@@ -1,8 +1,11 @@
+#include "base/log.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/report.h"
 #include "deployment/opened_model.h"
 #include "engines/registry.h"
+#include "partitioner/engines.h"
+#include "partitioner/tuning/real_samples.h"
 
 namespace sluice::cli {
 namespace {
@@ -46,9 +49,11 @@ void print_bindings(const Pipeline& pipeline) {
 
 Json cuts_json(const std::vector<CutPoint>& points) {
   Json cuts = Json::array();
-  for (const auto& [tensor, op, boundary] : points) {
+  for (const auto& [tensor, op, layer, boundary] : points) {
     cuts.push_back({{"tensor", tensor},
                     {"op", op},
+                    {"layer", layer.empty() ? Json() : Json(layer)},
+                    {"weight_bytes_before", static_cast<std::uint64_t>(boundary.weight_bytes_before)},
                     {"time_before", boundary.time_before},
                     {"tensors", boundary.tensors},
                     {"bytes", boundary.bytes}});
@@ -57,12 +62,16 @@ Json cuts_json(const std::vector<CutPoint>& points) {
 }
 
 void print_cuts(const Json& cuts) {
-  std::vector<Row> rows{{}, {"time before", "tensors", "bytes", "operator", "cut after"}};
+  std::vector<Row> rows{
+      {}, {"time before", "weights before", "tensors", "bytes", "layer", "operator", "cut after"}};
   for (const Json& cut : cuts) {
     rows.push_back({fmt::format("{:.1f}%", 100 * cut.at("time_before").get<double>()),
-                    dump(cut.at("tensors")), format_bytes(cut.at("bytes")), cut.at("op"), cut.at("tensor")});
+                    format_bytes(cut.at("weight_bytes_before")), dump(cut.at("tensors")),
+                    format_bytes(cut.at("bytes")),
+                    cut.at("layer").is_null() ? "-" : cut.at("layer").get<std::string>(), cut.at("op"),
+                    cut.at("tensor")});
   }
-  print_table(">>><<", rows);
+  print_table(">>>><<<", rows);
 }
 
 using KernelCounts = std::vector<std::map<std::string, std::size_t>>;  // by stage
@@ -92,8 +101,12 @@ void inspect_command(const Arguments& arguments) {
   PartitionOptions& options = config.partition;
   options.runs_the_plan = false;
   const Source source = open_source(config.source, config.opening);
-  const bool rearranged = options.asks_for_cuts() || options.sets_limits() || !options.devices.empty();
-  Pipeline pipeline = rearranged ? arrange(source, options).pipeline : source.pipeline;
+  const bool rearranged =
+      options.asks_for_cuts() || options.sets_limits() || !options.devices.empty() || options.tolerance;
+  measure_with_first_sample(options);
+  Pipeline pipeline =
+      rearranged ? arrange(source, options).pipeline : cut_for_engines(source.pipeline, source, {});
+  for (const std::string& change : describe_changes(pipeline)) log::warning("on this machine, {}", change);
   pipeline.is_inline = reason_to_run_inline(source, config).has_value();
   const Json cuts = arguments.list_cuts ? cuts_json(find_cut_points(source, options)) : Json();
   const KernelCounts kernels = arguments.list_kernels ? count_kernels(pipeline) : KernelCounts();

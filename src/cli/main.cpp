@@ -26,15 +26,15 @@ class CommandLine {
     app_.set_version_flag("--version", "sluice " SLUICE_VERSION);
     app_.get_formatter()->enable_footer_formatting(false);
     app_.footer(
-        "SOURCE is an .onnx file, a TVM module (a library, a tar, or a folder with a library, a .json and\n"
-        "params), a pipeline file, a bundle, or a TVM pipeline's export folder. `-` reads a pipeline file\n"
-        "from the standard input.\n"
+        "SOURCE is an .onnx or .ort file, a TVM module (a library, a wasm32 build, a tar, or a folder\n"
+        "with one, a .json and params), a language model's folder, a pipeline file, a bundle, or a TVM\n"
+        "pipeline's export folder. `-` reads a pipeline file from the standard input.\n"
         "Results go to stdout and progress to stderr. Exit codes: 0 done, 1 failure, 2 wrong usage.\n"
         "`sluice COMMAND --help` describes a command.");
     app_.add_flag("--man-page", wants_manual_, "Print the manual page");
     app_.add_flag("--bash-completion", wants_completion_, "Print the completion script for bash");
     app_.require_subcommand(0, 1);
-    add("devices", "List the cores, caches, NUMA nodes, limits, GPUs and ONNX Runtime of this process",
+    add("devices", "List the cores, caches, NUMA nodes, limits, GPUs and engines of this process",
         devices_command, "devices --json");
     add_inspect();
     add_bundle_writer(add("partition",
@@ -45,6 +45,7 @@ class CommandLine {
     add_import();
     add_plan();
     add_run();
+    add_generate();
     add_profile();
     add_serve();
     add_daemon_client(
@@ -130,6 +131,8 @@ class CommandLine {
                  "The best throughput within this latency, such as 20ms");
     add_planning(app, "--max-batch", arguments_.max_batch, "N", "Choose a batch size of up to N")
         ->check(CLI::Range(std::size_t{1}, kLargestPlannedBatch));
+    add_repeated(app, "--memory", arguments_.memories, "[DEVICE=]SIZE",
+                 "The room on each device, or on one or one kind, for weights, state and working memory");
     app.add_flag("--no-replicas", arguments_.no_replicas, "Run each node on one device only")
         ->group("PLANNING");
     app.add_flag("--contiguous", arguments_.contiguous, "Give no device several separate stages")
@@ -160,13 +163,23 @@ class CommandLine {
 
   CLI::Option* add_source(CLI::App& app) {
     add_remote_options(app);
-    add_repeated(
-        app, "--device", arguments_.devices, "DEVICE",
-        "cpu, cpu:0, cpu:0-3,8, cuda:0, opencl:0 or grpc://HOST:PORT; repeat for more (default: all)");
+    add_repeated(app, "--device", arguments_.devices, "DEVICE",
+                 "cpu, cpu:0, cpu:0-3,8, cuda:0, opencl:0, openvino:GPU or grpc://HOST:PORT; repeat for more "
+                 "(default: all)");
     add_planning(app, "--link", arguments_.link, "KIND",
                  "Between CUDA devices: auto (the default), peer or nccl");
     add_planning(app, "--precision", arguments_.precision, "NAME",
-                 "fp32 (the default: the model as written), or tf32 on CUDA");
+                 "fp32 (the default: the model as written), bf16, fp16 or tf32");
+    add_planning(app, "--engine", arguments_.engine, "NAME",
+                 "onnxruntime or openvino (default: whichever measures faster)");
+    app.add_flag("--flush-underflow", arguments_.flush_underflow,
+                 "Take numbers below the normal range as zero")
+        ->group("PLANNING");
+    CLI::Option* samples = add_planning(app, "--samples", arguments_.samples, "DIR",
+                                        "Real requests, one .npz file each; four are enough");
+    add_planning(app, "--tolerance", arguments_.tolerance, "X",
+                 "Lower the precision while every output stays within X of its largest value")
+        ->needs(samples);
     add_planning(app, "--site", arguments_.site, "NAME",
                  "auto (the default), or worker to keep even a tiny pipeline from running inline");
     add_limits(app);
@@ -175,13 +188,18 @@ class CommandLine {
                  "A library of custom ONNX operators; repeat for more");
     add_repeated(app, "--state", arguments_.states, "INPUT=OUTPUT",
                  "That input is this output of the sequence's previous request");
+    add_planning(app, "--max-sequences", arguments_.max_sequences, "N",
+                 "The sequences that may be open, and whose state --memory counts (default there: 1)")
+        ->check(CLI::Range(1, 1 << 20));
+    add_planning(app, "--context", arguments_.context, "N", "The length that a growing state may reach")
+        ->check(CLI::Range(1, 1 << 24));
     add_repeated(app, "--shape", arguments_.shapes, "NAME=1x3x224x224",
-                 "An input's typical shape, to measure with");
+                 "An input's typical shape, to measure with; or that of an AOT archive's input or output");
     add_repeated(app, "--input", arguments_.inputs, "NAME=FILE.npy",
                  "An input's data; FILE.npz gives several");
     return app
         .add_option("SOURCE", arguments_.source,
-                    "An .onnx file, a TVM module or pipeline, a pipeline file or a bundle")
+                    "An .onnx file, a language model, a TVM module or pipeline, a pipeline file or a bundle")
         ->required();
   }
 
@@ -208,8 +226,15 @@ class CommandLine {
     add_value(app, "--base-image", arguments_.base_image, "IMAGE",
               "For kubernetes: the image with Sluice (default: sluice:" SLUICE_VERSION ")");
     add_planning(app, "--bandwidth", arguments_.bandwidth, "RATE",
-                 "Of the link to each host (default: 1Gbit/s)");
-    add_planning(app, "--delay", arguments_.delay, "TIME", "Of that link, one way (default: 200us)");
+                 "Of the link to each host (default: as measured, or 1Gbit/s)");
+    add_planning(app, "--delay", arguments_.delay, "TIME",
+                 "Of that link, one way (default: as measured, or 200us)");
+    app.add_flag("--offline", arguments_.offline, "Do not ask the hosts for their speed, memory and link")
+        ->group("PLANNING");
+    add_planning(app, "--plan", arguments_.plan_file, "FILE",
+                 "Cut and place as this output of `sluice plan --json` says")
+        ->excludes("--stages", "--cut", "--memory", "--max-latency", "--max-batch", "--no-replicas",
+                   "--contiguous", "--tolerance");
   }
 
   void add_import() {
@@ -226,7 +251,6 @@ class CommandLine {
         ->required();
     add_repeated(app, "--device", arguments_.devices, "KIND:LIST",
                  "Such as cpu:0-15; repeat for more (default: the table's)");
-    add_repeated(app, "--memory", arguments_.memories, "KIND=SIZE", "The memory of each device of a kind");
     add_limits(app);
     add_value(app, "--budget", arguments_.budget, "S", "How long to search at most (default: 15)");
   }
@@ -245,17 +269,46 @@ class CommandLine {
         ->excludes("--input-dir");
   }
 
+  void add_generate() {
+    CLI::App& app = add("generate", "Continue a text, or answer a message, with a language model",
+                        generate_command, "generate smollm2 --chat --prompt 'Why is the sky blue?'");
+    add_source(app);
+    GenerationArguments& given = arguments_.generation;
+    add_value(app, "--prompt", given.prompt, "TEXT REQUIRED", "What to continue, or with --chat to answer")
+        ->required();
+    CLI::Option* chat = app.add_flag("--chat", given.chat, "Apply the model's chat template");
+    add_value(app, "--system", given.system, "TEXT", "The chat's system message")->needs(chat);
+    app.add_flag("--token-ids", given.token_ids, "The prompt is token ids, such as 1,2,3")->excludes(chat);
+    add_value(app, "--max-tokens", given.max_tokens, "N", "The most new tokens (default: 256)")
+        ->check(CLI::Range(1, 1 << 30));
+    add_value(app, "--temperature", given.temperature, "T",
+              "Sample at this temperature (default: 0, which is greedy)")
+        ->check(CLI::Range(0.0, 100.0));
+    add_value(app, "--top-k", given.top_k, "K", "Sample among the K likeliest tokens")
+        ->check(CLI::NonNegativeNumber);
+    add_value(app, "--top-p", given.top_p, "P", "Sample among the likeliest that have this share")
+        ->check(CLI::Range(0.0, 1.0));
+    add_value(app, "--seed", given.seed, "N", "Makes sampling repeatable");
+    const auto add_stop = [&given](const std::string& text) { given.stops.push_back(text); };
+    app.add_option_function<std::string>("--stop", add_stop, "End before this text; repeat for more")
+        ->trigger_on_parse()
+        ->option_text("TEXT");
+  }
+
   void add_profile() {
     CLI::App& app = add("profile", "Measure the throughput and latency of each stage and of the whole",
                         profile_command, "profile bundle --seconds 10");
     add_source(app);
     add_value(app, "--seconds", arguments_.seconds, "S", "How long to measure, after a warm-up (default: 3)");
     add_value(app, "--concurrency", arguments_.concurrency, "N",
-              "Requests in flight (default: two for each stage thread)")
+              "Requests in flight (default: two for each stage thread), or sequences (default: 16)")
         ->check(CLI::Range(1, 65536));
     add_value(app, "--rate", arguments_.rate, "R",
               "Send R requests a second at random moments, however many wait")
         ->excludes("--concurrency");
+    add_value(app, "--prompt-tokens", arguments_.generation.prompt_tokens, "N",
+              "For a language model: the length of each prompt (default: 128)")
+        ->check(CLI::Range(1, 1 << 24));
     app.add_flag("--ops", arguments_.list_operators, "List the slowest operators");
     app.add_flag("--sweep", arguments_.sweep,
                  "Measure throughput against latency, over the requests in flight");
@@ -311,7 +364,11 @@ class CommandLine {
                    "--max-latency", "--max-batch", "--no-replicas", "--contiguous", "--link", "--precision",
                    "--site", "--operators", "--state", "--range", "--stage", "--remote-token-file",
                    "--remote-ca-file", "--remote-timeout", "--remote-in-flight", "--plaintext-token",
-                   "--tokens", "--tls-certificate");
+                   "--tokens", "--tls-certificate", "--memory", "--max-sequences", "--context", "--engine",
+                   "--flush-underflow", "--samples", "--tolerance");
+    app.add_flag("--empty", arguments_.empty,
+                 "Serve no model, so that `sluice partition` can measure this host")
+        ->excludes("SOURCE", "--config");
   }
 
   CLI::App app_{

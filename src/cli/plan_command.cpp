@@ -50,13 +50,31 @@ void replace_devices(CostTable& table, const std::vector<std::string>& names) {
   for (std::size_t pool = 0; pool < chosen.size(); ++pool) table.pools[pool].ids = chosen[pool];
 }
 
+// Devices that get a size of their own leave their pool.
 void replace_memory(CostTable& table, const std::string& setting) {
   const std::size_t equals = setting.find('=');
-  if (equals == std::string::npos) fail("write KIND=SIZE, such as cuda=24GiB, not {}", quote(setting));
-  const std::string kind = first_pool_of(table, lower_case(trim(setting.substr(0, equals))))->kind;
-  for (CostTable::Pool& pool : table.pools) {
-    if (pool.kind == kind) pool.memory = static_cast<double>(parse_size(setting.substr(equals + 1)));
+  const auto bytes = static_cast<double>(parse_size(setting.substr(equals + 1)));
+  const std::string name = equals == std::string::npos ? "" : lower_case(trim(setting.substr(0, equals)));
+  const std::string kind = name.empty() ? "" : first_pool_of(table, name.substr(0, name.find(':')))->kind;
+  const auto ids = name == kind ? std::nullopt : parse_number_list(name.substr(kind.size() + 1));
+  std::size_t found = 0;
+  for (std::size_t index = 0, count = table.pools.size(); index < count; ++index) {
+    if (!kind.empty() && table.pools[index].kind != kind) continue;
+    CostTable::Pool named = table.pools[index];
+    const auto is_named = [&](int id) { return name == kind || (ids && std::ranges::count(*ids, id) > 0); };
+    std::erase_if(named.ids, std::not_fn(is_named));
+    std::erase_if(table.pools[index].ids, is_named);
+    named.memory = bytes;
+    found += named.ids.size();
+    if (table.pools[index].ids.empty()) {
+      table.pools[index] = std::move(named);
+    } else if (!named.ids.empty()) {
+      table.pools.push_back(std::move(named));
+    }
   }
+  if (name != kind && (!ids || found < ids->size())) fail("{} is not among the devices", quote(name));
+  if (table.pools.size() > kMostPools)
+    fail("the devices are of over {} sizes and speeds; make some alike", kMostPools);
 }
 
 // A bare number is in the table's own unit.
@@ -122,8 +140,12 @@ Json plan_document(const CostFile& file, const SearchResult& result) {
                       {"device_weight_bytes", expected.groups[group].weight_bytes},
                       {"nodes", Json::array()}});
   }
-  for (std::size_t node = 0; node < file.node_ids.size(); ++node)
+  std::vector<std::pair<std::string, Json>> names;  // since each look-up in an object is linear
+  for (std::size_t node = 0; node < file.node_ids.size(); ++node) {
     stages[placement.stage_of[node]]["nodes"].push_back(file.node_ids[node]);
+    names.emplace_back(std::to_string(file.node_ids[node]), file.table.graph.nodes[node].name);
+  }
+  json["node_names"] = Json::object_t(names.begin(), names.end());
   return json;
 }
 
@@ -161,7 +183,11 @@ void plan_command(const Arguments& arguments) {
   CostFile file = with_context(arguments.source, [&] { return parse_cost_file(text.text()); });
   if (!arguments.devices.empty())
     parse_flag("--device", [&] { replace_devices(file.table, arguments.devices); });
-  for (const std::string& setting : arguments.memories)
+  std::vector<std::string> memories = arguments.memories;  // the more particular size wins
+  std::ranges::stable_sort(memories, {}, [](const std::string& each) {
+    return std::pair(each.find('=') != std::string::npos, each.find(':') != std::string::npos);
+  });
+  for (const std::string& setting : memories)
     parse_flag("--memory", [&] { replace_memory(file.table, setting); });
   const SearchLimits limits = search_limits(arguments, file.table);
   const Json plan =

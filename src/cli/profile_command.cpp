@@ -6,11 +6,16 @@
 #include "cli/commands.h"
 #include "cli/report.h"
 #include "deployment/deploy.h"
+#include "engines/registry.h"
+#include "generation/completion.h"
 #include "partitioner/assignment.h"
 #include "partitioner/batch_probe.h"
+#include "partitioner/engines.h"
 #include "partitioner/search/cost_file.h"
+#include "partitioner/tuning/tuner.h"
 #include "platform/machine.h"
 #include "profiler/crossings.h"
+#include "profiler/generation_load.h"
 #include "profiler/load.h"
 #include "profiler/report/documents.h"
 #include "profiler/report/page.h"
@@ -91,6 +96,14 @@ Json operators_json(const Pipeline& pipeline, const Load& load) {
   return listed;
 }
 
+// Null if nothing would be gained.
+Json lower_precision_json(const Pipeline& pipeline, const Load& load) {
+  log::info("timing lower precisions");
+  const std::optional<LoweringEstimate> estimate = estimate_lowering(pipeline, load.batch_inputs());
+  return estimate ? Json{{"how", estimate->how}, {"gain", estimate->gain}, {"error", estimate->error}}
+                  : Json();
+}
+
 // On the plan's own devices, each at its full rate.
 Json compare(const Source& source, const Pipeline& planned, const Load& load) {
   std::vector<Device> used;
@@ -132,6 +145,57 @@ std::string page_of(Json model, const Arguments& arguments, const History& histo
   return format_page({{"machine", read_topology().cpu_model}, {"models", Json::array({std::move(model)})}});
 }
 
+std::pair<Json, History> profile_requests(const Arguments& arguments, const ModelConfig& config,
+                                          const Source& source, const Plan& plan) {
+  std::unique_ptr<Batcher> running = deploy(config, plan).batcher;
+  const SampleHints hints = config.partition.sample.or_stored(source.pipeline);
+  const Sample sample = find_sample(plan.pipeline, hints, *running);
+  const Load load = load_for(plan, sample, *running, arguments.seconds);
+  Profile result = arguments.rate ? profile_open_loop(*running, load, *arguments.rate)
+                                  : profile_closed_loop(*running, load, arguments.concurrency);
+  Json json = profile_json(result);
+  json.update({{"peak_memory_bytes", peak_memory_bytes()}, {"inputs", inputs_json(sample, hints)}});
+  if (arguments.sweep || !arguments.html_file.empty()) json["sweep"] = sweep(*running, load);
+  running.reset();
+  if (!plan.lowering && may_gain_from_lowering(plan.pipeline, result.bottleneck().service_ms.median / 1000))
+    json["lower_precision"] = lower_precision_json(plan.pipeline, load);
+  if (arguments.list_operators) json["operators"] = operators_json(plan.pipeline, load);
+  if (arguments.compare) json["compare"] = compare(source, plan.pipeline, load);
+  return {std::move(json), std::move(result.history)};
+}
+
+std::pair<Json, History> profile_tokens(const Arguments& arguments, ModelConfig config, Plan plan) {
+  constexpr std::size_t kDefaultSequences = 16;
+  GenerationLoad load{arguments.concurrency > 0 ? arguments.concurrency : kDefaultSequences,
+                      arguments.generation.prompt_tokens, duration_of(arguments.seconds)};
+  config.max_batch = load.sequences;
+  config.warms_up = true;
+  if (plan.pipeline.language) plan.pipeline.language->text_files.clear();
+  Json figures;
+  Profile result = [&] {
+    const Deployment deployment = deploy(config, plan);
+    Generator& generator = deployment.language->generator;
+    load.prompt_tokens = std::min(load.prompt_tokens,
+                                  generator.context() - std::min<std::size_t>(generator.context() / 2, 16));
+    log::info("generating for {:g} s in {}, after prompts of {} tokens", arguments.seconds,
+              count_of(load.sequences, "sequence"), load.prompt_tokens);
+    return profile_generation(generator, deployment.runner(), load, figures);
+  }();
+  Json json = profile_json(result);
+  const Json prompts{
+      {"name", kTokensInput}, {"shape", {load.sequences, load.prompt_tokens}}, {"made_up", true}};
+  json.update({{"peak_memory_bytes", peak_memory_bytes()},
+               {"inputs", Json::array({prompts})},
+               {"generation", figures}});
+  if (arguments.list_operators) {
+    plan.pipeline.max_state_bytes.reset();  // on a step whose cache is plain tensors
+    const Sample sample = find_sample(plan.pipeline, config.partition.sample, *launch(plan.pipeline));
+    json["operators"] =
+        operators_json(plan.pipeline, {arrange_inputs(plan.pipeline.signature, sample.inputs)});
+  }
+  return {std::move(json), std::move(result.history)};
+}
+
 }  // namespace
 
 void profile_command(const Arguments& arguments) {
@@ -142,37 +206,36 @@ void profile_command(const Arguments& arguments) {
   ModelConfig config = model_config(arguments);
   config.queue = kLoadQueueLimit;
   config.sequences.reset();  // every request then has the sample's state
-  const PartitionOptions& options = config.partition;
   const OpenedModel model(config);
   const Source& source = model.source();
+  if (source.pipeline.language && (arguments.rate || arguments.sweep || arguments.compare))
+    fail(ErrorCode::kUsage, "--rate, --sweep and --compare are not for language models; vary --concurrency");
   const PlanCache no_folder("");
   const Plan plan = model.plan(&no_folder);
   log::info("{}", plan.reason);
   if (plan.forecast) log::info("{}", describe_forecast(*plan.forecast));
 
-  Deployment deployment = deploy(config, plan);
-  std::unique_ptr<Batcher>& running = deployment.batcher;
-  const SampleHints hints = options.sample.or_stored(source.pipeline);
-  const Sample sample = find_sample(plan.pipeline, hints, *running);
-  const Load load = load_for(plan, sample, *running, arguments.seconds);
-  const Profile result = arguments.rate ? profile_open_loop(*running, load, *arguments.rate)
-                                        : profile_closed_loop(*running, load, arguments.concurrency);
-  Json json = profile_json(result);
-  json.update({{"peak_memory_bytes", peak_memory_bytes()},
-               {"plan", plan.reason},
-               {"inputs", inputs_json(sample, hints)}});
-  for (std::size_t i = 0; i < deployment.sites.size(); ++i) json["stages"][i]["site"] = deployment.sites[i];
+  if (plan.lowering) log::info("{}", describe_lowering(*plan.lowering));
+  auto [json, history] = source.pipeline.language ? profile_tokens(arguments, config, plan)
+                                                  : profile_requests(arguments, config, source, plan);
+  json["plan"] = plan.reason;
+  for (std::size_t i = 0; const Stage& stage : plan.pipeline.stages) {
+    Json& entry = json["stages"][i++];
+    entry["site"] = plan.pipeline.site_of(stage);
+    if (stage.has_remote_replica()) continue;
+    const Compute compute = compute_here(stage, stage.devices.front());
+    entry.update({{"engine", engine_for(stage).name()},
+                  {"precision", name_of(compute.arithmetic())},
+                  {"flush_underflow", compute.flush_underflow}});
+  }
+  if (plan.lowering) json["lowering"] = lowering_json(*plan.lowering);
   if (plan.forecast) json["forecast"] = forecast_json(*plan.forecast);
-  if (arguments.sweep || !arguments.html_file.empty()) json["sweep"] = sweep(*running, load);
-  running.reset();
-  if (arguments.list_operators) json["operators"] = operators_json(plan.pipeline, load);
-  if (arguments.compare) json["compare"] = compare(source, plan.pipeline, load);
 
   if (!arguments.trace_file.empty())
-    save(arguments.trace_file, format_trace({{arguments.source, result.history}}, kMostRunsInTrace));
-  if (!arguments.html_file.empty()) save(arguments.html_file, page_of(json, arguments, result.history));
+    save(arguments.trace_file, format_trace({{arguments.source, history}}, kMostRunsInTrace));
+  if (!arguments.html_file.empty()) save(arguments.html_file, page_of(json, arguments, history));
   if (!arguments.costs_file.empty())
-    save(arguments.costs_file, format_cost_file(measure_source(source, options)));
+    save(arguments.costs_file, format_cost_file(measure_source(source, config.partition)));
   if (arguments.json) {
     print_json(json);
   } else {

@@ -70,6 +70,34 @@ std::string describe_load(const Json& profile) {
   return text;
 }
 
+void add_generation(const Json& profile, std::vector<Row>& rows) {
+  const Json& tokens = profile.at("generation");
+  const auto times = [&](const char* key) {
+    return fmt::format("median {} ms, max {} ms", decimal(tokens.at(key).at("median"), 1),
+                       decimal(tokens.at(key).at("max"), 1));
+  };
+  std::vector<std::string> idle;
+  for (const Json& stage : profile.at("stages"))
+    idle.push_back(stage.at("name").get<std::string>() + " " + percentage(stage.at("idle")));
+  rows.insert(rows.end(),
+              {{},
+               {"decoding", decimal(tokens.at("tokens_per_second"), 1) + " tokens/s"},
+               {"reading prompts", decimal(tokens.at("prompt_tokens_per_second"), 1) + " tokens/s"},
+               {"first token", times("first_token_ms")},
+               {"between tokens", times("between_tokens_ms")},
+               {"cache", size(tokens.at("cache_bytes")) + " of " + size(tokens.at("max_cache_bytes"))},
+               {"idle", fmt::format("{}", fmt::join(idle, ", "))}});
+}
+
+std::string describe_gain(const Json& estimate) {
+  if (estimate.is_null()) return "a tolerance would gain nothing on this machine";
+  const Json& error = estimate.at("error");
+  return fmt::format("with a tolerance, {} could be {} times as fast; on this request {}",
+                     estimate.at("how").get<std::string>(), decimal(estimate.at("gain"), 2),
+                     std::isinf(error.get<double>()) ? "it changes an output that must be exact"
+                                                     : fmt::format("it errs by {:.2g}", error.get<double>()));
+}
+
 }  // namespace
 
 void print_profile(const Json& profile) {
@@ -89,12 +117,16 @@ void print_profile(const Json& profile) {
   }
   std::vector<Row> rows{{},
                         {"measured on", fmt::format("{}", fmt::join(inputs, ", "))},
-                        {"throughput", fmt::format("{} requests/s, {}", decimal(profile.at("throughput"), 1),
+                        {"throughput", fmt::format("{} {}/s, {}", decimal(profile.at("throughput"), 1),
+                                                   profile.contains("generation") ? "steps" : "requests",
                                                    describe_load(profile))},
                         {"latency ms", fmt::format("{}", fmt::join(latency, ", "))},
                         {"peak memory", size(profile.at("peak_memory_bytes"))},
                         {"bottleneck", profile.at("bottleneck")},
                         {"advice", profile.at("advice")}};
+  if (profile.contains("lower_precision"))
+    rows.push_back({"precision", describe_gain(profile.at("lower_precision"))});
+  if (profile.contains("generation")) add_generation(profile, rows);
   print_table("<<", rows);
 }
 

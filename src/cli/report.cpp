@@ -74,9 +74,11 @@ Json pipeline_json(const Pipeline& pipeline) {
                {"devices", device_names(stage.devices)},
                {"engine", can_read(*stage.model) ? Json(engine_for(*stage.model).name()) : Json()},
                {"site", pipeline.site_of(stage)},
-               {"precision", name_of(stage.precision)},
+               {"precision", name_of(stage.compute.arithmetic())},
                {"node_count", stage.model->node_count()},
                {"weight_bytes", weights}};
+    for (const auto& [key, member] : kComputeSwitches) entry[key] = false;
+    entry.update(keys_of(stage.compute));
     entry.update(to_json(stage.model->signature()));
     for (const Binding& binding : stage.bindings) {
       entry["inputs"][binding.input]["source"] =
@@ -87,6 +89,14 @@ Json pipeline_json(const Pipeline& pipeline) {
   }
   json["weight_bytes"] = total_weights;
   json["batch"] = pipeline.batch;
+  if (const auto& language = pipeline.language) {
+    json["language"] = {{"attention", kAttentionNames.at(static_cast<std::size_t>(language->attention))},
+                        {"context", language->context},
+                        {"vocabulary", language->vocabulary},
+                        {"end_tokens", language->end_tokens},
+                        {"token_bytes", token_bytes_of(pipeline)},
+                        {"has_tokenizer", language->has_tokenizer()}};
+  }
   return json;
 }
 
@@ -99,15 +109,26 @@ Json forecast_json(const Forecast& forecast) {
           {"timed", forecast.timed}};
 }
 
+Json lowering_json(const Lowering& lowering) {
+  return {{"tolerance", lowering.tolerance},
+          {"samples", lowering.samples},
+          {"held_out", lowering.held_out},
+          {"error", lowering.error},
+          {"held_out_error", lowering.held_out_error},
+          {"gain", lowering.gain}};
+}
+
 void print_stages(const Pipeline& pipeline) {
   std::vector<Row> rows{{"stage", "device", "site", "nodes", "weights", "inputs", "outputs"}};
   for (const Stage& stage : pipeline.stages) {
     rows.push_back({stage.name, stage.devices.empty() ? "any" : format_devices(stage.devices),
                     std::string(pipeline.site_of(stage)), std::to_string(stage.model->node_count()),
                     format_bytes(stage.model->weight_bytes()), std::to_string(stage.bindings.size()),
-                    std::to_string(stage.model->signature().outputs.size())});
+                    std::to_string(stage.model->signature().outputs.size()), describe(stage.compute)});
+    if (stage.compute != Compute() && rows.front().size() < rows.back().size())
+      rows.front().emplace_back("computed with");
   }
-  print_table("<<<>>>>", rows);
+  print_table("<<<>>>><", rows);
 }
 
 }  // namespace sluice::cli

@@ -23,6 +23,7 @@ void print_tensors(const std::string& key, const std::vector<NamedTensor>& tenso
 Json pipeline_json(const Pipeline& pipeline);
 
 Json forecast_json(const Forecast& forecast);
+Json lowering_json(const Lowering& lowering);
 
 void print_stages(const Pipeline& pipeline);
 

@@ -8,6 +8,7 @@
 #include "cli/commands.h"
 #include "cli/report.h"
 #include "deployment/deploy.h"
+#include "deployment/language_model.h"
 #include "profiler/crossings.h"
 #include "tensor/npz.h"
 
@@ -172,6 +173,7 @@ void run_command(const Arguments& arguments) {
   ModelConfig config = model_config(arguments);
   config.sequences = {.timeout = std::chrono::years(1)};
   const Source source = open_source(config.source, config.opening, Snapshot::Mode::kCopy);
+  refuse_language_model(source);
   if (arguments.input_dir.empty()) {
     run_once(arguments, config, source);
   } else {

@@ -9,7 +9,7 @@
 namespace sluice::cli {
 namespace {
 
-DaemonConfig config_from_flags(const Arguments& arguments) {
+ServedModel model_from_flags(const Arguments& arguments) {
   if (arguments.source.empty()) fail(ErrorCode::kUsage, "serve needs a SOURCE or --config FILE");
   if (is_daemon_file(arguments.source)) {
     fail(ErrorCode::kUsage, "{} is a daemon file; pass it with --config", arguments.source);
@@ -20,7 +20,12 @@ DaemonConfig config_from_flags(const Arguments& arguments) {
   model.queue = arguments.queue.value_or(kDefaultQueueLimit);
   model.max_batch.reset();
   model.warms_up = true;
-  DaemonConfig config{.models = {{name, {std::move(model)}}}};
+  return {name, {std::move(model)}};
+}
+
+DaemonConfig config_from_flags(const Arguments& arguments) {
+  DaemonConfig config;
+  if (!arguments.empty) config.models.push_back(model_from_flags(arguments));
   if (!arguments.tokens_file.empty()) config.access = {read_tokens(arguments.tokens_file), {}};
   if (!arguments.tls_key.empty()) config.server.tls = {arguments.tls_certificate, arguments.tls_key};
   return config;

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "gpu/stage/devices.h"
 #include "pipeline/pipeline_file.h"
+#include "pipeline/stage_keys.h"
 #include "server/http/tls.h"
 #include "server/servable.h"
 
@@ -95,13 +96,6 @@ std::string parse_origin(std::string_view text) {
 }
 
 // Written as 32x512, or as a list.
-Shape read_shape(const YamlValue& value) {
-  Shape shape;
-  for (const YamlValue& part : value.items())
-    std::ranges::copy(part.parsed(parse_shape), std::back_inserter(shape));
-  return shape;
-}
-
 Access read_access(const YamlValue& server) {
   std::vector<std::string> tokens;
   if (const YamlValue* file = server.find_filled("tokens")) tokens = read_secret(*file, read_tokens);
@@ -180,6 +174,26 @@ double parse_pad_value(std::string_view text) {
   return *value;
 }
 
+// One size for every device, or a map of sizes by device.
+void read_memory(const YamlValue& model, MemoryLimits& limits) {
+  if (const YamlValue* context = model.find("context")) limits.context = context->count(1);
+  const YamlValue* memory = model.find_filled("memory");
+  if (memory == nullptr) return;
+  if (!memory->is_mapping()) return limits.set("", memory->parsed(parse_size));
+  for (const YamlValue& entry : memory->entries()) {
+    const std::uint64_t bytes = entry.parsed(parse_size);
+    with_context(entry.where().text(), [&] { limits.set(entry.name(), bytes); });
+  }
+}
+
+void read_tolerance(const YamlValue& model, PartitionOptions& options) {
+  read_key(model, "tolerance", options.tolerance, parse_tolerance);
+  if (const YamlValue* samples = model.find("samples")) options.samples = samples->path();
+  if (options.tolerance && options.samples.empty())
+    fail_at(model.at("tolerance").where(),
+            "`tolerance` needs `samples`, a folder with a .npz file for each of a few real requests");
+}
+
 // All but its source.
 ModelConfig read_settings(const YamlValue& value) {
   value.expect_keys({"source",
@@ -196,6 +210,12 @@ ModelConfig read_settings(const YamlValue& value) {
                      "stuck_after",
                      "link",
                      "precision",
+                     "engine",
+                     "flush_underflow",
+                     "cuda_graphs",
+                     "order_by_events",
+                     "tolerance",
+                     "samples",
                      "stage",
                      "remote",
                      "site",
@@ -211,7 +231,9 @@ ModelConfig read_settings(const YamlValue& value) {
                      "state",
                      "max_sequences",
                      "sequence_timeout",
-                     "max_state"});
+                     "max_state",
+                     "memory",
+                     "context"});
   with_context(value.where().text(), [&] { check_model_name(value.name()); });
   ModelConfig model{.name = value.name(), .classes = read_classes(value), .where = value.where()};
   PartitionOptions& options = model.partition;
@@ -226,11 +248,7 @@ ModelConfig read_settings(const YamlValue& value) {
   if (const YamlValue* cuts = value.find("cuts")) {
     for (const YamlValue& tensor : cuts->items()) options.cuts.push_back(tensor.text());
   }
-  if (const YamlValue* shapes = value.find("shapes")) {
-    for (const YamlValue& shape : shapes->entries()) {
-      options.sample.shapes[shape.name()] = read_shape(shape);
-    }
-  }
+  options.sample.shapes = model.opening.shapes = read_shapes(value);
   if (const YamlValue* sample = value.find("sample")) model.sample = sample->path();
   constexpr std::size_t kAsGoodAsAny = std::size_t{1} << 30U;
   if (const YamlValue* queue = value.find("queue")) model.queue = std::min(queue->count(0), kAsGoodAsAny);
@@ -243,7 +261,8 @@ ModelConfig read_settings(const YamlValue& value) {
   read_key(value, "max_latency", options.max_latency, parse_time_limit);
   if (options.max_latency) options.max_batch = model.max_batch;
   read_key(value, "link", model.opening.link, parse_link_choice);
-  read_key(value, "precision", model.opening.precision, parse_precision);
+  model.opening.compute = read_compute(value);
+  read_tolerance(value, options);
   if (const YamlValue* stage = value.find("stage")) model.opening.stage = stage->text();
   if (const YamlValue* remote = value.find("remote")) model.opening.remote = read_remote(*remote);
   read_key(value, "site", model.inline_budget, parse_site);
@@ -254,7 +273,9 @@ ModelConfig read_settings(const YamlValue& value) {
   read_map(value, "pad", model.pad, [](const YamlValue& entry) { return entry.parsed(parse_pad_value); });
   read_map(value, "state", model.opening.state, [](const YamlValue& entry) { return entry.text(); });
   SequenceLimits& sequences = model.sequences.emplace();
-  if (const YamlValue* most = value.find("max_sequences")) sequences.max_sequences = most->count(1);
+  if (const YamlValue* most = value.find("max_sequences"))
+    options.memory.sequences = sequences.max_sequences = most->count(1);
+  read_memory(value, options.memory);
   read_key(value, "sequence_timeout", sequences.timeout, parse_time_limit);
   read_key(value, "max_state", model.max_state, parse_size);
   if (const YamlValue* libraries = value.find("operators")) {

@@ -8,13 +8,15 @@
 #include "base/scratch_dir.h"
 #include "base/thread.h"
 #include "daemon/systemd.h"
+#include "deployment/isolated_model.h"
 #include "platform/machine.h"
 
 namespace sluice {
 namespace {
 
 constexpr std::size_t kMostWaitingChanges = 64;
-constexpr std::chrono::seconds kAbortTime{3};
+// Clients get some of it to close, and a busy machine needs seconds to unload its models.
+constexpr std::chrono::seconds kAbortTime{10};
 
 // Running out of descriptors would lock everyone out, so the connections must fit beside all else.
 ServerLimits within_descriptors(const DaemonConfig& config) {
@@ -176,6 +178,18 @@ void Daemon::reload(ReplyHandler done) {
                           fmt::format("{}; the last reload failed: {}", status_line(), error.what()));
           throw;
         }
+      },
+      std::move(done));
+}
+
+// Measuring takes the cores from the models, so a recent result serves again.
+void Daemon::measure(ReplyHandler done) {
+  static constexpr std::chrono::seconds kFresh{30};
+  change_later(
+      [this] {
+        if (!measurement_.empty() && Clock::now() < measured_at_ + kFresh) return measurement_;
+        measured_at_ = Clock::now();
+        return measurement_ = measure_this_host();
       },
       std::move(done));
 }

@@ -31,6 +31,7 @@ class Daemon final : public Repository {
   void load(const std::string& model, ReplyHandler done) override;
   void unload(const std::string& model, ReplyHandler done) override;
   void reload(ReplyHandler done) override;
+  void measure(ReplyHandler done) override;
 
  private:
   Daemon(DaemonConfig config, ConfigReader& read_config);
@@ -49,6 +50,8 @@ class Daemon final : public Repository {
   ModelManager manager_;
   HttpServer http_;
   std::unique_ptr<GrpcServer> grpc_;
+  std::string measurement_;  // these two are for the thread of changes_
+  Clock::time_point measured_at_;
   WorkQueue changes_{"reload"};
   std::jthread monitor_;
 };

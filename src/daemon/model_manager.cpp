@@ -40,6 +40,16 @@ void check_labels(const Classes& classes, const Signature& signature) {
   }
 }
 
+// A new model may wait for its hosts, but must not take the place of one that is answering.
+void check_replacement(const ModelSet& models, const std::string& name, const Deployment& replacement) {
+  const std::optional<std::string> outage = replacement.runner().outage();
+  const auto is_answering = [&](const ModelSet::Entry& old) { return old.name == name && !old.outage(); };
+  if (outage && std::ranges::any_of(models.entries(), is_answering)) {
+    fail(ErrorCode::kUnavailable, "model {} would stop answering: {}; try again when that host is up",
+         quote(name), *outage);
+  }
+}
+
 }  // namespace
 
 std::unique_ptr<IsolatedModel> open_for_serving(ModelConfig config) {
@@ -107,6 +117,7 @@ void ModelManager::load_beside(Records kept, const std::vector<ServedModel>& con
     for (const auto& version : opened[i]) {
       const CpuList cores = version->core_needs().wants_a_share ? places[i] : CpuList();
       const Deployment& model = changes.loaded.emplace_back(version->deploy(cores, cache_));
+      check_replacement(models_, configs[i].name, model);
       record.files.insert(model.files.begin(), model.files.end());
       record.cpus = united(record.cpus, cpus_used_by(model));
     }

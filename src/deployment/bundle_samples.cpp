@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "engines/registry.h"
 #include "partitioner/assignment.h"
+#include "partitioner/baseline.h"
 #include "profiler/crossings.h"
 #include "sites/local/launch.h"
 
@@ -26,10 +27,13 @@ StoredSample storable(std::vector<NamedTensor> tensors) {
 
 }  // namespace
 
-void attach_samples(Pipeline& pipeline, const SampleHints& hints) {
+void attach_samples(Pipeline& pipeline, const PartitionOptions& options) {
+  const SampleHints& hints = options.sample;
+  if (pipeline.language) return;
   if (hints.empty() && std::ranges::none_of(pipeline.stages, is_hard_to_make_up)) return;
   if (!hints.tensors.empty()) pipeline.sample = storable(hints.tensors);
   Pipeline here = pipeline;
+  here.piece_bytes = piece_bytes_for(pipeline, options.memory);
   for (Stage& stage : here.stages) {
     if (needs_gpu(*stage.model)) return;
     stage.devices = {first_core({})};

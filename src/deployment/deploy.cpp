@@ -1,11 +1,21 @@
 #include "deployment/deploy.h"
 
+#include "deployment/language_model.h"
+#include "generation/step.h"
+
 namespace sluice {
+
+Signature served_signature(const Pipeline& pipeline) {
+  return pipeline.runs_steps() ? signature_for_steps(pipeline) : without_states(pipeline);
+}
 
 Deployment deploy(const ModelConfig& config, const Plan& plan) {
   std::unique_ptr<Batcher> batcher = launch(plan.pipeline);
   const Readiness readiness = warm_up(config, plan, *batcher);
-  return make_deployment(config, plan, std::move(batcher), readiness);
+  Deployment deployment = make_deployment(config, plan, std::move(batcher), readiness);
+  add_language_model(deployment, config, plan.pipeline,
+                     [](const ModelConfig& text) { return deploy(text, OpenedModel(text).plan()); });
+  return deployment;
 }
 
 Deployment make_deployment(const ModelConfig& config, const Plan& plan, std::unique_ptr<Batcher> batcher,
@@ -14,7 +24,7 @@ Deployment make_deployment(const ModelConfig& config, const Plan& plan, std::uni
   Deployment deployment{
       .name = config.name,
       .version = config.version,
-      .signature = without_states(pipeline),
+      .signature = served_signature(pipeline),
       .batcher = std::move(batcher),
       .batching = {config.queue, readiness.max_batch, config.max_batch_delay, config.max_in_flight},
       .timeout = config.timeout,
@@ -27,7 +37,10 @@ Deployment make_deployment(const ModelConfig& config, const Plan& plan, std::uni
   if (!readiness.not_padded.empty()) deployment.plan += "; not padded: " + readiness.not_padded;
   if (!readiness.padding.inputs.empty())
     deployment.batching.padding = std::make_shared<const Padding>(readiness.padding);
-  if (pipeline.max_state_bytes && config.sequences) {
+  if (pipeline.runs_steps()) {
+    constexpr std::size_t kRoomForSteps = 1024;  // the generator bounds them, and `queue` is for sequences
+    deployment.batching.queue = kRoomForSteps;
+  } else if (pipeline.max_state_bytes && config.sequences) {
     constexpr std::size_t kWaitingForEachSequence = 4;  // a refusal would end a streamed one
     deployment.batching.sequences = config.sequences;
     deployment.batching.queue +=

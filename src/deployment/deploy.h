@@ -6,6 +6,9 @@
 
 namespace sluice {
 
+// What the pipeline's runner takes and gives. Its stages need not have their models.
+Signature served_signature(const Pipeline& pipeline);
+
 // Compiles a plan, starts it in this process and warms it up.
 Deployment deploy(const ModelConfig& config, const Plan& plan);
 

@@ -8,6 +8,10 @@
 #include "scheduler/batcher.h"
 
 namespace sluice {
+struct LanguageModel;
+namespace remote {
+class Neighbours;
+}
 
 // One of the protocol's versions. A model that lists none has version 1.
 struct ModelVersion {
@@ -29,14 +33,16 @@ struct Deployment {
   ModelVersion version;
   Signature signature;
   std::unique_ptr<Batcher> batcher;
+  std::shared_ptr<LanguageModel> language;  // if it is one, only that may use the batcher
   Batcher::Options batching;
   std::optional<Clock::duration> timeout;  // for requests that give no shorter one
   RequestLimits limits;
   Classes classes;
-  std::string plan;                // why it is arranged and batched as it is
-  std::vector<std::string> sites;  // by stage
-  std::string stage_checksum;      // if it can be a stage of another host's pipeline
-  FileChecksums files;             // its sources, so that a reload can tell whether they have changed
+  std::string plan;                                // why it is arranged and batched as it is
+  std::vector<std::string> sites;                  // by stage
+  std::string stage_checksum;                      // if it can be a stage of another host's pipeline
+  std::shared_ptr<remote::Neighbours> neighbours;  // if its files name hosts that read it
+  FileChecksums files;  // its sources, so that a reload can tell whether they have changed
 
   Runner& runner() const { return batcher->runner(); }
 

@@ -3,7 +3,9 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "deployment/deploy.h"
+#include "deployment/language_model.h"
 #include "deployment/worker_tasks.h"
+#include "sites/remote/neighbours.h"
 #include "sites/worker/worker_runner.h"
 
 namespace sluice {
@@ -22,7 +24,7 @@ Deployment deploy_in_worker(const ModelConfig& config, const SavedPlan& saved,
         config, saved, details.empty() ? std::nullopt : std::optional(decode<Readiness>(details))}));
   };
   auto runner = std::make_unique<worker::WorkerRunner>(worker::WorkerRunner::Options{
-      config.name, names_of(pipeline.stages), pipeline.outputs.size() - pipeline.states.size(), folder,
+      config.name, names_of(pipeline.stages), served_signature(pipeline).outputs.size(), folder,
       longest_step(config), task});
   const auto readiness = decode<Readiness>(runner->details());
   return make_deployment(config, saved.plan, std::make_unique<Batcher>(std::move(runner), Batcher::Options()),
@@ -47,6 +49,15 @@ Deployment deploy_saved(ModelConfig config, const SavedPlan& saved,
 }
 
 }  // namespace
+
+std::string measure_this_host() {
+  const ScratchDir folder(ScratchDir::temporary_folder());
+  worker::Process process("measuring", folder.path(), encode(WorkerTask(MeasureTask())));
+  std::string report =
+      process.await_reply(std::chrono::minutes(1), [] { return "while measuring this host"; });
+  process.await_exit();
+  return report;
+}
 
 IsolatedModel::IsolatedModel(ModelConfig config) : config_(std::move(config)) {
   located(config_, [&] { open(); });
@@ -83,8 +94,13 @@ Deployment IsolatedModel::deploy(const CpuList& cores, const std::optional<std::
     planner_->await_exit();
     planner_.reset();
     Deployment deployment = deploy_saved(config_, saved, folder_);
+    add_language_model(deployment, config_, saved.plan.pipeline,
+                       [](const ModelConfig& text) { return IsolatedModel(text).deploy({}, std::nullopt); });
     deployment.files = saved.sources;
     deployment.stage_checksum = saved.checksum;
+    if (!saved.next_hosts.empty())
+      deployment.neighbours =
+          remote::Neighbours::make(config_.opening.stage, saved.next_hosts, config_.opening.remote);
     return deployment;
   });
 }

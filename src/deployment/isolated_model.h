@@ -38,6 +38,9 @@ class IsolatedModel {
   CoreNeeds needs_;
 };
 
+// As `describe_this_host`, in a worker.
+std::string measure_this_host();
+
 // Calls `step`, and puts the model's place in its daemon file before any error.
 template <typename Step>
 auto located(const ModelConfig& config, const Step& step) {

@@ -28,7 +28,11 @@ class OpenedModel {
   // Without a cache, it does not choose among arrangements.
   Plan plan(const PlanCache* cache = nullptr) const;
 
+  // As in PlanCache.
+  Pipeline optimized(Pipeline planned, const PlanCache& cache) const;
+
  private:
+  std::string identity() const;
   Plan place(const PlanCache* cache) const;
 
   ModelConfig config_;

@@ -8,10 +8,13 @@
 #include "base/json.h"
 #include "base/json_value.h"
 #include "base/log.h"
+#include "base/yaml_value.h"
 #include "engines/registry.h"
 #include "gpu/stage/devices.h"
 #include "partitioner/assignment.h"
+#include "partitioner/baseline.h"
 #include "pipeline/bundle.h"
+#include "pipeline/resolve.h"
 #include "platform/machine.h"
 
 namespace sluice {
@@ -23,6 +26,8 @@ constexpr std::size_t kAlwaysKept = 16;
 constexpr std::size_t kKeptForEachModel = 2;  // the one in use, and the one to roll back to
 constexpr std::chrono::days kLongestUnused{30};
 constexpr std::string_view kEntryPrefix = "plan-";
+constexpr const char* kOptimizedSuffix = "-optimized";
+constexpr std::uint64_t kLeastWeightsToOptimize = 8U << 20U;
 
 std::string entry_name(const Source& source, const PartitionOptions& options, const std::string& identity) {
   std::string devices =
@@ -31,12 +36,13 @@ std::string entry_name(const Source& source, const PartitionOptions& options, co
     devices += fmt::format(" {} {}", gpu.name(), describe_gpu(gpu));
   std::string versions;
   for (const Engine* engine : engines()) versions += engine->version() + " ";
-  const std::string checksum = checksum_of_text(fmt::format("{}\n{}\n{}\n{}\n{}", SLUICE_VERSION, versions,
-                                                            read_topology().cpu_model, devices, identity));
+  const std::string checksum =
+      checksum_of_text(fmt::format("{}\n{}\n{}\n{}\n{}\n{}", SLUICE_VERSION, versions,
+                                   read_topology().cpu_model, instruction_sets(), devices, identity));
   return std::string(kEntryPrefix) + checksum.substr(checksum.find(':') + 1);
 }
 
-// A source that was cut is kept as a bundle. Anything else needs only its devices.
+// A source that was cut is kept as a bundle. Anything else needs only its devices, and how it is computed.
 bool was_cut(const Source& source, std::size_t stage_count) {
   return stage_count > source.pipeline.stages.size();
 }
@@ -44,6 +50,25 @@ bool was_cut(const Source& source, std::size_t stage_count) {
 Forecast read_forecast(const JsonValue& json) {
   return {json.at("rate").as_double(), json.at("latency").as_double(), json.at("bottleneck").text(),
           json.at("gap").as_double(), true};
+}
+
+void note_use_of(const fs::path& entry) {
+  std::error_code read_only;
+  fs::last_write_time(entry, fs::file_time_type::clock::now(), read_only);
+}
+
+// Stages that are neighbours in one engine are optimised together as they load.
+Stage* stage_to_optimize(Pipeline& pipeline) {
+  const auto stage = std::ranges::max_element(pipeline.stages, {}, [](const Stage& each) {
+    return each.is_remote() ? 0 : each.model->weight_bytes();
+  });
+  if (pipeline.language || !std::ranges::all_of(stage->devices, &Device::is_cpu) || stage->memory ||
+      stage->model->weight_bytes() < kLeastWeightsToOptimize || piece_bytes_for(pipeline) > 0)
+    return nullptr;
+  const auto is_alike = [&](const Stage& other) {
+    return !other.is_remote() && &engine_for(other) == &engine_for(*stage);
+  };
+  return std::ranges::count_if(pipeline.stages, is_alike) == 1 ? &*stage : nullptr;
 }
 
 Plan read_entry(const fs::path& entry, const Source& source) {
@@ -59,10 +84,11 @@ Plan read_entry(const fs::path& entry, const Source& source) {
     std::vector<Device>& devices = plan.pipeline.stages[i].devices = {};
     for (const JsonValue& name : stages[i].items())
       require_device(devices.emplace_back(Device::parse(name.text())));
+    plan.pipeline.stages[i].compute =
+        read_compute(YamlValue::parse(json.at("computes").items().at(i).text(), entry));
     if (devices.empty()) fail("it leaves a stage without a device");
   }
-  std::error_code read_only;
-  fs::last_write_time(entry, fs::file_time_type::clock::now(), read_only);
+  note_use_of(entry);
   return plan;
 }
 
@@ -94,7 +120,8 @@ void remove_least_used(const fs::path& folder) {
     const std::optional<std::string> model = model_of(entry);
     const bool is_wanted = model && ++counts[*model] <= kKeptForEachModel &&
                            fs::file_time_type::clock::now() - used < kLongestUnused;
-    if (i >= kAlwaysKept && !is_wanted) fs::remove_all(entry);
+    const bool is_large = entry.string().ends_with(kOptimizedSuffix);
+    if ((i >= kAlwaysKept || is_large) && !is_wanted) fs::remove_all(entry);
   }
 }
 
@@ -119,25 +146,68 @@ Plan PlanCache::plan(const Source& source, const PartitionOptions& options,
   return plan;
 }
 
+Pipeline PlanCache::optimized(Pipeline planned, const Source& source, const PartitionOptions& options,
+                              const std::function<std::string()>& identity) const {
+  Stage* const stage = folder_.empty() || options.has_memory_limit ? nullptr : stage_to_optimize(planned);
+  if (stage == nullptr) return planned;
+  // A stage that was cut may be another next time, if its plan is made again.
+  const std::string which =
+      planned.stages.size() == source.pipeline.stages.size() ? stage->name : checksum_of(*stage);
+  const fs::path entry =
+      folder_ / (entry_name(source, options, identity() + which + std::string(engine_for(*stage).name())) +
+                 kOptimizedSuffix);
+  try {
+    if (fs::exists(entry)) {
+      const std::string checksum =
+          JsonValue::parse(MappedFile(entry / "plan.json").text()).at("checksum").text();
+      stage->model = open_source(entry / "bundle").pipeline.stages.front().model;
+      stage->checksum = checksum;
+      note_use_of(entry);
+      return planned;
+    }
+  } catch (const std::exception& error) {
+    log::warning("not using the cached stage {}: {}", entry.string(), error.what());
+  }
+  try {
+    if (const ModelPtr model = engine_for(*stage).optimize_for_cores(*stage->model)) {
+      stage->checksum = checksum_of(*stage);
+      const Pipeline alone = single_stage(stage->model = model, stage->where);
+      write_entry(entry, {{"model", model_ + kOptimizedSuffix}, {"checksum", stage->checksum}}, source,
+                  &alone);
+    }
+  } catch (const std::exception& error) {
+    log::info("not keeping an optimised stage: {}", error.what());
+  }
+  return planned;
+}
+
 void PlanCache::store(const Source& source, const Plan& plan, const Forecast& forecast,
                       const fs::path& entry) const {
+  Json json{{"model", model_},
+            {"reason", plan.reason + (plan.lowering ? "; " + describe_lowering(*plan.lowering) : "")},
+            {"batch", plan.pipeline.batch},
+            {"forecast",
+             {{"rate", forecast.rate},
+              {"latency", forecast.latency},
+              {"bottleneck", forecast.bottleneck},
+              {"gap", forecast.gap}}}};
+  if (plan.check && !plan.check->gpu_difference.empty()) json["gpu_difference"] = plan.check->gpu_difference;
+  for (const Stage& stage : plan.pipeline.stages) {
+    json["devices"].push_back(device_names(stage.devices));
+    json["computes"].push_back(dump(keys_of(stage.compute)));
+  }
+  write_entry(entry, std::move(json), source,
+              was_cut(source, plan.pipeline.stages.size()) ? &plan.pipeline : nullptr);
+}
+
+void PlanCache::write_entry(const fs::path& entry, Json json, const Source& source,
+                            const Pipeline* bundle) const {
   if (fs::create_directories(folder_))
     fs::permissions(folder_, fs::perms::owner_all);  // it holds weights and code
+  json["source"] = fs::absolute(source.path).string();
   write_whole_folder(entry, [&](const fs::path& staged) {
-    Json json{{"model", model_},
-              {"source", fs::absolute(source.path).string()},
-              {"reason", plan.reason},
-              {"batch", plan.pipeline.batch},
-              {"forecast",
-               {{"rate", forecast.rate},
-                {"latency", forecast.latency},
-                {"bottleneck", forecast.bottleneck},
-                {"gap", forecast.gap}}}};
-    if (plan.check && !plan.check->gpu_difference.empty())
-      json["gpu_difference"] = plan.check->gpu_difference;
-    for (const Stage& stage : plan.pipeline.stages) json["devices"].push_back(device_names(stage.devices));
     write_file(staged / "plan.json", dump(json, 2) + "\n");
-    if (was_cut(source, plan.pipeline.stages.size())) write_bundle(plan.pipeline, staged / "bundle");
+    if (bundle != nullptr) write_bundle(*bundle, staged / "bundle");
   });
   remove_least_used(folder_);
 }

@@ -17,7 +17,15 @@ class PlanCache {
   Plan plan(const Source& source, const PartitionOptions& options,
             const std::function<std::string()>& identity) const;
 
+  // The planned pipeline, with its stage as the engine has optimised it for this machine, if that helps. It
+  // is for running, never for a bundle. The optimised stage is kept too, and has the checksum of the one that
+  // it stands for.
+  Pipeline optimized(Pipeline planned, const Source& source, const PartitionOptions& options,
+                     const std::function<std::string()>& identity) const;
+
  private:
+  void write_entry(const std::filesystem::path& entry, Json json, const Source& source,
+                   const Pipeline* bundle) const;
   void store(const Source& source, const Plan& plan, const Forecast& forecast,
              const std::filesystem::path& entry) const;
 

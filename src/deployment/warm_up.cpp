@@ -3,10 +3,12 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "deployment/language_model.h"
 #include "engines/registry.h"
 #include "gpu/modules.h"
 #include "partitioner/assignment.h"
 #include "partitioner/batch_probe.h"
+#include "partitioner/engines.h"
 
 namespace sluice {
 namespace {
@@ -54,18 +56,18 @@ void warm_up_batches(const ModelConfig& config, const TensorList& sample, std::s
   }
 }
 
-// A GPU may round a batch differently from its members, above all in TF32 and FP16, so there the CPU has the
-// last word.
+// A GPU or another engine may round a batch differently from its members, above all in a lower precision. So
+// the model as written has the last word, on a core.
 template <typename Probe>
 auto probe_exactly(Pipeline pipeline, Batcher& running, const Probe& probe) {
   try {
     return probe(running);
   } catch (const RowsDiffer&) {
-    if (!has_gpu_stage_that_cpus_can_run(pipeline)) throw;
+    if (!rounds_differently(pipeline)) throw;
     for (Stage& stage : pipeline.stages) {
       if (!stage.is_remote() && !needs_gpu(*stage.model)) stage.devices = {first_core({})};
     }
-    return probe(*launch(pipeline));
+    return probe(*launch(as_written(pipeline)));
   }
 }
 
@@ -95,6 +97,13 @@ void try_padding(const ModelConfig& config, const Pipeline& pipeline, const std:
   }
 }
 
+void turn_batching_off(const ModelConfig& config, Readiness& readiness) {
+  log::warning("{}: '{}' has no effect: {}",
+               config.max_batch ? config.max_batch_where.text() : config.source.string(),
+               config.max_batch ? "max_batch" : "batch", readiness.not_batched);
+  readiness.max_batch = 1;
+}
+
 }  // namespace
 
 Readiness warm_up(const ModelConfig& config, const Plan& plan, Batcher& running,
@@ -102,6 +111,11 @@ Readiness warm_up(const ModelConfig& config, const Plan& plan, Batcher& running,
   const Pipeline& pipeline = plan.pipeline;
   const std::optional<std::string> outage = running.runner().outage();
   if (outage && config.warms_up) log::warning("model {} is not ready yet: {}", config.name, *outage);
+  if (pipeline.runs_steps()) {
+    if (!outage && config.warms_up && config.opening.stage.empty()) warm_up_language_model(pipeline, running);
+    running.runner().reset_counters(kKeptRuns);
+    return {};
+  }
   const std::optional<TensorList> sample =
       outage || !config.warms_up ? std::nullopt : run_sample(config, pipeline, running);
 
@@ -112,12 +126,7 @@ Readiness warm_up(const ModelConfig& config, const Plan& plan, Batcher& running,
     readiness.not_batched = plan.rows.objection;
     if (readiness.not_batched.empty() && !outage)
       readiness.not_batched = why_not_batched(pipeline, sample, running).value_or("");
-    if (!readiness.not_batched.empty()) {
-      log::warning("{}: '{}' has no effect: {}",
-                   config.max_batch ? config.max_batch_where.text() : config.source.string(),
-                   config.max_batch ? "max_batch" : "batch", readiness.not_batched);
-      readiness.max_batch = 1;
-    }
+    if (!readiness.not_batched.empty()) turn_batching_off(config, readiness);
   }
   if (!known && !config.pad.empty()) try_padding(config, pipeline, sample, running, readiness);
   if (sample && readiness.max_batch > 1 && running.runner().traits().prefers_few_shapes)

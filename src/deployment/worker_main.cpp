@@ -7,6 +7,7 @@
 #include "deployment/opened_model.h"
 #include "deployment/trusted_inputs.h"
 #include "deployment/worker_tasks.h"
+#include "partitioner/hosts.h"
 #include "sites/worker/call_server.h"
 
 namespace sluice {
@@ -15,9 +16,10 @@ namespace {
 void log_plan(const std::string& model, const Plan& plan) {
   log::info("model {}: {}", model, plan.reason);
   if (plan.forecast) log::info("model {}: {}", model, describe_forecast(*plan.forecast));
+  if (plan.lowering) log::info("model {}: {}", model, describe_lowering(*plan.lowering));
   if (plan.check && !plan.check->gpu_difference.empty())
-    log::warning("model {} equals the uncut model on the CPU; with the GPU's arithmetic, {}", model,
-                 plan.check->gpu_difference);
+    log::warning("model {} equals the uncut model on the CPU as written; with the plan's arithmetic, {}",
+                 model, plan.check->gpu_difference);
   if (plan.pipeline.is_inline) return;
   for (const Stage& stage : plan.pipeline.stages)
     log::info("model {}: {} on {}", model, stage.name, format_devices(stage.devices));
@@ -40,6 +42,7 @@ void perform(worker::DaemonLink& daemon, const OpenTask& task) {
   require_ranges_for_trusted_inputs(was_cut ? model.source().pipeline : plan.pipeline, task.config.limits);
   if (plan.pipeline.is_inline) launch(plan.pipeline);  // if loading it can crash, it does so here
   log_plan(task.config.name, plan);
+  plan.pipeline = model.optimized(std::move(plan.pipeline), cache);
   daemon.reply(encode(save_plan(model, std::move(plan), task.folder)));
 }
 
@@ -56,6 +59,10 @@ void perform(worker::DaemonLink& daemon, const ServeTask& task) {
   const Readiness readiness = warm_up(config, *plan, for_warming_up, task.known);
   plan.reset();
   server.serve(scheduler, encode(readiness));
+}
+
+void perform(worker::DaemonLink& daemon, const MeasureTask& /*task*/) {
+  daemon.reply(describe_this_host());
 }
 
 }  // namespace

@@ -24,9 +24,13 @@ bool is_one_stage(const Pipeline& pipeline) {
 
 SavedPlan save_plan(const OpenedModel& model, Plan plan, const std::filesystem::path& folder) {
   const Pipeline& source = model.source().pipeline;
+  const bool is_uncut = plan.pipeline.stages.size() == 1;  // and then it may know its checksum already
+  const std::string checksum =
+      is_one_stage(source) ? checksum_of((is_uncut ? plan.pipeline : source).stages.front()) : "";
   SavedPlan saved{.plan = std::move(plan),
                   .sample = encode(model.config().partition.sample.or_stored(source)),
-                  .checksum = is_one_stage(source) ? checksum_of(source.stages.front()) : ""};
+                  .checksum = checksum,
+                  .next_hosts = source.next_hosts};
   for (Stage& stage : saved.plan.pipeline.stages) {
     if (stage.has_remote_replica()) stage.checksum = checksum_of(stage);
     saved.signatures.push_back(stage.model->signature());

@@ -17,6 +17,7 @@ struct SavedPlan {
   std::string sample;  // encoded SampleHints: a worker may make no tensor before its CallServer
   FileChecksums sources;
   std::string checksum;  // of the source, if that is one stage
+  std::vector<Device> next_hosts;
 };
 
 template <typename Archive>
@@ -49,7 +50,10 @@ struct ServeTask {
   std::optional<Readiness> known;
 };
 
-using WorkerTask = std::variant<OpenTask, ServeTask>;
+// The worker replies as `describe_this_host` does.
+struct MeasureTask {};
+
+using WorkerTask = std::variant<OpenTask, ServeTask, MeasureTask>;
 
 SavedPlan save_plan(const OpenedModel& model, Plan plan, const std::filesystem::path& folder);
 

@@ -4,6 +4,28 @@
 
 namespace sluice {
 
+void Cutter::add_state(CostGraph& graph, const std::vector<std::vector<std::size_t>>& nodes) const {
+  keep_together(graph, nodes);
+  for (auto own = nodes.begin(); const auto& [input, output] : state_) {
+    const auto bytes = state_bytes_.find(input);
+    if (bytes != state_bytes_.end() && !own->empty()) graph.nodes[own->front()].weight_bytes += bytes->second;
+    ++own;
+  }
+}
+
+std::string layer_in(std::string_view name) {
+  std::string_view before;
+  for (const std::string_view folder : split(name, '/')) {
+    for (const std::string_view part : split(folder, '.')) {
+      if (!before.empty() && parse_number<unsigned>(part)) return fmt::format("{}.{}", before, part);
+      const bool is_numbered = parse_number<unsigned>(part.substr(part.rfind('_') + 1)).has_value();
+      if (is_numbered && (part.starts_with("layer") || part.starts_with("block"))) return std::string(part);
+      before = part;
+    }
+  }
+  return {};
+}
+
 void refuse_unknown_cut(const std::string& tensor, const std::vector<std::string>& known) {
   fail(
       "cannot cut after {}: no node that the outputs need writes it, and `sluice inspect --cuts` lists some "

@@ -8,7 +8,8 @@ namespace {
 
 std::vector<const Engine*>& listed_engines() {
   // ONNX takes any file that the others leave.
-  static std::vector<const Engine*> list{&python_engine(), &tvm_engine(), &onnxruntime_engine()};
+  static std::vector<const Engine*> list{&python_engine(), &tvm_engine(), &wasm_engine(),
+                                         &onnxruntime_engine(), &openvino_engine()};
   return list;
 }
 
@@ -20,7 +21,8 @@ ModelPtr read_and_complete(const StageFiles& files, Snapshot& snapshot) {
       fail("{} is not an ONNX model, so it can have no `operators`", files.lib.string());
     ModelPtr model = engine->read_own_file(files, snapshot);
     if (!model) model = engine->format().read(files, snapshot);
-    return with_context(files.lib.string(), [&] { return engine->complete(std::move(model)); });
+    const Engine& own = engine_for(*model);
+    return with_context(files.lib.string(), [&] { return own.complete(std::move(model)); });
   }
   fail("the folder {} has no {} and no TVM library; name a bundle, a pipeline file or a model",
        files.lib.string(), kBundleManifest);
@@ -38,9 +40,29 @@ void register_engine(const Engine& engine) {
 
 const Engine& engine_for(const Model& model) {
   for (const Engine* engine : engines()) {
-    if (&engine->format() == &model.format()) return *engine;
+    if (engine->takes(model)) return *engine;
   }
   fail(ErrorCode::kInternal, "no engine runs a model of this format");
+}
+
+std::vector<const Engine*> engines_for(const Model& model) {
+  std::vector<const Engine*> all = engines();
+  std::erase_if(all, [&](const Engine* engine) { return !engine->takes(model); });
+  return all;
+}
+
+const Engine& engine_named(const std::string& name, const Model& model) {
+  std::vector<std::string> names;
+  for (const Engine* engine : engines_for(model)) {
+    if (names.emplace_back(engine->name()) == name) return *engine;
+  }
+  fail("{} is not an engine for this model; {}", quote(name), suggest(name, names));
+}
+
+const Engine& engine_for(const Stage& stage) {
+  if (stage.compute.engine.empty()) return engine_for(*stage.model);
+  const Engine& chosen = engine_named(stage.compute.engine, *stage.model);
+  return chosen.why_absent({}) ? engine_for(*stage.model) : chosen;
 }
 
 ModelPtr load_model(const StageFiles& files, Snapshot& snapshot) {
@@ -61,6 +83,13 @@ Signature read_signature(std::string_view json, const std::vector<std::string>& 
   fail("it describes no stage");
 }
 
+Speed time_cores(const Device& cpus) {
+  for (const Engine* engine : engines()) {
+    if (const auto speed = engine->time_cores(cpus)) return *speed;
+  }
+  fail(ErrorCode::kInternal, "no engine can time a device");
+}
+
 Pipeline compile(Pipeline pipeline) {
   for (const Engine* engine : engines()) pipeline = engine->compile(std::move(pipeline));
   return pipeline;
@@ -72,7 +101,9 @@ std::optional<std::string> why_unsupported(const Model& model, Device::Kind kind
   } catch (const Error& error) {
     return error.what();
   }
-  return engine_for(model).why_unsupported(model, kind);
+  if (kind != Device::Kind::kOpenVino) return engine_for(model).why_unsupported(model, kind);
+  if (openvino_engine().takes(model)) return std::nullopt;
+  return "OpenVINO runs only ONNX models";
 }
 
 Tensor example_input(const Model& model, std::size_t input) {
@@ -84,7 +115,13 @@ bool runs_on(const Model& model, const Device& device) {
   return device.is_remote() || !why_unsupported(model, device.kind());
 }
 
+void require_openvino_device(const Device& device) {
+  if (const auto why = device.is_openvino() ? openvino_engine().why_absent(device) : std::nullopt)
+    fail("device {} is not available: {}", device.name(), *why);
+}
+
 void require_runs_on(const Model& model, const Device& device) {
+  require_openvino_device(device);
   if (const auto why = device.is_remote() ? std::nullopt : why_unsupported(model, device.kind()))
     fail("it cannot run on {}: {}", device.name(), *why);
 }

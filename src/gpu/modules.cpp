@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "base/mutex.h"
+#include "platform/installation.h"
 
 namespace sluice::gpu {
 namespace {
@@ -14,14 +15,6 @@ namespace {
 namespace fs = std::filesystem;
 
 std::array<std::atomic<Driver*>, 2> loaded_drivers;
-
-// The folder of the program or the library that this code is part of.
-fs::path own_folder() {
-  Dl_info info{};
-  const bool is_library = dladdr(&loaded_drivers, &info) != 0 &&
-                          fs::path(info.dli_fname).filename().string().find(".so") != std::string::npos;
-  return fs::canonical(is_library ? info.dli_fname : "/proc/self/exe").parent_path();
-}
 
 fs::path find_module(Api api) {
   const std::string file = "sluice-" + name_of(api) + ".so";
@@ -53,13 +46,6 @@ Driver* load_driver(Api api) {
 
 std::string name_of(Api api) {
   return api == Api::kCuda ? "cuda" : "opencl";
-}
-
-std::optional<fs::path> find_beside_sluice(const std::string& file) {
-  for (const char* folder : {".", "../" SLUICE_MODULE_FOLDER, "sluice"}) {
-    if (fs::path path = own_folder() / folder / file; fs::exists(path)) return path;
-  }
-  return std::nullopt;
 }
 
 Driver& driver_of(Api api) {

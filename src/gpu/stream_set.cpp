@@ -50,7 +50,10 @@ BufferPtr GpuRun::fetch(Link& link, const BufferPtr& from, std::size_t bytes) {
   BufferPtr to = streams_.gpu->acquire(bytes);
   if (bytes == 0) return to;
   std::vector<EventPtr> after = to->before_writing();
-  for (EventPtr& event : from->before_reading()) after.push_back(std::move(event));
+  for (EventPtr& event : from->before_reading()) {
+    ends_.push_back(event);  // so that a fault on the sender's device fails this run too
+    after.push_back(std::move(event));
+  }
   const EventPtr ended = copies_.emplace_back(link.copy(to->data(), from->data(), bytes, after)).ended;
   ends_.push_back(ended);
   to->was_written(ended);

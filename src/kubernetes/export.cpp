@@ -109,7 +109,7 @@ class ClusterExport {
     pods.push_back({release_.model, release_.model, true, {"--name=" + names.model}});
     std::string contents = build_;
     for (const Stage& stage : pipeline_.stages)
-      contents += stage.name + checksum_of(stage) + std::string(name_of(stage.precision));
+      contents += stage.name + checksum_of(stage) + describe(stage.compute);
     release_.version = short_hash(contents);
     for (Stage& stage : pipeline_.stages) {
       if (stays_on_its_host(stage)) {
@@ -165,6 +165,9 @@ class ClusterExport {
     std::vector<fs::path> files{fs::path("bundle") / kBundleManifest};
     if (!pod.is_front) files.push_back(fs::path("bundle") / stage_of_.at(pod.target));
     if (pod.is_front && pipeline_.sample) files.push_back(fs::path("bundle") / kSampleFile);
+    for (const std::string_view name : kTextFiles) {
+      if (pod.is_front && fs::exists(folder / "bundle" / name)) files.push_back(fs::path("bundle") / name);
+    }
     for (const Stage& stage : pipeline_.stages) {
       const fs::path signature = fs::path("bundle") / stage.name / "graph.json";
       if (pod.is_front && fs::exists(folder / signature)) files.push_back(signature);
@@ -196,6 +199,16 @@ void require_kubernetes_destination(const Pipeline& pipeline, const KubernetesNa
       fail("{}: its pod needs {}; add them to Sluice's image, and name that with --base-image",
            stage.where.text(), needs);
   }
+  const auto has_another_engine = [](const Stage& stage) {
+    return !stage.compute.engine.empty() && stage.compute.engine != onnxruntime_engine().name();
+  };
+  if (names.base.empty() && std::ranges::any_of(pipeline.stages, has_another_engine))
+    log::warning(
+        "without sluice-openvino, its pods run in ONNX Runtime; name an image that has it with --base-image");
+  if (names.base.empty() && pipeline.language && pipeline.language->has_tokenizer())
+    log::warning(
+        "for text, the front needs Python with numpy, tokenizers and jinja2; name an image that has them "
+        "with --base-image");
   if (!has_only(names.image, "._-/:") || names.image.starts_with('-') ||
       names.image.find(':', names.image.rfind('/') + 1) != std::string::npos)
     fail(ErrorCode::kUsage, "{} is not an image's repository; write it like HOST/team/model, without a tag",

@@ -33,12 +33,13 @@ std::string objects_of(const Pod& pod, const Release& release) {
   if (pod.gpus > 0) resources["nvidia.com/gpu"] = std::to_string(pod.gpus);
   Json secrets = Json::array();
   for (const char* key :
-       pod.is_front ? std::vector{"token", "ca.crt"} : std::vector{"token", "tls.crt", "tls.key"})
+       pod.is_front ? std::vector{"token", "ca.crt"} : std::vector{"token", "ca.crt", "tls.crt", "tls.key"})
     secrets.push_back({{"key", key}, {"path", key}});
-  const std::string_view links =
+  const std::string links = fmt::format(
+      R"("--remote-token-file=/links/token", "--remote-ca-file=/links/ca.crt", {})",
       pod.is_front
-          ? R"("--remote-token-file=/links/token", "--remote-ca-file=/links/ca.crt", "--remote-in-flight=32")"
-          : R"("--tokens=/links/token", "--tls-certificate=/links/tls.crt", "--tls-key=/links/tls.key")";
+          ? R"("--remote-in-flight=32")"
+          : R"("--tokens=/links/token", "--tls-certificate=/links/tls.crt", "--tls-key=/links/tls.key")");
   return fill(
       kPodObjects, release, fmt::arg("pod", pod.name), fmt::arg("role", pod.is_front ? "entrance" : "stage"),
       fmt::arg("image", pod.image),

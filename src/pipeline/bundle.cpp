@@ -48,6 +48,12 @@ void write_bundle_contents(Pipeline pipeline, const fs::path& folder) {
     checksums[file] = checksum_of(folder / file);
   };
   add_sample(pipeline.sample, kSampleFile);
+  if (pipeline.language) {
+    for (const auto& [name, contents] : pipeline.language->text_files) {
+      write_file(folder / name, contents);
+      checksums[name] = checksum_of(folder / name);
+    }
+  }
   for (const Stage& stage : pipeline.stages) {
     fs::create_directories(folder / stage.name);
     StageFiles& saved = files.emplace_back(stage.model->save(folder / stage.name));

@@ -1,5 +1,6 @@
 #include "pipeline/pipeline_file.h"
 
+#include <fmt/ranges.h>
 #include <yaml-cpp/emitter.h>
 
 #include <algorithm>
@@ -8,8 +9,10 @@
 
 #include "base/checksum.h"
 #include "base/files.h"
+#include "base/quantities.h"
 #include "base/text.h"
 #include "base/yaml_value.h"
+#include "pipeline/language_keys.h"
 #include "pipeline/lazy_model.h"
 #include "pipeline/resolve.h"
 #include "pipeline/splice.h"
@@ -70,7 +73,7 @@ class Manifest {
   Manifest(const YamlValue& root, Snapshot& snapshot) : snapshot_(snapshot), root_(root) {
     check_format(root_);  // first, as a newer format may have keys that we do not know
     root_.expect_keys({"format", "batch", "rows_independent", "sample", "link", "inputs", "stages", "outputs",
-                       "checksums"});
+                       "checksums", "language"});
     if (!is_bundle()) return;
     for (const YamlValue& entry : root_.at("checksums").entries())
       checksums_.emplace((fs::path(root_.where().file).parent_path() / entry.name()).lexically_normal(),
@@ -98,6 +101,21 @@ class Manifest {
     return with_context(file.where.text(), [&] {
       return std::make_shared<const std::vector<NamedTensor>>(read_npz(snapshot_.take(file.path).path));
     });
+  }
+
+  std::optional<Language> language(bool with_files) {
+    const YamlValue* value = root_.find("language");
+    if (value == nullptr) return std::nullopt;
+    Language language = read_language(*value);
+    const YamlValue* files = with_files ? value->find("files") : nullptr;
+    for (const YamlValue& item : files != nullptr ? files->items() : std::vector<YamlValue>()) {
+      const NamedFile file = named({item.path(), item.where()});
+      if (std::ranges::count(kTextFiles, file.path.filename().string()) == 0)
+        fail_at(item.where(), "a language model's files are {}", fmt::join(kTextFiles, ", "));
+      file.verify(snapshot_);
+      language.text_files[file.path.filename()] = snapshot_.take_text(file.path);
+    }
+    return language;
   }
 
   // Verifies the files that no stage names, such as a model's external data.
@@ -131,6 +149,11 @@ bool says_rows_are_independent(const YamlValue& owner) {
   return word != nullptr && word->truth();
 }
 
+std::optional<std::uint64_t> memory_of(const YamlValue& stage) {
+  const YamlValue* memory = stage.find("memory");
+  return memory != nullptr ? std::optional(memory->parsed(parse_size)) : std::nullopt;
+}
+
 std::vector<PipelineDraft::Binding> read_bindings(const YamlValue& mapping) {
   std::vector<PipelineDraft::Binding> bindings;
   for (const YamlValue& entry : mapping.entries()) {
@@ -141,15 +164,36 @@ std::vector<PipelineDraft::Binding> read_bindings(const YamlValue& mapping) {
 
 // Leaves the stage without its model.
 PipelineDraft::Stage read_stage(const YamlValue& value) {
-  value.expect_keys({"model", "lib", "json", "params", "operators", "python", "options", "interpreter",
-                     "files", "folder", "device", "precision", "inputs", "param_groups", "links",
-                     "rows_independent", "sample", "state"});
+  value.expect_keys({"model",
+                     "lib",
+                     "json",
+                     "params",
+                     "operators",
+                     "python",
+                     "options",
+                     "interpreter",
+                     "files",
+                     "folder",
+                     "device",
+                     "precision",
+                     "inputs",
+                     "param_groups",
+                     "links",
+                     "rows_independent",
+                     "sample",
+                     "state",
+                     "memory",
+                     "engine",
+                     "flush_underflow",
+                     "cuda_graphs",
+                     "order_by_events",
+                     "model_name",
+                     "shapes"});
   PipelineDraft::Stage stage{.name = value.name(), .where = value.where()};
   if (const YamlValue* inputs = value.find("inputs")) stage.bindings = read_bindings(*inputs);
   if (const YamlValue* state = value.find("state")) stage.state = read_bindings(*state);
   if (const YamlValue* device = value.find("device")) stage.devices = read_devices(*device);
-  if (const YamlValue* precision = value.find("precision"))
-    stage.precision = precision->parsed(parse_precision);
+  stage.compute = read_compute(value);
   if (const YamlValue* groups = value.find("param_groups")) {
     for (const YamlValue& group : groups->items()) stage.param_groups.push_back(group.text());
   }
@@ -187,7 +231,7 @@ ModelPtr read_model(const YamlValue& value, const PipelineDraft::Stage& stage, c
     return paths.json.empty() ? readers.ask(stage.name, stage.devices) : readers.describe(paths.json, inputs);
   });
   return make_lazy_model(
-      std::move(signature), paths, [files, snapshot = readers.snapshot] { files.verify(*snapshot); },
+      std::move(signature), paths, [named = files, snapshot = readers.snapshot] { named.verify(*snapshot); },
       readers.load);
 }
 
@@ -208,6 +252,19 @@ std::set<std::string> outputs_read(const YamlValue& root, const Stage& stage) {
   return names;
 }
 
+// The hosts of the stages that read this entry of `stages`.
+std::vector<Device> hosts_that_read(const YamlValue& stages, const std::string& name) {
+  std::vector<Device> hosts;
+  for (const YamlValue& reader : stages.entries()) {
+    const YamlValue* inputs = reader.find("inputs");
+    const YamlValue* device = reader.find("device");
+    const auto reads_it = [&](const auto& binding) { return binding.source.starts_with(name + "."); };
+    if (inputs != nullptr && device != nullptr && std::ranges::any_of(read_bindings(*inputs), reads_it))
+      std::ranges::copy_if(read_devices(*device), std::back_inserter(hosts), &Device::is_remote);
+  }
+  return hosts;
+}
+
 // A stage that is served alone has its model's own inputs and outputs.
 Pipeline alone(const Stage& stage, const StateNames& state, const std::set<std::string>& also_read = {}) {
   Pipeline pipeline = single_stage(stage.model, stage.where);
@@ -215,10 +272,20 @@ Pipeline alone(const Stage& stage, const StateNames& state, const std::set<std::
   Stage& only = pipeline.stages.front();
   only.name = stage.name;
   only.devices = stage.devices;
-  only.precision = stage.precision;
+  only.compute = stage.compute;
   only.checksum = stage.checksum;
   only.rows_independent = stage.rows_independent;
+  only.memory = stage.memory;
   pipeline.sample = stage.sample;
+  return pipeline;
+}
+
+Pipeline piece_alone(const Pipeline& pieces, std::size_t index) {
+  Pipeline pipeline = alone(pieces.stages[index], state_names_of(pieces, index));
+  for (const Stage& reader : pieces.stages) {
+    if (std::ranges::any_of(reader.bindings, [&](const Binding& each) { return each.source.stage == index; }))
+      std::ranges::copy_if(reader.devices, std::back_inserter(pipeline.next_hosts), &Device::is_remote);
+  }
   return pipeline;
 }
 
@@ -245,8 +312,10 @@ void emit_stage(YAML::Emitter& out, const Pipeline& pipeline, std::size_t index,
     for (const Device& device : stage.devices) out << YAML::DoubleQuoted << device.name();
     out << YAML::EndSeq;
   }
-  if (stage.precision != Precision::kFp32) out << "precision" << std::string(name_of(stage.precision));
+  for (const Json keys = keys_of(stage.compute); const auto& [key, value] : keys.items())
+    out << key << (value.is_string() ? value.get<std::string>() : value.dump());
   if (stage.rows_independent) out << "rows_independent" << true;
+  if (stage.memory) out << "memory" << *stage.memory;
   if (stage.sample) out << "sample" << (fs::path(stage.name) / kSampleFile).string();
   if (!stage.param_groups.empty()) {
     out << "param_groups" << YAML::Flow << YAML::BeginSeq;
@@ -317,12 +386,14 @@ PipelineFile read_pipeline_file(const YamlValue& root, const StageReaders& reade
     stage.checksum = files[stage.name].checksum();
     const YamlValue& written = *std::ranges::find(root.at("stages").entries(), stage.name, &YamlValue::name);
     stage.rows_independent = says_rows_are_independent(written);
+    stage.memory = memory_of(written);
     stage.sample = manifest.sample_of(written, stage.is_remote());
     if (const YamlValue* links = written.find("links"))
       read_links(links->about("stage " + quote(stage.name)), pipeline, stage);
   }
   pipeline.rows_independent = says_rows_are_independent(root);
   pipeline.sample = manifest.sample_of(root, false);
+  pipeline.language = manifest.language(true);
   manifest.verify_the_rest();
   for (std::size_t index = pipeline.stages.size(); index-- > 0;) {
     if (auto inner = nested.extract(pipeline.stages[index].name))
@@ -347,24 +418,27 @@ PipelineFile read_one_stage(const YamlValue& root, const std::string& stage, con
     Stage found{.name = entry.name(),
                 .devices = drafted.devices,
                 .where = value.where(),
-                .precision = drafted.precision,
-                .rows_independent = says_rows_are_independent(value)};
+                .compute = drafted.compute,
+                .rows_independent = says_rows_are_independent(value),
+                .memory = memory_of(value)};
     StateNames state = inner ? state_names_of(*inner) : StateNames();
     for (const PipelineDraft::Binding& each : drafted.state) state[each.name] = each.source;
+    const auto served = [&](Pipeline pipeline) {
+      std::ranges::move(hosts_that_read(stages, entry.name()), std::back_inserter(pipeline.next_hosts));
+      pipeline.language = manifest.language(false);
+      return PipelineFile{std::move(pipeline), manifest.is_bundle()};
+    };
     if (!inner) {
       const NamedFiles files = manifest.files_of(value);
       found.model = load_here(value, files, readers);
       found.checksum = files.checksum();
       found.sample = manifest.sample_of(value, false);
-      return {alone(found, state, outputs_read(root, found)), manifest.is_bundle()};
+      return served(alone(found, state, outputs_read(root, found)));
     }
     found.model = make_lazy_model(inner->signature, {}, [] {}, readers.load);
     const Pipeline pieces = splice(alone(found, state), 0, std::move(*inner));
-    for (std::size_t i = 0; i < pieces.stages.size(); ++i) {
-      const Stage& piece = pieces.stages[i];
-      if (piece.name == stage) return {alone(piece, state_names_of(pieces, i)), manifest.is_bundle()};
-      known.push_back(piece.name);
-    }
+    if (const auto piece = index_of(pieces.stages, stage)) return served(piece_alone(pieces, *piece));
+    std::ranges::copy(names_of(pieces.stages), std::back_inserter(known));
   }
   fail_at(stages.where(), "there is no stage {}; {}", quote(stage), suggest(stage, known));
 }
@@ -378,6 +452,7 @@ std::string format_pipeline_file(const Pipeline& pipeline, const std::vector<Sta
   if (pipeline.rows_independent) out << "rows_independent" << true;
   if (pipeline.sample) out << "sample" << std::string(kSampleFile);
   if (pipeline.link != LinkChoice::kAuto) out << "link" << std::string(name_of(pipeline.link));
+  if (pipeline.language) emit_language(out << "language", *pipeline.language);
   out << "inputs" << YAML::Flow << YAML::BeginSeq;
   for (const TensorSpec& input : without_states(pipeline).inputs) out << YAML::DoubleQuoted << input.name;
   out << YAML::EndSeq << "stages" << YAML::BeginMap;

@@ -124,7 +124,7 @@ class Resolver {
                 .devices = drafted.devices,
                 .where = drafted.where,
                 .param_groups = drafted.param_groups,
-                .precision = drafted.precision};
+                .compute = drafted.compute};
     std::vector<const PipelineDraft::Binding*> bound(inputs.size());
     for (const PipelineDraft::Binding& binding : drafted.bindings) {
       const auto input = index_of(inputs, binding.name);

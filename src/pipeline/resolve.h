@@ -20,7 +20,7 @@ struct PipelineDraft {
     std::vector<Binding> bindings;
     Location where;
     std::vector<std::string> param_groups;
-    Precision precision = Precision::kFp32;
+    Compute compute;
     std::vector<Binding> state;  // each source is one of the stage's own outputs
   };
 

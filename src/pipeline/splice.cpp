@@ -15,7 +15,7 @@ void adopt_settings(Stage& stage, const Stage& outer, const Pipeline& inner) {
       device = Device::parse(device.name() + "/" + stage.name);
   }
   if (!outer.devices.empty()) stage.devices = outer.devices;
-  if (outer.precision != Precision::kFp32) stage.precision = outer.precision;
+  stage.compute.override_with(outer.compute);
   stage.rows_independent |= outer.rows_independent || inner.rows_independent;
   for (std::string& group : stage.param_groups) group.insert(0, outer.name + "-");
   if (inner.stages.size() == 1) {

@@ -1,8 +1,11 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <string>
 #include <vector>
+
+#include "tensor/tensor.h"
 
 namespace sluice {
 
@@ -14,6 +17,12 @@ struct PythonClass {
   std::filesystem::path folder;       // its working folder
 };
 
+// What a user adds to a Model Library Format archive. A saved stage needs neither.
+struct ArchiveOptions {
+  std::string module;                   // which of its models
+  std::map<std::string, Shape> shapes;  // of an AOT model's inputs and outputs
+};
+
 // A stage on disk. A lone model file is a `lib` with neither `json` nor `params`.
 struct StageFiles {
   std::filesystem::path lib;
@@ -21,6 +30,7 @@ struct StageFiles {
   std::filesystem::path params;
   std::vector<std::filesystem::path> companions;  // libraries of operators, or a Python stage's other files
   PythonClass python;
+  ArchiveOptions archive;
 
   bool is_python() const { return !python.name.empty(); }
 

@@ -32,7 +32,7 @@ void add_tree(const YamlValue& item, std::vector<fs::path>& files) {
 }
 
 StageFiles read_python(const YamlValue& stage, const YamlValue& python) {
-  refuse_keys(stage, {"params", "operators"}, "is not for a Python stage");
+  refuse_keys(stage, {"params", "operators", "model_name", "shapes"}, "is not for a Python stage");
   const std::string_view text = trim(python.text());
   const std::size_t colon = text.rfind(':');
   if (colon == std::string_view::npos || colon + 1 == text.size() ||
@@ -54,6 +54,21 @@ StageFiles read_python(const YamlValue& stage, const YamlValue& python) {
 
 }  // namespace
 
+Shape read_shape(const YamlValue& value) {
+  Shape shape;
+  for (const YamlValue& part : value.items())
+    std::ranges::copy(part.parsed(parse_shape), std::back_inserter(shape));
+  return shape;
+}
+
+std::map<std::string, Shape> read_shapes(const YamlValue& owner) {
+  std::map<std::string, Shape> shapes;
+  if (const YamlValue* listed = owner.find("shapes")) {
+    for (const YamlValue& shape : listed->entries()) shapes[shape.name()] = read_shape(shape);
+  }
+  return shapes;
+}
+
 void refuse_stage_files(const YamlValue& stage) {
   fail_at(stage.where(), "give either `model`, or `lib` with `json` and `params`, or `python`");
 }
@@ -72,6 +87,8 @@ StageFiles read_stage_files(const YamlValue& stage) {
     refuse_keys(stage, {"options", "interpreter", "files", "folder"}, "is only for a stage with `python`");
     files = {.lib = path_at(stage.find("model") != nullptr ? "model" : "lib"), .params = path_at("params")};
     for (const YamlValue& library : items_at(stage, "operators")) files.companions.push_back(library.path());
+    if (const YamlValue* module = stage.find("model_name")) files.archive.module = module->text();
+    files.archive.shapes = read_shapes(stage);
   }
   files.json = path_at("json");
   return files;

@@ -18,4 +18,7 @@ void emit_stage_files(YAML::Emitter& out, const StageFiles& files);
 
 [[noreturn]] void refuse_stage_files(const YamlValue& stage);
 
+Shape read_shape(const YamlValue& value);                          // "1x3" or [1, 3]
+std::map<std::string, Shape> read_shapes(const YamlValue& owner);  // its key `shapes`, if it has that
+
 }  // namespace sluice

@@ -1,6 +1,7 @@
 #include "platform/device.h"
 
 #include <algorithm>
+#include <boost/algorithm/string/case_conv.hpp>
 #include <set>
 
 #include "base/error.h"
@@ -59,6 +60,16 @@ Device Device::parse(std::string_view text) {
     device.address_ = parse_address(trim(text), kind == "grpcs");
     return device;
   }
+  if (kind == "openvino") {
+    Device device;
+    device.kind_ = Kind::kOpenVino;
+    device.openvino_name_ =
+        boost::algorithm::to_upper_copy(std::string(trim(numbers)), std::locale::classic());
+    if (numbers.empty() ||
+        trim(numbers).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789.") != std::string::npos)
+      fail("{} is not a device; write openvino:GPU or another that `sluice devices` lists", quote(text));
+    return device;
+  }
   for (const Kind gpu_kind : kGpuKinds) {
     if (kind != name_of(gpu_kind)) continue;
     const int index = parse_number<int>(trim(numbers)).value_or(-1);
@@ -67,13 +78,15 @@ Device Device::parse(std::string_view text) {
   }
   auto cpus = kind == "cpu" ? parse_number_list(numbers) : std::nullopt;
   if (!cpus)
-    fail("{} is not a device; write cpu, cpu:0, \"cpu:0-3,8\", cuda:0, opencl:0 or grpc://HOST:PORT",
-         quote(text));
+    fail(
+        "{} is not a device; write cpu, cpu:0, \"cpu:0-3,8\", cuda:0, opencl:0, openvino:GPU or "
+        "grpc://HOST:PORT",
+        quote(text));
   return Device(std::move(*cpus));
 }
 
 std::string_view name_of(Device::Kind kind) {
-  constexpr std::array<std::string_view, 4> kKinds{"cpu", "cuda", "opencl", "grpc"};
+  constexpr std::array<std::string_view, 5> kKinds{"cpu", "cuda", "opencl", "grpc", "openvino"};
   return kKinds.at(static_cast<std::size_t>(kind));
 }
 
@@ -106,6 +119,7 @@ std::string Device::name() const {
   if (is_remote())
     return fmt::format("grpc{}://{}{}{}", address_.tls ? "s" : "", address_.host_and_port,
                        address_.model.empty() ? "" : "/", address_.model);
+  if (is_openvino()) return "openvino:" + openvino_name_;
   if (is_gpu()) return fmt::format("{}:{}", name_of(kind_), index_);
   return cpus_.empty() ? "cpu" : "cpu:" + format_cpu_list(cpus_);
 }

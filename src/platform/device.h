@@ -9,10 +9,11 @@
 
 namespace sluice {
 
-// Where one replica of a stage runs: a set of CPUs, with one thread on each; one GPU; or another host.
+// Where one replica of a stage runs: a set of CPUs, with one thread on each; one GPU; another host; or
+// a device that OpenVINO drives.
 class Device {
  public:
-  enum class Kind : std::uint8_t { kCpu, kCuda, kOpenCl, kRemote };
+  enum class Kind : std::uint8_t { kCpu, kCuda, kOpenCl, kRemote, kOpenVino };
 
   // Where a server of the Open Inference Protocol has the model.
   struct Address {
@@ -27,8 +28,8 @@ class Device {
   explicit Device(std::vector<int> cpus);
   static Device gpu(Kind kind, int index);
 
-  // Reads "cpu", "cpu:0", "cpu:0-3,8", "cuda:1", "opencl:0" or "grpc[s]://HOST:PORT[/MODEL]". Does not look
-  // at this machine.
+  // Reads "cpu", "cpu:0", "cpu:0-3,8", "cuda:1", "opencl:0", "openvino:GPU" or "grpc[s]://HOST:PORT[/MODEL]".
+  // Does not look at this machine.
   static Device parse(std::string_view text);
 
   std::string name() const;
@@ -36,6 +37,8 @@ class Device {
   bool is_cpu() const { return kind_ == Kind::kCpu; }
   bool is_gpu() const { return kind_ == Kind::kCuda || kind_ == Kind::kOpenCl; }
   bool is_remote() const { return kind_ == Kind::kRemote; }
+  bool is_openvino() const { return kind_ == Kind::kOpenVino; }
+  const std::string& openvino_name() const { return openvino_name_; }
   int index() const { return index_; }  // of a GPU
   const Address& address() const { return address_; }
 
@@ -50,11 +53,12 @@ class Device {
   std::vector<int> cpus_;
   int index_ = 0;
   Address address_;
+  std::string openvino_name_;
 };
 
 inline constexpr std::array kGpuKinds{Device::Kind::kCuda, Device::Kind::kOpenCl};
 
-std::string_view name_of(Device::Kind kind);  // "cpu", "cuda", "opencl" or "grpc"
+std::string_view name_of(Device::Kind kind);  // "cpu", "cuda", "opencl", "grpc" or "openvino"
 
 // How tensors go from one CUDA device to another.
 enum class LinkChoice : std::uint8_t { kAuto, kPeer, kNccl };

@@ -4,11 +4,13 @@
 #include <hwloc.h>
 #include <malloc.h>
 #include <sched.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <fstream>
 #include <map>
 #include <memory>
 
@@ -124,7 +126,10 @@ std::vector<int> best_cpus(const Topology& topology, std::vector<int> cpus, std:
 
 std::uint64_t usable_memory_bytes() {
   const auto physical = static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
-  return std::min(physical, read_cgroup_limits().memory_bytes.value_or(physical));
+  rlimit data{};
+  getrlimit(RLIMIT_DATA, &data);
+  return std::min(
+      {physical, read_cgroup_limits().memory_bytes.value_or(physical), std::uint64_t{data.rlim_cur}});
 }
 
 std::uint64_t available_memory_bytes() {
@@ -143,6 +148,13 @@ std::uint64_t resident_memory_bytes(const std::string& pid) {
 // getrusage would include the peak of the parent that forked us.
 std::uint64_t peak_memory_bytes() {
   return read_statistic("/proc/self/status", "VmHWM:") * 1024;
+}
+
+std::string instruction_sets() {
+  std::ifstream info("/proc/cpuinfo");
+  std::string line;
+  while (std::getline(info, line) && !line.starts_with("flags") && !line.starts_with("Features")) continue;
+  return line;
 }
 
 void release_free_memory() {

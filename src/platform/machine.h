@@ -33,7 +33,7 @@ struct Topology {
 // first.
 std::vector<int> best_cpus(const Topology& topology, std::vector<int> cpus, std::size_t count);
 
-// The machine's memory, or the cgroup's limit if that is less.
+// The machine's memory, or the limit of the cgroup or of `ulimit -d` if that is less.
 std::uint64_t usable_memory_bytes();
 
 // What the machine and the cgroup can still give without swapping or killing.
@@ -49,5 +49,8 @@ std::uint64_t peak_memory_bytes();
 
 // Hands the allocator's free pages back to the system. Loading a model frees a great deal.
 void release_free_memory();
+
+// The extensions of the instruction set. Virtual machines give unlike processors one name.
+std::string instruction_sets();
 
 }  // namespace sluice

@@ -11,10 +11,10 @@ file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/profiler/report/page.inc C
 sluice_library(report
   SOURCES report/advice.cpp report/documents.cpp report/page.cpp report/profile.cpp report/rebalance.cpp
           report/summary.cpp report/trace.cpp
-  PUBLIC sluice_scheduler
+  PUBLIC sluice_generation
   PRIVATE sluice_search)
 target_include_directories(sluice_report PRIVATE ${PROJECT_BINARY_DIR}/generated)
 
 sluice_library(profiler
-  SOURCES closed_loop.cpp crossings.cpp open_loop.cpp sample.cpp
+  SOURCES closed_loop.cpp crossings.cpp generation_load.cpp open_loop.cpp sample.cpp
   PUBLIC sluice_report sluice_local)

@@ -25,7 +25,8 @@ class ClosedLoop {
   ClosedLoop(Batcher& batcher, TensorList inputs, std::size_t concurrency)
       : batcher_(batcher), inputs_(std::move(inputs)), clients_(concurrency), running_(concurrency) {}
 
-  void warm_up(Clock::duration least) {
+  void warm_up(Clock::duration least, int requests) {
+    warm_after_ = requests;
     warm_at_ = Clock::now() + least;
     for (Client& client : clients_) {
       if (batcher_.runner().traits().is_inline) {  // its first request leads to all the others on that thread
@@ -79,7 +80,7 @@ class ClosedLoop {
       return;
     }
     if (!client.warm) {
-      client.warm = ++client.answers >= kWarmUpRequests && now >= warm_at_;
+      client.warm = ++client.answers >= warm_after_ && now >= warm_at_;
       if (client.warm) count(&ClosedLoop::warm_);
     } else if (!client.finished && now >= begin_.load()) {
       client.latencies.add(milliseconds_of(now - client.sent), Samples::kMostKept / clients_.size());
@@ -99,6 +100,7 @@ class ClosedLoop {
   const TensorList inputs_;
   std::vector<Client> clients_;
   Clock::time_point warm_at_;
+  int warm_after_ = 0;     // answers to each client
   Clock::time_point end_;  // published by begin_
   std::atomic<Clock::time_point> begin_ = Clock::time_point::max();
   std::atomic<bool> stopping_ = false;
@@ -125,7 +127,8 @@ Profile profile_closed_loop(Batcher& batcher, const Load& load, std::size_t conc
   const Runner::Traits& traits = batcher.runner().traits();
   if (traits.is_inline) concurrency = std::min(concurrency, kMostInlineClients);
   ClosedLoop loop(batcher, load.batch_inputs(), concurrency > 0 ? concurrency : traits.full_load);
-  loop.warm_up(std::min<Clock::duration>(kLongestWarmUp, load.duration / 4));
+  loop.warm_up(std::min<Clock::duration>(kLongestWarmUp, load.duration / 4),
+               load.is_warm ? 1 : kWarmUpRequests);
   return loop.measure(load.duration, load.batch);
 }
 

@@ -38,7 +38,9 @@ std::vector<OperatorTime> time_operators(const Pipeline& pipeline, const std::ve
     std::vector<Tensor> own(stage.model->signature().inputs.size());
     for (const auto& [input, source] : stage.bindings) own[input] = crossings.at(source);
     const std::vector<KernelTime> kernels = with_context(stage.where.text(), [&] {
-      return engine_for(*stage.model).time_kernels(*stage.model, own, stage.devices.front());
+      return engine_for(*stage.model)
+          .time_kernels(*stage.model, own,
+                        stage.devices.front().is_openvino() ? Device() : stage.devices.front());
     });
     double total = 0;
     for (const KernelTime& kernel : kernels) total += kernel.seconds;

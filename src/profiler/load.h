@@ -15,6 +15,7 @@ struct Load {
   TensorList inputs;
   Clock::duration duration{};
   std::size_t batch = 1;  // each run takes this many copies of the request, joined
+  bool is_warm = false;   // the pipeline has run under this load before, and only has to be filled
 
   TensorList batch_inputs() const { return batch == 1 ? inputs : join_rows(std::vector(batch, &inputs)); }
 };

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <random>
+#include <ranges>
 
 #include "base/text.h"
 #include "engines/registry.h"
@@ -59,10 +60,24 @@ Tensor example_from_stage(const Pipeline& pipeline, std::size_t input) {
   return {};
 }
 
+bool is_cache(const TensorSpec& spec) {
+  return present_of(spec.name) && spec.dims && spec.dims->size() == 4;
+}
+
+// An AOT archive takes shapes for its outputs too, and has them in its signature by now.
+bool restates_output(const Signature& signature, const std::string& name, const Shape& shape) {
+  const auto output = index_of(signature.outputs, name);
+  if (!output || index_of(signature.inputs, name)) return false;
+  const auto& dims = signature.outputs[*output].dims;
+  return dims && std::ranges::equal(*dims, shape, {}, &Dim::size);
+}
+
 class SampleMaker {
  public:
   SampleMaker(const Pipeline& pipeline, const SampleHints& hints) : pipeline_(pipeline), hints_(hints) {
-    for (const auto& [name, shape] : hints.shapes) learn(name, std::nullopt, shape);
+    for (const auto& [name, shape] : hints.shapes) {
+      if (!restates_output(pipeline.signature, name, shape)) learn(name, std::nullopt, shape);
+    }
     for (const auto& [name, tensor] : hints.tensors) learn(name, tensor.type(), tensor.shape());
   }
 
@@ -75,7 +90,7 @@ class SampleMaker {
       const TensorSpec& spec = pipeline_.signature.inputs[i];
       const auto hinted = hints_.shapes.find(spec.name);
       if (index_of(hints_.tensors, spec.name) || (spec.optional && hinted == hints_.shapes.end())) continue;
-      if (is_state(pipeline_, {.index = i}) && hinted == hints_.shapes.end()) {
+      if ((is_state(pipeline_, {.index = i}) || is_cache(spec)) && hinted == hints_.shapes.end()) {
         states.push_back(&spec);
         continue;
       }
@@ -84,7 +99,9 @@ class SampleMaker {
       } else {
         const Shape shape =
             hinted != hints_.shapes.end() ? hinted->second : guess_shape(spec, guess, symbols);
-        tensors.push_back({spec.name, generate(spec.type, shape, guess.all_ones, random)});
+        const bool is_full =
+            is_decoder() && spec.name == kMaskInput;  // attention kernels take its sum for a length
+        tensors.push_back({spec.name, generate(spec.type, shape, guess.all_ones || is_full, random)});
       }
     }
     for (const TensorSpec* state : states)
@@ -94,6 +111,8 @@ class SampleMaker {
 
  private:
   using Symbols = std::map<std::string, std::int64_t>;
+
+  bool is_decoder() const { return std::ranges::any_of(pipeline_.signature.inputs, is_cache); }
 
   // A hint for one input also settles the dimensions that others share with it.
   void learn(const std::string& name, std::optional<DataType> type, const Shape& shape) {
@@ -139,9 +158,24 @@ class SampleMaker {
   Symbols symbols_;
 };
 
+// A language model spends its time on one token for each of several sequences.
+SampleHints decoding_step(const Pipeline& pipeline) {
+  const std::int64_t rows = language_of(pipeline).batches ? 8 : 1;
+  const auto past = static_cast<std::int64_t>(std::min<std::size_t>(64, language_of(pipeline).context - 1));
+  SampleHints hints;
+  for (const TensorSpec& input : pipeline.signature.inputs) {
+    const std::vector<Dim> dims = input.dims.value_or(std::vector<Dim>());
+    if (input.name == kTokensInput || input.name == kPositionsInput) hints.shapes[input.name] = {rows, 1};
+    if (input.name == kMaskInput) hints.shapes[input.name] = {rows, past + 1};
+    if (is_cache(input)) hints.shapes[input.name] = {rows, dims[1].size, past, dims[3].size};
+  }
+  return hints;
+}
+
 }  // namespace
 
 SampleHints SampleHints::or_stored(const Pipeline& pipeline) const {
+  if (empty() && pipeline.language) return decoding_step(pipeline);
   if (!empty() || !pipeline.sample) return *this;
   SampleHints stored{.tensors = *pipeline.sample};
   // Its pipeline file may have been edited since.
@@ -179,9 +213,11 @@ Sample find_sample(const Pipeline& pipeline, const SampleHints& hints, Batcher& 
 
 std::string describe_shapes(const std::vector<NamedTensor>& tensors) {
   std::string text;
-  for (const auto& [name, tensor] : tensors) {
+  constexpr std::size_t kMostListed = 8;  // a decoder has two for each layer
+  for (const auto& [name, tensor] : tensors | std::views::take(kMostListed)) {
     text += fmt::format("{}{} {}", text.empty() ? "" : ", ", printable(name), format_shape(tensor.shape()));
   }
+  if (tensors.size() > kMostListed) text += fmt::format(" and {} more", tensors.size() - kMostListed);
   return text.empty() ? "no inputs" : text;
 }
 

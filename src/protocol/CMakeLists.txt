@@ -1,6 +1,8 @@
 set(wire ${PROJECT_BINARY_DIR}/generated/protocol)
-sluice_protobuf_sources(health inference reflection service)
-sluice_library(messages SOURCES ${wire}/inference.pb.cc messages.cpp PUBLIC sluice_protobuf sluice_tensor)
+sluice_protobuf_sources(health inference link reflection service)
+sluice_library(messages
+  SOURCES ${wire}/inference.pb.cc ${wire}/link.pb.cc frames.cpp messages.cpp
+  PUBLIC sluice_protobuf sluice_tensor)
 target_include_directories(sluice_messages SYSTEM PUBLIC ${PROJECT_BINARY_DIR}/generated)
 add_dependencies(sluice_messages generated-protocol)
 

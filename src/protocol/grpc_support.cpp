@@ -13,7 +13,7 @@ namespace sluice {
 grpc::ByteBuffer buffer_of(const std::vector<Piece>& pieces) {
   std::vector<grpc::Slice> slices;
   for (const auto& [bytes, tensor] : pieces) {
-    slices.emplace_back(bytes);
+    if (!bytes.empty()) slices.emplace_back(bytes);
     if (tensor.size() == 0) continue;
     const auto let_go = [](void* held) {
       take_from_grpc(held);

@@ -86,7 +86,7 @@ void ByteBudget::Lease::shrink_to(std::size_t bytes) {
   if (!is_large_) budget_.large_.erase(budget_.large_.iterator_to(*this));
 }
 
-void ByteBudget::Lease::change(std::size_t bytes, bool is_reply) {
+void ByteBudget::Lease::change(std::size_t bytes, Use use) {
   if (bytes <= bytes_) return shrink_to(bytes);
   if (!is_large_) {
     constexpr std::size_t kLeastCounted =
@@ -100,10 +100,11 @@ void ByteBudget::Lease::change(std::size_t bytes, bool is_reply) {
       return;
     }
   }
+  const bool is_reply = use == Use::kReply;
   if (!is_reply) require_possible(bytes);
   const Lock lock(budget_.mutex_);
   const std::size_t more = bytes - counted_;
-  const std::size_t others = client_->held_bytes.load() - counted_;
+  const std::size_t others = use == Use::kArrivals ? 0 : client_->held_bytes.load() - counted_;
   const bool is_greedy = others > budget_.allowance_ && others + (is_reply ? 0 : bytes) > budget_.limit_ / 2;
   while (is_greedy || (budget_.overdrawn_ != this && !budget_.has_room(*this, more))) {
     if (!is_greedy && is_reply && budget_.overdrawn_ == nullptr) {

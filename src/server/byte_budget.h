@@ -35,10 +35,12 @@ class ByteBudget {
     std::size_t size() const { return bytes_; }
 
     // Each throws kOverloaded if the budget lacks the room now, and kTooLarge if it always will.
-    void resize(std::size_t bytes) { change(bytes, false); }
+    void resize(std::size_t bytes) { change(bytes, Use::kRequest); }
     void grow(std::size_t bytes) { resize(bytes_ + bytes); }
     // A reply has cost its run already, so it may overdraw the budget, unless another has.
-    void resize_for_reply(std::size_t bytes) { change(bytes, true); }
+    void resize_for_reply(std::size_t bytes) { change(bytes, Use::kReply); }
+    // gRPC invites these bytes, and only a hang-up refuses them, so they are no part of a connection's half.
+    void resize_for_arrivals(std::size_t bytes) { change(bytes, Use::kArrivals); }
     // While the daemon works on it, its client is not to blame for the wait.
     void set_served(bool served) {
       waits_since_.store(served ? kNever : Clock::now(), std::memory_order_relaxed);
@@ -48,7 +50,9 @@ class ByteBudget {
 
    private:
     friend class ByteBudget;
-    void change(std::size_t bytes, bool is_reply);
+    enum class Use : std::uint8_t { kRequest, kReply, kArrivals };
+
+    void change(std::size_t bytes, Use use);
     void shrink_to(std::size_t bytes);
     void count(std::size_t change) const;  // wraps around to subtract
 

@@ -44,7 +44,6 @@ struct RequestedOutput {
 struct InferRequest {
   std::string id;
   std::uint64_t timeout_microseconds = 0;  // 0 for none
-  bool from_a_pipeline = false;            // another Sluice, which wants its times and checksum
   std::vector<Tensor> inputs;              // in the signature's order, without those in shared memory
   std::vector<std::pair<BinaryInput, SharedRange>> shared_inputs;
   std::vector<RequestedOutput> outputs;
@@ -56,13 +55,6 @@ struct ReplyOutput {
   const RequestedOutput* requested = nullptr;
   std::string_view name;
   Tensor tensor;
-};
-
-// What a reply tells another Sluice whose pipeline sent the request.
-struct StageReport {
-  Clock::duration latency{};
-  Clock::duration computed{};
-  std::string_view checksum;
 };
 
 // Like with_context, but at no cost unless it throws.

@@ -37,7 +37,9 @@ Inference::Inference(Service& service, std::shared_ptr<Client> client, std::stri
       lease_(service.budget(), std::move(client), entry_.share.get()) {
   sender = &lease_.client();
   if (!entry_.model) settle(ErrorCode::kUnavailable);
-  entry_.loaded();
+  if (!entry_.loaded().language) return;
+  settle(ErrorCode::kInvalid);
+  fail("model {} is a language model; ask it at /v1/completions or /v1/chat/completions", quote(model));
 }
 
 Inference::~Inference() {
@@ -173,11 +175,6 @@ std::vector<ReplyOutput> Inference::outputs() {
     output_regions_.at(requested.index)->write(requested.shared.offset, binary.bytes());
   }
   return outputs;
-}
-
-std::optional<StageReport> Inference::stage_report() const {
-  if (!request_.from_a_pipeline) return std::nullopt;
-  return StageReport{Clock::now() - began_, answer_.busy, model().stage_checksum};
 }
 
 void Inference::settle(std::optional<ErrorCode> error) {

@@ -32,6 +32,9 @@ class Inference final : public Request, public std::enable_shared_from_this<Infe
   // It came on a stream, so however it fails, its sequence ends.
   void set_streamed(const Caller& caller, SequenceTag tag);
 
+  // The time for which it has waited for another host's outputs is not this one's.
+  void restart_clock() { began_ = Clock::now(); }
+
   // Takes the request, and reads its shared memory. `limit` is the transport's own deadline.
   void prepare(InferRequest request, const Caller& caller, Clock::time_point limit = kNever);
 
@@ -46,7 +49,8 @@ class Inference final : public Request, public std::enable_shared_from_this<Infe
 
   // Once it is answered: the outputs that were asked for, with those in shared memory written. Or it throws.
   std::vector<ReplyOutput> outputs();
-  std::optional<StageReport> stage_report() const;
+  Clock::duration age() const { return Clock::now() - began_; }
+  Clock::duration computed() const { return answer_.busy; }
 
   // Counts it, with the error that its client gets, if any. Without this, it counts as cancelled.
   void settle(std::optional<ErrorCode> error = {});
@@ -59,7 +63,7 @@ class Inference final : public Request, public std::enable_shared_from_this<Infe
   Service& service_;
   ModelSet::Entry entry_;
   const bool names_a_version_;
-  const Clock::time_point began_ = Clock::now();
+  Clock::time_point began_ = Clock::now();
   ByteBudget::Lease lease_;
   std::optional<Client::Served> served_;  // from its start to its answer
   InferRequest request_;

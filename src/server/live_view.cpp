@@ -1,5 +1,6 @@
 #include "server/live_view.h"
 
+#include "generation/completion.h"
 #include "profiler/report/documents.h"
 #include "profiler/report/trace.h"
 
@@ -19,6 +20,8 @@ std::string live_report(const std::vector<ModelSet::Entry>& entries) {
         {"name", entry.title()}, {"plan", entry.model->plan}, {"batched", entry.model->max_batch() > 0}};
     json.update(profile_json(profile));
     json.erase("batch");
+    if (entry.model->language)
+      json["generation"] = generation_json(entry.model->language->generator.counters());
     json["timeline"] = timeline_json(profile.history);
     models.push_back(std::move(json));
   }

@@ -66,6 +66,21 @@ void add_stage_metrics(Families& out, const Labels& labels, const StageCounters&
               seconds_of(stage.blocked));
 }
 
+void add_generation_metrics(Families& out, const Labels& labels, const GenerationCounters& counters) {
+  out.histogram("sluice_time_to_first_token_seconds", "From a request's header to its first token.", labels,
+                counters.first_token_seconds);
+  out.histogram("sluice_time_between_tokens_seconds", "From one token of a sequence to the next.", labels,
+                counters.between_tokens_seconds);
+  out.counter("sluice_prompt_tokens_total", "Tokens that were read into caches.", labels,
+              counters.prompt_tokens);
+  out.counter("sluice_generated_tokens_total", "Tokens that were generated.", labels,
+              counters.generated_tokens);
+  out.counter("sluice_cache_rebuilds_total", "Times that a sequence's cache was lost or made way.", labels,
+              counters.rebuilds);
+  out.gauge("sluice_cache_bytes", "The caches in all stages.", labels, counters.cache_bytes);
+  out.gauge("sluice_cache_limit_bytes", "The most that they may take.", labels, counters.max_cache_bytes);
+}
+
 void add_model_metrics(Families& out, const ServerStatus::Model& model) {
   Labels labels{{"model", model.entry.name}};
   if (model.entry.version.is_listed)
@@ -91,6 +106,7 @@ void add_model_metrics(Families& out, const ServerStatus::Model& model) {
   out.histogram("sluice_request_queue_seconds", "The part of that time in no stage.", labels,
                 counters.queue_seconds);
   out.histogram("sluice_batch_size", "Rows in each batch.", labels, counters.batch_rows);
+  if (model.generation) add_generation_metrics(out, labels, *model.generation);
   for (const StageCounters& stage : model.stages)
     add_stage_metrics(out, with_label(labels, "stage", stage.name), stage);
 }

@@ -6,6 +6,7 @@
 #include "profiler/report/page.h"
 #include "server/live_view.h"
 #include "server/metadata.h"
+#include "server/openai.h"
 #include "server/status.h"
 
 namespace sluice {
@@ -123,6 +124,7 @@ void Service::perform(const Operation& operation, const ReplyHandler& done) {
         return repository_.load(operation.name, done);
       case Kind::kUnload: return repository_.unload(operation.name, done);
       case Kind::kReload: return repository_.reload(done);
+      case Kind::kMeasure: return repository_.measure(done);
       default: reply = answer(operation);
     }
   } catch (const std::exception& error) {
@@ -173,6 +175,7 @@ Reply Service::answer(const Operation& operation) {
     case Kind::kMetrics: return {format_metrics(status())};
     case Kind::kStatus: return {format_status(status())};
     case Kind::kPage: return {format_page(nullptr)};  // holds no data; it asks for the report
+    case Kind::kLanguageModels: return {openai::list_models(models_.entries(), operation.name)};
     case Kind::kReport: return {live_report(models_.entries())};
     case Kind::kTrace: return {live_trace(entries_for(operation))};
     default: fail(ErrorCode::kInternal, "this operation has no immediate answer");

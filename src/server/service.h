@@ -34,6 +34,10 @@ struct Operation {
     kPage,
     kReport,
     kTrace,
+    kMeasure,
+    kCompletion,
+    kChat,
+    kLanguageModels,
   };
 
   Kind kind = Kind::kLive;
@@ -63,6 +67,7 @@ class Repository {
   virtual void load(const std::string& model, ReplyHandler done) = 0;
   virtual void unload(const std::string& model, ReplyHandler done) = 0;
   virtual void reload(ReplyHandler done) = 0;
+  virtual void measure(ReplyHandler done) = 0;  // this host's speed and memory, for a planner
 };
 
 // The protocol, apart from its transports and from inference itself: see Inference. Thread-safe.
@@ -85,7 +90,8 @@ class Service {
   // Throws unless the caller may ask for this. Anyone may probe the server's health, and have the page.
   void authorize(Operation::Kind kind, const Caller& caller);
 
-  // Performs anything but kInfer, once it is authorized. Calls `done` once, now or later on another thread.
+  // Performs anything but inference and completions, once it is authorized. Calls `done` once, now or later
+  // on another thread.
   void perform(const Operation& operation, const ReplyHandler& done);
 
   // Names a loaded model that answers no requests, and says why.

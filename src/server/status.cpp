@@ -1,8 +1,10 @@
 #include "server/status.h"
 
 #include "base/json.h"
+#include "generation/completion.h"
 #include "platform/machine.h"
 #include "platform/process.h"
+#include "profiler/report/documents.h"
 
 namespace sluice {
 namespace {
@@ -40,6 +42,7 @@ Json model_status(const ServerStatus::Model& model) {
             {"stages", Json::array()}};
   for (std::size_t i = 0; i < kOutcomeNames.size(); ++i)
     json["requests"][kOutcomeNames[i]] = counters.requests[i].count;
+  if (model.generation) json["generation"] = generation_json(*model.generation);
   for (const StageCounters& stage : model.stages)
     json["stages"].push_back(stage_status(stage, model.entry.loaded().sites.at(json["stages"].size())));
   return json;
@@ -55,6 +58,12 @@ ServerStatus read_status(const std::vector<ModelSet::Entry>& entries, ServerStat
     if (!entry.model) continue;
     model.waiting = entry.model->batcher->waiting();
     model.sequences = entry.model->batcher->sequence_usage();
+    if (entry.model->language) {
+      const GenerationCounters& counters =
+          model.generation.emplace(entry.model->language->generator.counters());
+      model.waiting = counters.waiting;
+      model.sequences = {counters.running, counters.cache_bytes};
+    }
     model.stages = entry.model->runner().counters();
     model.worker = entry.model->runner().worker();
     if (model.worker.pid == 0) continue;

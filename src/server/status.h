@@ -1,5 +1,6 @@
 #pragma once
 
+#include "generation/generator.h"
 #include "server/model_set.h"
 
 namespace sluice {
@@ -21,6 +22,7 @@ struct ServerStatus {
     ModelCounters counters;
     std::size_t waiting = 0;
     Sequences::Usage sequences;
+    std::optional<GenerationCounters> generation;
     std::vector<StageCounters> stages;  // since its last loading or restart
     Runner::WorkerStatus worker;
     std::uint64_t worker_memory_bytes = 0;

@@ -1,4 +1,4 @@
 sluice_library(source
-  SOURCES source.cpp weights.cpp
+  SOURCES language_model.cpp source.cpp weights.cpp
   PUBLIC sluice_registry
-  PRIVATE sluice_numpy sluice_remote sluice_tvm_format)
+  PRIVATE sluice_numpy sluice_onnx_format sluice_remote sluice_tvm_format)

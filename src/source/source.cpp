@@ -7,6 +7,7 @@
 #include "pipeline/pipeline_file.h"
 #include "pipeline/resolve.h"
 #include "sites/remote/remote.h"
+#include "source/language_model.h"
 
 namespace sluice {
 namespace {
@@ -91,11 +92,17 @@ class SourceReader {
       source.pipeline = std::move(file.pipeline);
       return source;
     }
+    if (is_language_model(path) && options.stage.empty()) {
+      source.pipeline = read_language_model(path, options.operators, *source.snapshot);
+      return source;
+    }
     const auto config = find_tvm_pipeline(path);
     source.kind = config ? Source::Kind::kTvmPipeline : Source::Kind::kModel;
-    source.pipeline =
-        config ? read_tvm_pipeline(*config, readers_)
-               : single_stage(readers_.load({.lib = path, .companions = options.operators}), {.file = path});
+    source.pipeline = config ? read_tvm_pipeline(*config, readers_)
+                             : single_stage(readers_.load({.lib = path,
+                                                           .companions = options.operators,
+                                                           .archive = {.shapes = options.shapes}}),
+                                            {.file = path});
     if (!options.stage.empty()) keep_only(source, options.stage);
     return source;
   }
@@ -141,13 +148,15 @@ Source read_source(const fs::path& path, const SourceOptions& options,
          path.string());
   if (!options.state.empty() && source.kind != Source::Kind::kModel)
     fail(ErrorCode::kUsage, "{} is a pipeline; give its stages their `state`", path.string());
+  if (!options.state.empty() && source.pipeline.language)
+    fail(ErrorCode::kUsage, "{} is a language model, whose cache is its state already", path.string());
   with_context(path.string(), [&] { add_states(source.pipeline, options.state); });
   if (options.stage.empty() && source.pipeline.states.size() == source.pipeline.outputs.size())
     fail("{} has no output but its state; write a pipeline file that binds that to an output too",
          path.string());
   if (!options.stage.empty()) move_to_this_host(source);
   source.pipeline.link = options.link.value_or(source.pipeline.link);
-  for (Stage& stage : source.pipeline.stages) stage.precision = options.precision.value_or(stage.precision);
+  set_compute(source, options.compute);
   source.pipeline.remote = options.remote;
   source.pipeline.rows_independent |= options.rows_independent;
   if (options.plain_outputs) make_outputs_plain(source.pipeline);
@@ -155,6 +164,26 @@ Source read_source(const fs::path& path, const SourceOptions& options,
 }
 
 }  // namespace
+
+void set_compute(Source& source, const Compute& compute) {
+  std::optional<Error> refusal;
+  bool was_taken = compute.engine.empty();
+  for (Stage& stage : source.pipeline.stages) {
+    Compute own = compute;
+    const bool is_here = !stage.is_remote();
+    if (is_here && !stage.compute.engine.empty())
+      with_context(stage.where.text(), [&] { engine_named(stage.compute.engine, *stage.model); });
+    try {
+      if (is_here && !own.engine.empty()) engine_named(own.engine, *stage.model);
+      was_taken = true;
+    } catch (const Error& error) {
+      refusal = error;
+      own.engine.clear();
+    }
+    stage.compute.override_with(own);
+  }
+  if (!was_taken && refusal) fail(ErrorCode::kUsage, "{}: {}", source.path.string(), refusal->what());
+}
 
 Source open_source(const fs::path& path, const SourceOptions& options, Snapshot::Mode mode) {
   constexpr int kMostAttempts = 5;

@@ -21,9 +21,10 @@ struct Source {
 
 struct SourceOptions {
   std::string stage;  // if not empty, only this stage of a pipeline is opened, to run on this host
-  std::optional<LinkChoice> link;                // in place of the pipeline's own
-  std::optional<Precision> precision;            // in place of each stage's own
+  std::optional<LinkChoice> link;  // in place of the pipeline's own
+  Compute compute;  // in place of each stage's own, but an engine only for the stages that it takes
   std::vector<std::filesystem::path> operators;  // for a single model
+  std::map<std::string, Shape> shapes;           // likewise, if it is an AOT archive
   StateNames state;                              // likewise
   std::string text;  // if not empty, a pipeline file that stands in for the one at the path
   RemoteOptions remote;
@@ -34,6 +35,9 @@ struct SourceOptions {
 // Reads one version of the files: if any changes meanwhile, it starts again.
 Source open_source(const std::filesystem::path& path, const SourceOptions& options = {},
                    Snapshot::Mode mode = Snapshot::Mode::kInPlace);
+
+// As in SourceOptions. Throws if a stage names an engine that cannot run it.
+void set_compute(Source& source, const Compute& compute);
 
 std::string_view name_of(Source::Kind kind);
 

@@ -5,11 +5,8 @@
 // Tensors as the protocol's raw bytes, over either transport and in either direction.
 namespace sluice {
 
-// What one Sluice tells another that runs its stage, in the metadata's properties and a reply's parameters.
+// What one Sluice tells another that runs its stage, in the metadata's properties.
 inline constexpr const char* kStageChecksumKey = "sluice_stage_checksum";
-inline constexpr const char* kLatencyKey = "sluice_latency_ns";  // from the request's arrival to its answer
-inline constexpr const char* kComputeKey = "sluice_compute_ns";  // the part of that in its stages
-inline constexpr const char* kAsksForTheseKey = "sluice_stage";  // of the request
 
 // In the metadata of every call: the checksum that the front expects.
 inline constexpr const char* kWantedChecksumHeader = "sluice-stage-checksum";

@@ -66,6 +66,12 @@ Tensor Tensor::on_gpu(DataType type, Shape shape, std::shared_ptr<gpu::Buffer> b
   return tensor;
 }
 
+Tensor copy_of(const Tensor& tensor) {
+  Tensor copy = Tensor::allocate(tensor.type(), tensor.shape());
+  std::ranges::copy(tensor.bytes(), copy.bytes().begin());
+  return copy;
+}
+
 std::uint64_t payload_bytes(const Tensor& tensor) {
   if (!tensor.present() || tensor.type() == DataType::kOpaque) return 0;
   if (tensor.type() != DataType::kBytes) return tensor.byte_count();

@@ -96,6 +96,9 @@ class OpaqueValue {
   virtual std::vector<NamedTensor> parts() const = 0;
 };
 
+// For a numeric tensor in the host's memory.
+Tensor copy_of(const Tensor& tensor);
+
 // The size of a tensor's elements, or of its strings' text. An opaque value counts as nothing.
 std::uint64_t payload_bytes(const Tensor& tensor);
 

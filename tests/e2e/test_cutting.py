@@ -339,6 +339,7 @@ def test_a_deep_graph_does_not_overflow_the_stack(tmp_path):
             ["--shape=x=2x5"],
             "input 'x' has shape [2, 5], but the model takes FP32 [N, 16]",
         ),
+        ("a = Sin(x) y = Cos(a)", ["--shape=y=2x16"], "the model has no input 'y'"),
         ("s = Constant<value_ints=[7,16]>() y = Reshape(x, s)", [], "give a typical shape with --shape"),
     ],
 )

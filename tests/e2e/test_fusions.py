@@ -27,7 +27,7 @@ def network(request, tmp_path_factory):
 @pytest.mark.parametrize("stages", [2, 4, 9])
 def test_blocked_layouts_and_residual_fusions_survive(network, stages, tmp_path):
     bundle = tmp_path / "bundle"
-    sluice("partition", network, "--stages", stages, "-o", bundle)
+    sluice("export", network, "--stages", stages, "-o", bundle)
     assert stage_kernels(bundle) == kernels_of(network, tmp_path)
     request = {"image": floats(2, 3, 224, 224)}
     assert_same(run(bundle, request, tmp_path), Reference(network)(request), tolerance=1e-6)
@@ -45,14 +45,14 @@ def test_every_listed_cut_point_keeps_the_kernels(tmp_path):
     assert [cut["time_before"] for cut in cuts] == sorted(cut["time_before"] for cut in cuts)
     whole = kernels_of(model, tmp_path)
     for cut in cuts[:-2]:  # the last two follow the pooling, where nothing is blocked
-        result = sluice_json("partition", model, "--cut", cut["tensor"], "-o", tmp_path / "bundle")
+        result = sluice_json("export", model, "--cut", cut["tensor"], "-o", tmp_path / "bundle")
         assert len(result["stages"][0]["outputs"]) == cut["tensors"]
         assert stage_kernels(tmp_path / "bundle") == whole, cut
 
 
 def test_blocked_links_keep_image_sizes_dynamic(tmp_path):
     model = save(with_any_size(seeded.resnet("small", [2, 2], bottleneck=False)), tmp_path / "model.onnx")
-    sluice("partition", model, "--stages", 3, "-o", tmp_path / "bundle")
+    sluice("export", model, "--stages", 3, "-o", tmp_path / "bundle")
     for shape in [(1, 3, 33, 70), (3, 3, 64, 48)]:
         request = {"image": floats(*shape)}
         assert_same(run(tmp_path / "bundle", request, tmp_path), Reference(model)(request))
@@ -62,7 +62,7 @@ def test_a_cut_inside_a_fusion_is_made_with_a_warning(tmp_path):
     model = save(with_any_size(seeded.resnet("small", [1], bottleneck=False)), tmp_path / "model.onnx")
     assert (
         "would fuse 'conv_0' away"
-        in sluice("partition", model, "--cut=conv_0", "-o", tmp_path / "bundle").stderr
+        in sluice("export", model, "--cut=conv_0", "-o", tmp_path / "bundle").stderr
     )
     assert [node.op_type for node in stage_models(tmp_path / "bundle")[0].graph.node] == ["Conv"]
     assert_same(run(tmp_path / "bundle", IMAGE, tmp_path), Reference(model)(IMAGE))
@@ -88,7 +88,7 @@ def test_quantised_groups_stay_integer_kernels(stages, tmp_path):
         tmp_path / "folded.onnx", model, Calibration(), activation_type=quantization.QuantType.QUInt8
     )
 
-    result = sluice_json("partition", model, "--stages", stages, "--shape=image=1x3x64x64", "-o", bundle)
+    result = sluice_json("export", model, "--stages", stages, "--shape=image=1x3x64x64", "-o", bundle)
     assert {i["datatype"] for stage in result["stages"][1:] for i in stage["inputs"]} == {"UINT8"}
     cut, whole = stage_kernels(bundle), kernels_of(model, tmp_path)
     assert whole["QLinearConv"] == 8

@@ -12,15 +12,18 @@ import numpy as np
 import pytest
 import yaml
 
+from generation_support import DECODER, add_tokenizer
+from sluice_tools import chains
 from sluice_tools.program import ROOT, Daemon
 from sluice_tools.real_tvm import FIXTURES, read_folder
 from sluice_tools.three_stage import EXAMPLE
 from sluice_tools.triton_server import free_ports
 from support import CONFIGS, blocks_of, floats, parse, save, sluice
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
-# They need root, a cluster or a long build. tests/{system,hosts,kit} and `make test-transport` cover them.
+# They need root, a cluster, a download or a long build. tests/{system,hosts,kit}, `make test-transport` and
+# `make decoders` cover them.
 ELSEWHERE = {
     "sudo",
     "docker",
@@ -28,6 +31,7 @@ ELSEWHERE = {
     "deploy/build-images.sh",
     "deploy/deploy.sh",
     "pip",
+    "python3",
     "cmake",
     "ctest",
     "tar",
@@ -45,15 +49,30 @@ def furnish(folder, page):
     (folder / "requests").mkdir()
     np.savez(folder / "requests/cat.npz", image=image)
     sluice("export", "model.onnx", "--cut=b", "-o", "bundle", cwd=folder)
+    if page.stem == "chains":
+        text = "g (float[N,3,224,224] image) => (float[N,1000] logits)"
+        text += "{ a = GlobalAveragePool(image) b = Flatten(a) logits = MatMul(b, w) }"
+        save(parse(text, weights={"w": floats(3, 1000)}), folder / "model.onnx")
+        (folder / "labels.txt").write_text("\n".join(map(str, range(1000))))
+        (folder / "cat.jpg").write_bytes(chains.jpeg(0, (640, 480)))
+    if page.stem == "engines":
+        (folder / "samples").mkdir()
+        for seed in range(4):
+            np.savez(folder / f"samples/{seed}.npz", image=floats(1, 3, 224, 224, seed=seed))
     if page.stem == "state":
         text = "g (float[N,4] x, float[N,4] total) => (float[N,4] y, float[N,4] total_next)"
         save(text + "{ total_next = Add(total, x) y = Neg(total_next) }", folder / "counter.onnx")
+    if page.stem == "generation":
+        add_tokenizer(DECODER.save(folder / "smollm2", "group-query"))
     if page.stem == "triton":
         (folder / "model_repository/net/1").mkdir(parents=True)
         shutil.copy(folder / "model.onnx", folder / "model_repository/net/1")
     if page.stem == "tvm":
         shutil.copytree(FIXTURES / "forms/model", folder / "deploy")
         shutil.copy(FIXTURES / "forms/factory.so", folder / "model.so")
+        shutil.copytree(FIXTURES / "wasm/pooling/llvm", folder / "wasm-build")
+        shutil.copy(FIXTURES / "micro/pooling/graph_c.tar", folder / "graph-model.tar")
+        shutil.copy(FIXTURES / "micro/pooling/aot_c.tar", folder / "aot-model.tar")
         np.save(folder / "cat.npy", read_folder(FIXTURES / "forms/requests")[0]["data"])
 
 
@@ -90,6 +109,8 @@ class Reader:
                 assert re.search(rf"^{targets[0]}:", rules, re.M), line
             elif program == "curl":
                 assert json.loads(self.output_of("curl", "--noproxy", "*", "--fail", *arguments))["outputs"]
+            elif program == "python3" and arguments[0] == "-c":
+                self.output_of(sys.executable, *arguments)
             elif program.endswith("sluice") and arguments[0] == "serve":
                 self.serve(*arguments[1:])
             elif program.endswith("sluice"):
@@ -109,10 +130,10 @@ class Reader:
         (self.folder / name).write_text(text)
 
 
-# tests/gpu has the commands that need a GPU, tests/models the chains, and test_install.py the C++.
+# tests/gpu has the commands that need a GPU, tests/models the chains in examples/, and test_install.py the C++.
 @pytest.mark.parametrize(
     "page",
-    [p for p in PAGES if p.stem not in ("gpus", "chains") and blocks_of(p)],
+    [p for p in PAGES if p.stem != "gpus" and blocks_of(p)],
     ids=lambda page: page.stem,
 )
 def test_a_page_works_as_written(page, tmp_path):
@@ -122,7 +143,7 @@ def test_a_page_works_as_written(page, tmp_path):
         if page.stem == "serving":
             reader.serve(EXAMPLE, "--name=example")
         for language, text in blocks_of(page):
-            if language not in ("cpp", "cmake"):
+            if language not in ("cpp", "cmake", "text") and "examples/" not in text:
                 getattr(reader, language)(text)
 
 
@@ -176,4 +197,6 @@ def test_each_folder_uses_just_what_the_architecture_says():
     for folder, uses in rows:
         others = {each.removeprefix("src/") for each in used[folder] - {folder, *common}}
         assert others == set(uses.replace(",", " ").split()), folder
-        assert not any(each.startswith("engines/") for each in others), folder
+        assert folder.startswith("src/engines/") or not any(each.startswith("engines/") for each in others), (
+            folder
+        )

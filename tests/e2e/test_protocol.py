@@ -317,7 +317,7 @@ def test_limits_and_unknown_routes(daemon):
     assert call(daemon, "/v2", headers={"X": "x" * 40000})[0] == 400
     assert call(daemon, INFER)[0] == 405
     assert call(daemon, "/v2", b"")[0] == 405
-    assert call(daemon, "/v1/models")[0] == 404
+    assert call(daemon, "/v3/models")[0] == 404
     assert call(daemon, "/v2/models/%ff%0a%/infer", b"{}")[0] == 404
 
 

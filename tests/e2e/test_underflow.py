@@ -18,3 +18,12 @@ def test_a_model_with_attention_keeps_them(flags, tmp_path):
     assert np.isfinite(answer["logarithm"]).all()
     for name, wanted in Reference(model)(request).items():
         np.testing.assert_array_equal(answer[name], wanted)
+
+
+@pytest.mark.parametrize("device", [f"cpu:{CPUS[0]}", "cpu"])
+def test_every_thread_of_a_stage_flushes_them_if_asked(device, tmp_path):
+    model = save("g (float[256,256] x) => (float[256,256] y) { y = MatMul(x, x) }", tmp_path / "m.onnx")
+    request = {"x": np.full((256, 256), 1e-21, np.float32)}
+    flags = [f"--device={device}", "--stages=1"]
+    assert run(model, request, tmp_path, *flags)["y"].all()
+    assert not run(model, request, tmp_path, *flags, "--flush-underflow")["y"].any()

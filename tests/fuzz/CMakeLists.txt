@@ -7,7 +7,7 @@ function(add_fuzzer name)
   add_dependencies(fuzzers fuzz-${name})
 endfunction()
 
-foreach(name blob graph library params)
+foreach(name blob graph library mlf params wasm)
   add_fuzzer(${name} sluice_tvm_readers)
 endforeach()
 add_fuzzer(http sluice_http_codec)

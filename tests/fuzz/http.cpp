@@ -3,12 +3,16 @@
 #include "server/http/inflate.h"
 #include "server/http/request_decoder.h"
 #include "server/http/route.h"
+#include "server/openai.h"
 #include "tests/fuzz/request_signature.h"
 
-// The bytes are a target, a compressed body, and a request's JSON with its binary part after the first NUL.
+// The bytes are a target, a compressed body, one of OpenAI's requests, and a request's JSON with its binary
+// part after the first NUL.
 void sluice::fuzz::try_input(std::string_view bytes) {
   unless_refused([&] { return parse_route(bytes); });
   unless_refused([&] { return inflate_body(bytes, 1U << 18U, [](std::size_t /*bytes*/) {}); });
+  for (const bool is_chat : {false, true})
+    unless_refused([&] { return openai::parse_request(bytes, is_chat); });
 
   const std::string_view json = bytes.substr(0, bytes.find('\0'));
   std::string_view binary = bytes.substr(std::min(json.size() + 1, bytes.size()));

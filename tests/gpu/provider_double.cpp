@@ -3,8 +3,8 @@
 // several GPUs.
 //
 // As in the real one, a run only enqueues on the user's stream, and outputs come from an arena that reuses
-// memory as soon as it is freed. INT64 tensors, which are shapes in the tests, stay on the host. The
-// arithmetic is the real CPU provider's.
+// memory as soon as it is freed. INT64 and INT32 tensors, which are sizes in the tests, stay on the host.
+// The arithmetic is the real CPU provider's.
 #include <dlfcn.h>
 #include <onnxruntime_cxx_api.h>
 
@@ -90,6 +90,7 @@ struct Binding {
   std::vector<Operand> inputs;
   std::vector<std::string> output_names;
   std::vector<bool> outputs_on_device;
+  std::vector<Operand> given_outputs;  // all of them, or none
   std::vector<Ort::Value> outputs;
 };
 
@@ -135,8 +136,8 @@ std::vector<Ort::Value> run_on_cpu(OrtSession* session, const std::vector<Operan
 void run(OrtSession* session, Binding& binding) {
   Arena& arena = *arena_of(session);
   enter_device(arena.options.device);
-  binding.outputs = run_on_cpu(session, binding.inputs, binding.output_names, nullptr);
-  std::vector<Operand> outputs;
+  std::vector<Operand> outputs = binding.given_outputs;
+  if (outputs.empty()) binding.outputs = run_on_cpu(session, binding.inputs, binding.output_names, nullptr);
   for (Ort::Value& value : binding.outputs) {
     if (const Ort::TensorTypeAndShapeInfo info = value.GetTensorTypeAndShapeInfo();
         binding.outputs_on_device[outputs.size()])
@@ -254,8 +255,9 @@ void override_sessions(OrtApi& api) {
     const Ort::ConstSession opened(session);
     for (std::size_t i = 0; i < count; ++i) {
       const Ort::TypeInfo type = inputs ? opened.GetInputTypeInfo(i) : opened.GetOutputTypeInfo(i);
+      const ONNXTensorElementDataType element = type.GetTensorTypeAndShapeInfo().GetElementType();
       const bool is_shape =
-          type.GetTensorTypeAndShapeInfo().GetElementType() == ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64;
+          element == ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64 || element == ONNX_TENSOR_ELEMENT_DATA_TYPE_INT32;
       places[i] = is_shape ? provider().host : arena_of(session)->place;
     }
   };
@@ -282,6 +284,12 @@ void override_bindings(OrtApi& api) {
       own(binding).output_names.emplace_back(name);
       own(binding).outputs_on_device.push_back(Ort::ConstMemoryInfo(place).GetDeviceType() ==
                                                OrtMemoryInfoDeviceType_GPU);
+    });
+  };
+  api.BindOutput = [](OrtIoBinding* binding, const char* name, const OrtValue* value) noexcept {
+    return status_of([&] {
+      own(binding).output_names.emplace_back(name);
+      own(binding).given_outputs.emplace_back(name, Ort::ConstValue(value));
     });
   };
   api.ClearBoundInputs = [](OrtIoBinding* binding) noexcept { own(binding).inputs.clear(); };

@@ -355,7 +355,7 @@ def test_every_start_says_how_far_the_gpu_is_off(null_gpu, tmp_path):
             Daemon(model, "--cut=b", "--device=cuda:0", log=log) as daemon,
         ):
             assert status_of(daemon, "m")["plan"].endswith("(cached)") == cached
-        assert "with the GPU's arithmetic, output 'y' differs by" in (tmp_path / "log").read_text()
+        assert "with the plan's arithmetic, output 'y' differs by" in (tmp_path / "log").read_text()
 
 
 def test_cuda_libraries_come_from_nvidias_wheels_and_a_missing_one_is_named(null_gpu, tmp_path, monkeypatch):
@@ -389,3 +389,31 @@ def test_one_gpu_needs_no_nccl_and_gets_all_hardware_queues(null_gpu):
     with Daemon(FIRST, *ON_GPU) as daemon:
         assert not any("libnccl" in (process / "maps").read_text() for process in daemon.processes())
     assert null_gpu.counts()["hardware queues"] == 32
+
+
+def test_a_graph_is_captured_once_for_each_size_and_then_launched_alone(null_gpu, tmp_path, monkeypatch):
+    monkeypatch.delenv("NULL_GPU_FAIL")
+    model = {"source": str(save_convolutions(tmp_path / "m.onnx")), "devices": ["cuda:0"], "stages": 1}
+    with Daemon("--config", write_config(tmp_path, {"m": model | {"cuda_graphs": True}})) as daemon:
+        requests = [images(1), images(3)] * 10
+        infer_all(daemon.address, "m", requests, 1)
+        with null_gpu.counting() as counts:
+            infer_all(daemon.address, "m", requests, 1)
+        assert null_gpu.counts()["cudaStreamBeginCapture"] == 2
+    assert counts["cudaGraphLaunch"] == len(requests)
+    assert counts["cudnnBackendExecute"] == counts["cudaLaunchKernel"] == 0
+
+
+def test_the_planner_times_each_way_to_drive_a_gpu(null_gpu, tmp_path):
+    flags = ["--device=cuda:0", "--cut=b", "--no-replicas", "-o", tmp_path / "m"]
+    model = onnx.load(save_convolutions(tmp_path / "m.onnx"))
+    model.graph.node[-1].output[0] = "unrounded"
+    model.graph.node.append(onnx.helper.make_node("Round", ["unrounded"], ["y"]))
+    log = sluice("partition", save(model, tmp_path / "m.onnx"), *flags).stderr
+    assert "timing CUDA graphs" in log
+    assert "timing ordering by events" in log
+    assert "two replicas" not in log
+    assert (
+        "timing two replicas on each GPU"
+        in sluice("partition", tmp_path / "m.onnx", *ON_GPU, "-o", tmp_path / "m").stderr
+    )

@@ -5,13 +5,17 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 
+from generation_support import DECODER, assert_all_are_greedy, random_jobs
 from gpu_support import FIRST, REAL_GPUS, require, rows_of_changing_sizes, save_skipping_model
+from sequence_support import assert_each_equals_its_loop, history_loop, random_sequences, save_history, stream
 from service_support import restarts_of, save_adder, status_of, write_config
 from sluice_tools.client import Reference, assert_same, infer_all
 from sluice_tools.program import Daemon, sluice_json
+from sluice_tools.tiny_decoder import KINDS
 from support import (
     call,
     floats,
@@ -35,6 +39,12 @@ def model(tmp_path):
     return save_skipping_model(tmp_path / "m.onnx")
 
 
+def export_across(model, link="auto"):
+    """A bundle runs as it is, where the planner might drive the GPUs in another way each time."""
+    sluice("export", model, *CUTS, *ACROSS, "--link", link, "-o", model.parent / "m")
+    return model.parent / "m"
+
+
 def assert_serves(daemon, model, count=60):
     requests, reference = rows_of_changing_sizes(count), Reference(model)
     for answer, request in zip(infer_all(daemon.address, "m", requests, 8), requests, strict=True):
@@ -45,7 +55,7 @@ def assert_serves(daemon, model, count=60):
 @pytest.mark.parametrize("link", ["peer", "nccl"])
 def test_cpu_to_gpu_to_gpu_to_cpu_with_skips_and_changing_shapes(provider, model, link):
     require("cuda:1")
-    with Daemon(model, *CUTS, *ACROSS, "--link", link) as daemon:
+    with Daemon(export_across(model, link), "--name=m") as daemon:
         assert_serves(daemon, model)
         empty = call(daemon, "/v2/models/m/infer", json_request({"x": floats(0, 16)}))
         assert empty[0] != 200 or result_of(empty[1])["y"].shape == (0, 16)
@@ -124,7 +134,7 @@ def test_the_planner_measures_gpus_and_keeps_within_their_memory(provider, tmp_p
     plan = sluice_json("partition", model, "--device=cuda:0", "--device=cuda:2", "-o", tmp_path / "bundle")
     on_each = {"cuda:0": 0, "cuda:2": 0}
     for stage in plan["stages"]:
-        (device,) = stage["devices"]
+        (device,) = set(stage["devices"])
         on_each[device] += stage["weight_bytes"]
     assert all(0 < held < 12_000_000 for held in on_each.values())
     assert "of memory is missing" in refusal("partition", model, "--device=cuda:0", "-o", tmp_path / "other")
@@ -192,7 +202,7 @@ def test_devices_shows_memory_and_peer_access(cuda):
 def test_a_passing_fault_costs_one_request(provider, model, orders):
     provider.only_double()
     reference = Reference(model)
-    with Daemon(model, *CUTS, *ACROSS) as daemon, ThreadPoolExecutor(8) as pool:
+    with Daemon(export_across(model), "--name=m") as daemon, ThreadPoolExecutor(8) as pool:
         provider.order_now(orders)
         requests = rows_of_changing_sizes(24)
         replies = list(
@@ -219,13 +229,8 @@ def test_a_lasting_fault_costs_the_worker_and_no_request(
 ):
     provider.only_double()
     monkeypatch.setenv("SLUICE_NCCL_TIMEOUT", "2s")
-    staged = {
-        "source": model,
-        "cuts": ["a", "b", "c"],
-        "stages": 4,
-        "devices": ["cpu", "cuda:0", "cuda:1", "cpu"],
-        "link": link,
-    }
+    devices = ["cpu", "cuda:0", "cuda:1", "cpu"]
+    staged = {"source": export_across(model), "stages": None, "devices": devices, "link": link}
     config = write_config(
         tmp_path, {"m": staged, "add": {"source": save_adder(1, tmp_path / "add.onnx"), "devices": "cpu"}}
     )
@@ -297,3 +302,54 @@ def test_a_bundle_keeps_its_gpus_when_they_are_missing(provider, model, tmp_path
     assert "device cuda:0 is not available" in error
     request = {"x": floats(3, 16)}
     assert_same(run(tmp_path / "bundle", request, tmp_path, "--device=cpu"), Reference(model)(request))
+
+
+@pytest.mark.parametrize("devices", [["cuda:0"], ["cuda:0", "cpu"], ["cpu", "cuda:0"]], ids="-".join)
+def test_state_stays_on_the_gpu(provider, devices, tmp_path):
+    model = save_history(tmp_path / "m.onnx")
+    flags = [f"--device={device}" for device in devices] + ["--cut=b" if devices[1:] else "--stages=1"]
+    sequences = random_sequences(lambda number, _: (1 + number % 2, 1, 64), count=16)
+    with Daemon(model, "--state=seen=seen_next", *flags) as daemon:
+        assert_each_equals_its_loop(stream(daemon, "m", sequences), sequences, history_loop(model))
+        provider.only_double()
+        stream(daemon, "m", [[{"x": floats(1, 1, 64)}]])
+        provider.take_calls()
+        stream(daemon, "m", [[{"x": floats(1, 1, 64)}] * 8])
+        assert {copy["bytes"] for copy in provider.take_calls("upload", "download")} == {64 * 4}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_language_model_generates(provider, kind, tmp_path):
+    with Daemon(DECODER.save(tmp_path / "m", kind), "--cut=x1", "--device=cpu", "--device=cuda:0") as daemon:
+        assert_all_are_greedy(daemon, random_jobs(6, most=20))
+
+
+def save_gated_layers(path):
+    text = """g (float[N,16] x) => (float[N,16] y) { m = MatMul(x, v)  a = Tanh(m)  p = MatMul(a, w)  b = Add(p, a)
+        s = Mul(b, b)  c = ReduceSum<keepdims=1>(s, last)  y = Div(b, c) }"""
+    weights = {"v": floats(16, 16) / 4, "w": floats(16, 16, seed=1) / 4, "last": np.array([1])}
+    return save(parse(text, weights=weights), path)
+
+
+@pytest.mark.threads
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"cuda_graphs": True},
+        {"order_by_events": True},
+        {"order_by_events": True, "devices": ["cuda:0", "cuda:1", "cuda:0"]},
+        {"order_by_events": True, "cuda_graphs": True, "devices": ["cuda:0"] * 6},
+    ],
+)
+def test_each_way_to_drive_a_gpu_gives_the_plain_answers(provider, keys, tmp_path):
+    require(max(keys.get("devices", ["cuda:0"])))
+    model = save_gated_layers(tmp_path / "m.onnx")
+    sluice("export", model, "--cut=a", "--cut=b", "--device=cuda:0", "-o", tmp_path / "m")
+    with Daemon("--config", write_config(tmp_path, {"m": {"source": "m", "stages": None, **keys}})) as daemon:
+        assert_serves(daemon, model, 120)
+
+
+def test_a_conversion_to_fp16_keeps_the_types_and_nearly_the_values(provider, tmp_path):
+    model, request = save_gated_layers(tmp_path / "m.onnx"), {"x": floats(8, 16)}
+    answer = run(model, request, tmp_path, "--device=cuda:0", "--precision=fp16")
+    assert assert_same(answer, Reference(model)(request), tolerance=1e-2) > 1e-5

@@ -1,6 +1,7 @@
 """Hosts in network namespaces, on a switch that the test itself is moved to. Nothing else can be reached."""
 
 import ctypes
+import json
 import os
 import subprocess
 from pathlib import Path
@@ -24,11 +25,17 @@ class Host:
         self.port = f"port{number}"
         self.address = f"10.77.0.{number}"
         self.launcher = ["ip", "netns", "exec", self.namespace]
+        self.launcher_with_cgroups = ["nsenter", f"--net=/run/netns/{self.namespace}"]  # `ip` hides them
         ip("netns", "add", self.namespace)
         ip("-n", self.namespace, "link", "set", "lo", "up")
 
     def plug_in(self):
         ip("link", "set", self.port, "master", "switch", "up")
+
+    def traffic(self):
+        """The bytes that it has sent and received, with their packets' headers."""
+        (port,) = json.loads(subprocess.check_output(["ip", "-json", "-stats", "link", "show", self.port]))
+        return port["stats64"]["rx"]["bytes"], port["stats64"]["tx"]["bytes"]
 
     def cut_off(self):
         """Its own link stays up, and its packets vanish."""
@@ -63,3 +70,40 @@ def new_host():
             enter(home)
             for host in hosts:
                 ip("netns", "delete", host.namespace)
+
+
+class Cgroup:
+    """A new child of this process's memory cgroup."""
+
+    def __init__(self, number):
+        groups = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
+        version_1 = "memory" in groups
+        parent = "/sys/fs/cgroup" + ("/memory" + groups["memory"] if version_1 else groups[""])
+        self.folder = Path(parent) / f"sluice-test-{os.getpid()}-{number}"
+        self.limit = self.folder / ("memory.limit_in_bytes" if version_1 else "memory.max")
+        self.events = self.folder / ("memory.oom_control" if version_1 else "memory.events")
+        self.launcher = ["sh", "-c", 'echo $$ > "$0" && exec "$@"', str(self.folder / "cgroup.procs")]
+
+    def kills(self):
+        return int(dict(map(str.split, self.events.read_text().splitlines()))["oom_kill"])
+
+
+@pytest.fixture
+def new_cgroup():
+    groups = []
+
+    def add(limit):
+        group = Cgroup(len(groups))
+        try:
+            group.folder.mkdir()
+        except OSError as error:
+            pytest.skip(f"cannot make a cgroup: {error}")
+        groups.append(group)
+        if not group.limit.exists():
+            pytest.skip("the memory controller is not delegated")
+        group.limit.write_text(str(limit))
+        return group
+
+    yield add
+    for group in groups:
+        group.folder.rmdir()

@@ -207,7 +207,7 @@ def passes(host, container, probe):
 
 def test_the_pods_serve_when_started_as_the_files_say(new_host, export, tmp_path):
     subprocess.run(
-        ["dpkg-deb", "-x", *(ROOT / "build/packages").glob("*.deb"), tmp_path / "package"], check=True
+        ["dpkg-deb", "-x", *(ROOT / "build/packages").glob("sluice_*.deb"), tmp_path / "package"], check=True
     )
     objects = list(yaml.safe_load_all((export / "kubernetes.yaml").read_text()))
     pods = [(new_host(), each["spec"]["template"]) for each in objects if each["kind"] == "Deployment"]

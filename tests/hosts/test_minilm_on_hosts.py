@@ -28,7 +28,9 @@ def cases():
 def bundle(tmp_path_factory):
     folder = tmp_path_factory.mktemp("bundle") / "minilm"
     hosts = [f"--device=grpc://10.77.0.{number}:8001" for number in (2, 3, 4)]
-    sluice_json("partition", hub.minilm(), "--stages=3", *hosts, "--bandwidth=10Gbit/s", "-o", folder)
+    sluice_json(
+        "partition", hub.minilm(), "--stages=3", *hosts, "--offline", "--bandwidth=10Gbit/s", "-o", folder
+    )
     return folder
 
 

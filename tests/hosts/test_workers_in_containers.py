@@ -63,28 +63,7 @@ def test_under_a_quota_no_thread_is_pinned(tmp_path):
     assert not pinned_threads(["unshare", "--mount", "sh", "-c", quota, "-"])
 
 
-@pytest.fixture
-def small_cgroup():
-    """A launcher into a new child of this process's memory cgroup, with 400 MiB."""
-    groups = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
-    version_1 = "memory" in groups
-    parent = "/sys/fs/cgroup" + ("/memory" + groups["memory"] if version_1 else groups[""])
-    group = Path(parent) / f"sluice-test-{os.getpid()}"
-    try:
-        group.mkdir()
-    except OSError as error:
-        pytest.skip(f"cannot make a cgroup: {error}")
-    try:
-        limit = group / ("memory.limit_in_bytes" if version_1 else "memory.max")
-        if not limit.exists():
-            pytest.skip("the memory controller is not delegated")
-        limit.write_text(str(400 * MIB))
-        yield ["sh", "-c", 'echo $$ > "$0" && exec "$@"', str(group / "cgroup.procs")]
-    finally:
-        group.rmdir()
-
-
-def test_a_request_that_would_exhaust_the_cgroup_fails_alone(small_cgroup, tmp_path):
+def test_a_request_that_would_exhaust_the_cgroup_fails_alone(new_cgroup, tmp_path):
     numbers = "g (int64[1] s) => (float[1] y) <float[1] c = {1}> { many = Expand(c, s) y = ReduceSum(many) }"
     words = "g (int64[1] s, string[1] word) => (string[N] y) { y = Expand(word, s) }"
     models = {
@@ -93,7 +72,9 @@ def test_a_request_that_would_exhaust_the_cgroup_fails_alone(small_cgroup, tmp_p
         "words": {"source": save(words, tmp_path / "words.onnx")},
     }
     word = np.array(["w" * 10_000], object)
-    with Daemon("--config", write_config(tmp_path, models), launcher=small_cgroup) as daemon:
+    with Daemon(
+        "--config", write_config(tmp_path, models), launcher=new_cgroup(400 * MIB).launcher
+    ) as daemon:
         status, reply = post(daemon, "numbers", {"s": np.array([128 * MIB])})
         assert (status, "the memory that this machine has free" in reply["error"]) == (413, True)
         assert post(daemon, "words", {"s": np.array([100_000]), "word": word})[0] in (

@@ -329,9 +329,10 @@ def test_health_checks_do_not_pass_for_a_stalled_message(tmp_path):
 def test_unread_replies_of_reflection_count(tmp_path):
     def questions():
         while not done.is_set():
+            asked.append(time.monotonic())
             yield b"\x22\xe0\xd4\x03" + b"x" * 60_000
 
-    done, options = threading.Event(), [("grpc.http2.bdp_probe", 0)]
+    done, asked, options = threading.Event(), [], [("grpc.http2.bdp_probe", 0)]
     with (
         serve(tmp_path, max_bytes_in_flight="16MiB") as daemon,
         grpc.insecure_channel(daemon.grpc_address, options) as channel,
@@ -339,7 +340,8 @@ def test_unread_replies_of_reflection_count(tmp_path):
         stream = channel.stream_stream("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo")(
             questions()
         )
-        eventually(lambda: in_flight(daemon) > 4 * MIB)
+        # Once flow control holds the client back, what still counts are replies.
+        eventually(lambda: asked and time.monotonic() > asked[-1] + 0.5 and in_flight(daemon) > 60_000)
         assert adds(daemon, MIB // 8)
         assert in_flight(daemon) < 16 * MIB
         done.set()

@@ -94,7 +94,7 @@ def test_a_deadline_and_a_cancellation_reach_the_host(served):
         seen.put(ended.wait(60))
 
     with acting(served, hold) as daemon, client_of(daemon, tritonclient.grpc) as client:
-        with pytest.raises(tritonclient.utils.InferenceServerException, match="deadline"):
+        with pytest.raises(tritonclient.utils.InferenceServerException, match="DEADLINE_EXCEEDED"):
             infer(client, "add", X, timeout=2_000_000)
         assert seen.get(timeout=60) <= 2.1
         assert seen.get(timeout=60)

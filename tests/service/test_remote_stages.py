@@ -178,7 +178,7 @@ def test_a_rollout_over_three_hosts_fails_no_request(tmp_path):
     with (
         serve_stage(tmp_path / "far", "stage0") as first,
         serve_stage(tmp_path / "far", "stage1") as second,
-        Daemon(move()) as front,
+        Daemon(move(), "--remote-timeout=60s") as front,  # TSan can stall a busy host for seconds
         ThreadPoolExecutor() as pool,
     ):
         clients = [pool.submit(ask) for _ in range(4)]
@@ -193,7 +193,24 @@ def test_a_rollout_over_three_hosts_fails_no_request(tmp_path):
         finally:
             done.set()
         assert [client.result() for client in clients] == [None] * 4
-        assert (set(answers), answers[-1]) == ({4, 9}, 9)
+        assert [answer for answer in answers if answer not in (4, 9)] == []
+        assert (answers[0], answers[-1]) == (4, 9)
+
+
+def test_a_reload_keeps_a_working_model_until_the_new_hosts_are_up(bundle):
+    def move(address):
+        return move_stages(bundle, {"second": address}, name="front.yaml")
+
+    with serve_stage(bundle, "second") as gone:
+        nowhere = gone.grpc_address
+    with serve_stage(bundle, "second") as old, Daemon(move(address_of(old)), "--name=m") as front:
+        move(f"grpc://{nowhere}")
+        assert "model 'm' would stop answering" in refusal("reload", front.address)
+        assert_same(infer_all(front.address, "m", [CASES[0][0]])[0], CASES[0][1])
+        with serve_stage(bundle, "second", grpc=nowhere):
+            sluice("reload", front.address)
+            old.kill()
+            assert_same(infer_all(front.address, "m", [CASES[1][0]])[0], CASES[1][1])
 
 
 @pytest.mark.parametrize("far_source", ["bundle", "edited", "bundle/stage0/lib.onnx", "add.onnx"])
@@ -280,6 +297,7 @@ def test_a_slow_link_moves_the_cut_to_where_little_crosses(tmp_path):
             model,
             "--stages=2",
             *(f"--device={host}" for host in hosts),
+            "--offline",
             *flags,
             "-o",
             tmp_path / "b",

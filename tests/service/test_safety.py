@@ -1,8 +1,10 @@
 """TLS, tokens, and what remote callers may do."""
 
+import fcntl
 import http.client
 import socket
 import ssl
+from pathlib import Path
 
 import gevent.ssl
 import pytest
@@ -135,6 +137,15 @@ def test_remote_callers_may_only_do_what_is_allowed(protocol, allowed, models, t
         assert is_off(client.unload_model, "add") == client.is_model_ready("add") == (not allowed)
 
 
+@pytest.fixture
+def default_port():
+    """Both sanitizers' runs may be under way, and only one can have port 8001."""
+    with Path(__file__).open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+@pytest.mark.usefixtures("default_port")
 def test_loopback_is_the_default_and_a_taken_grpc_port_stops_only_who_chose_it(models, tmp_path):
     with Daemon("--config", write_config(tmp_path, models), http="8001", grpc=None) as daemon:
         assert (daemon.address, daemon.grpc_address) == ("127.0.0.1:8001", None)

@@ -9,9 +9,10 @@ import tarfile
 import pytest
 
 from sluice_tools import program
-from sluice_tools.client import assert_same, infer_all
+from sluice_tools.client import Reference, assert_same, infer_all
+from sluice_tools.real_tvm import FIXTURES, read_folder
 from sluice_tools.three_stage import example_answer
-from support import example_request
+from support import example_request, floats, save_layers
 
 PACKAGES = program.ROOT / "build/packages"
 
@@ -22,16 +23,62 @@ def output_of(*command, **options):
     ).stdout
 
 
-@pytest.fixture(scope="module", params=["tar.gz", "deb"])
-def prefix(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("unpacked")
-    (package,) = PACKAGES.glob(f"*.{request.param}")
-    if request.param == "deb":
+def unpack(package, folder):
+    if package.suffix == ".deb":
         output_of("dpkg-deb", "-x", package, folder)
     else:
         with tarfile.open(package) as archive:
             archive.extractall(folder, filter="data")
+
+
+@pytest.fixture(scope="module", params=["tar.gz", "deb"])
+def prefix(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unpacked")
+    unpack(*PACKAGES.glob(f"sluice[-_][0-9]*.{request.param}"), folder)
     return next(folder.iterdir())
+
+
+def with_engine(name, prefix, folder):
+    top = shutil.copytree(prefix, folder / "with" / prefix.name, symlinks=True)
+    unpack(*PACKAGES.glob(f"sluice-{name}*" + (".deb" if prefix.name == "usr" else ".tar.gz")), top.parent)
+    return top
+
+
+def test_wasm_is_a_package_of_its_own(prefix, tmp_path):
+    def run_with(top, source):
+        command = [
+            top / "bin/sluice",
+            "run",
+            source,
+            "--input-dir",
+            model / "requests",
+            "-o",
+            tmp_path / "answers",
+        ]
+        return subprocess.run(command, env={"PATH": ""}, stderr=subprocess.PIPE, text=True).stderr
+
+    model, top = FIXTURES / "wasm/pooling", with_engine("wasm", prefix, tmp_path)
+    program.sluice_json("export", model / "llvm", "--stages=3", "-o", tmp_path / "bundle")
+    assert "needs the package sluice-wasm" in run_with(prefix, tmp_path / "bundle")
+    assert "needs wasm-ld" in run_with(top, model / "llvm")
+    assert "error" not in run_with(top, tmp_path / "bundle")
+    assert_same(read_folder(tmp_path / "answers")[0], read_folder(model / "answers")[0])
+    assert (top / "share/doc/sluice/notices/wasmtime/LICENSE").exists()
+
+
+def test_openvino_is_a_package_of_its_own(prefix, tmp_path):
+    def serve_with(top):
+        with program.Daemon(model, "--engine=openvino", program=top / "bin/sluice") as daemon:
+            assert_same(infer_all(daemon.address, "m", [request])[0], Reference(model)(request))
+            return "".join((each / "maps").read_text() for each in daemon.processes())
+
+    model, request = save_layers(tmp_path / "m.onnx"), {"t0": floats(2, 256)}
+    assert "libopenvino" not in serve_with(prefix)
+    top = with_engine("openvino", prefix, tmp_path)
+    mapped = serve_with(top)
+    assert "sluice/openvino/libopenvino_intel_cpu_plugin.so" in mapped
+    assert str(program.ROOT) not in mapped
+    assert (top / "share/doc/sluice/notices/openvino/LICENSE").exists()
 
 
 def test_it_serves_its_example_with_its_own_libraries(prefix):
@@ -74,7 +121,7 @@ def test_the_manual_page_and_completion(prefix):
     script = f"source {prefix}/share/bash-completion/completions/sluice; COMP_WORDS=($0); COMP_CWORD=$1; _sluice; echo ${{COMPREPLY[@]}}"
     assert output_of("bash", "-c", script, "sluice s", "1").split() == ["serve", "status"]
     flags = output_of("bash", "-c", script, "sluice serve --con", "2").split()
-    assert flags == ["--contiguous", "--control", "--config"]
+    assert flags == ["--contiguous", "--context", "--control", "--config"]
 
 
 @pytest.mark.parametrize("gpu", [False, True], ids=["plain", "gpu"])

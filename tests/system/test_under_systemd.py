@@ -9,7 +9,7 @@ import pytest
 
 from service_support import SPINNING, eventually, save_adder
 from sluice_tools.program import ROOT
-from support import save
+from support import save, save_layers, sluice
 
 GUEST = ROOT / "build/debian"
 pytestmark = pytest.mark.skipif(
@@ -85,7 +85,7 @@ def test_the_life_of_the_service(guest):
         return guest(f"systemctl show -P {name} sluice")
 
     srv = guest.root / "srv"
-    shutil.copy(next((ROOT / "build/packages").glob("*.deb")), srv / "sluice.deb")
+    shutil.copy(next((ROOT / "build/packages").glob("sluice_*.deb")), srv / "sluice.deb")
     guest(
         "dpkg -i /srv/sluice.deb && systemctl start sluice && curl -f localhost:8000/v2/models/example/ready"
     )
@@ -132,8 +132,26 @@ def test_the_life_of_the_service(guest):
     guest("dpkg --purge sluice && test ! -e /etc/sluice")
 
 
+def test_engines_that_generate_code_run_in_the_sandbox(guest):
+    for package in (ROOT / "build/packages").glob("*.deb"):
+        shutil.copy(package, guest.root / "srv")
+    save_layers(guest.root / "srv/layers.onnx")
+    sluice("export", ROOT / "build/tvm/wasm/pooling/llvm", "-o", guest.root / "srv/pooling")
+    guest("dpkg -i /srv/*.deb")
+    models = "{a: {source: /srv/layers.onnx, engine: openvino}, b: {source: /srv/pooling}}"
+    (guest.root / "etc/sluice/sluice.yaml").write_text(f"models: {models}")
+    guest("systemctl restart sluice")
+    for model, name, shape in (("a", "t0", [1, 256]), ("b", "data", [1, 1, 16, 16])):
+        body = json.dumps({"inputs": [{"name": name, "datatype": "FP32", "shape": shape, "data": [1] * 256}]})
+        assert json.loads(guest(f"curl -sS localhost:8000/v2/models/{model}/infer -d '{body}'"))["outputs"]
+    assert guest("grep -l libopenvino_intel_cpu_plugin /proc/[0-9]*/maps")
+    assert "runs in ONNX Runtime" not in guest("journalctl -u sluice")
+
+
 def test_the_unit_of_a_tar_finds_its_program_and_knows_its_callers(guest):
-    shutil.copy(next((ROOT / "build/packages").glob("*.tar.gz")), guest.root / "srv/sluice.tar.gz")
+    shutil.copy(
+        next((ROOT / "build/packages").glob("sluice-[0-9]*.tar.gz")), guest.root / "srv/sluice.tar.gz"
+    )
     guest("mkdir /opt/sluice /etc/sluice && tar -xf /srv/sluice.tar.gz -C /opt/sluice --strip-components=1")
     config = "server: {allow_users: [daemon]}\nmodels: {m: {source: /opt/sluice/share/sluice/three-stage/pipeline.yaml}}"
     (guest.root / "etc/sluice/sluice.yaml").write_text(config)

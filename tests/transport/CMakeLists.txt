@@ -23,7 +23,7 @@ target_link_libraries(transport-tests PRIVATE sluice_gpu GTest::gtest_main ${CMA
 add_executable(transport-bench bench.cpp kernels.cpp)
 target_link_libraries(transport-bench PRIVATE sluice_gpu)
 foreach(program transport-tests transport-bench)
-  add_dependencies(${program} gpu-modules)
+  add_dependencies(${program} modules)
   target_link_options(${program} PRIVATE LINKER:--export-dynamic-symbol=*_twin)
 endforeach()
 

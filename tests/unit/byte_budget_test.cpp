@@ -31,6 +31,20 @@ TEST(ByteBudget, ALoneRequestMayHaveAllButTheOtherModelsShares) {
   lease.resize(kLimit * 3 / 4);
 }
 
+TEST(ByteBudget, AConnectionsRepliesLeaveRoomForWhatGrpcReadsAhead) {
+  ByteBudget budget(kLimits);
+  ByteBudget arrivals(kLimits);
+  const auto client = std::make_shared<Client>();
+  ByteBudget::Lease replies(budget, client);
+  ByteBudget::Lease arriving(arrivals, client);
+  ByteBudget::Lease request(budget, client);
+  replies.resize_for_reply(kLimit / 4);
+  EXPECT_FALSE(grows(request, kLimit / 2));
+  arriving.resize_for_arrivals(kLimit / 2);
+  EXPECT_EQ(arrivals.used(), kLimit / 2);
+  EXPECT_THAT([&] { arriving.resize_for_arrivals(kLimit + 1); }, fails_with("max_bytes_in_flight"));
+}
+
 TEST(ByteBudget, WhateverOneModelsClientsDoAnotherHasItsShareAndAllComesBack) {
   std::mt19937 random(1);
   ByteBudget budget(kLimits);

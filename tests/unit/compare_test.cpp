@@ -44,7 +44,8 @@ TEST(Compare, ADiscontinuousOutputMayHaveAnyFiniteValues) {
   };
   EXPECT_NO_THROW(on_gpu({1, 2}, {2, 1, 0})());
   EXPECT_NO_THROW(on_gpu({1, -kInfinity}, {-kInfinity, 1})());
-  EXPECT_THAT(on_gpu({1, 2}, {1, kInfinity}), fails_with("output 'y' has a NaN or an infinity on the GPU"));
+  EXPECT_THAT(on_gpu({1, 2}, {1, kInfinity}),
+              fails_with("output 'y' has a NaN or an infinity as it is placed"));
   EXPECT_THAT(on_gpu({1, 2}, {kNan, 2}), fails_with("a NaN"));
 }
 

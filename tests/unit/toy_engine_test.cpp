@@ -50,6 +50,18 @@ const Format& toy_format() {
   return format;
 }
 
+struct ToyExecutor final : Executor {
+  explicit ToyExecutor(std::uint64_t number) : factor(number) {}
+
+  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
+           const RunContext& /*context*/) override {
+    outputs[0] = Tensor::allocate(DataType::kUint64, {1});
+    outputs[0].elements<std::uint64_t>()[0] = factor * inputs[0].elements<std::uint64_t>()[0];
+  }
+
+  std::uint64_t factor;
+};
+
 struct ToyEngine final : Engine {
   std::string_view name() const override { return "toy"; }
   const Format& format() const override { return toy_format(); }
@@ -60,12 +72,9 @@ struct ToyEngine final : Engine {
 
   std::vector<std::unique_ptr<Executor>> make_executors(const Model& model,
                                                         const ExecutorRequest& request) const override {
-    const Body multiply = [factor = model.as<ToyModel>().factor](auto in, auto out) {
-      out[0] = number(factor * value_of(in[0]));
-    };
     std::vector<std::unique_ptr<Executor>> executors;
     while (executors.size() < request.devices.size())
-      executors.push_back(std::make_unique<FunctionExecutor>(multiply));
+      executors.push_back(std::make_unique<ToyExecutor>(model.as<ToyModel>().factor));
     return executors;
   }
 };

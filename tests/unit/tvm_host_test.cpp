@@ -103,7 +103,13 @@ TEST(TvmWorkspace, LiveBuffersNeverOverlapInAnyOrderOfFreeing) {
 
 template <typename Signature>
 Signature* service(std::string_view name) {
-  return reinterpret_cast<Signature*>(find_service(name));
+  return reinterpret_cast<Signature*>(find_service(name, false));
+}
+
+// One function serves both conventions, so neither caller has its declared type.
+template <typename Half>
+[[gnu::no_sanitize("undefined")]] std::uint16_t half_of(double value) {
+  return std::bit_cast<std::uint16_t>(service<Half(double)>("__truncdfhf2")(value));
 }
 
 TEST(TvmHalves, RoundOnceAndToEvenInBothCallingConventions) {
@@ -111,8 +117,8 @@ TEST(TvmHalves, RoundOnceAndToEvenInBothCallingConventions) {
   EXPECT_EQ(service<std::uint16_t(float)>("__gnu_f2h_ieee")(-1e6F), 0xfc00);
   EXPECT_EQ(service<float(std::uint16_t)>("__gnu_h2f_ieee")(1), 0x1p-24F);
   constexpr double kJustOverHalfway = 1 + 0x1p-11 + 0x1p-40;  // through a float it would round down
-  EXPECT_EQ(std::bit_cast<std::uint16_t>(service<Float16(double)>("__truncdfhf2")(kJustOverHalfway)), 0x3c01);
-  EXPECT_EQ(service<std::uint16_t(double)>("__truncdfhf2")(kJustOverHalfway), 0x3c01);
+  EXPECT_EQ(half_of<Float16>(kJustOverHalfway), 0x3c01);
+  EXPECT_EQ(half_of<std::uint16_t>(kJustOverHalfway), 0x3c01);
 }
 
 TEST(TvmSorting, PutsNanLastAndKeepsTiesInOrder) {
@@ -131,8 +137,9 @@ TEST(TvmSorting, PutsNanLastAndKeepsTiesInOrder) {
                   .shape = &length};
   const std::array codes{kTensorCode, kTensorCode, kIntegerCode, kBoolCode};
   const auto order = [&](std::int64_t axis, std::int64_t ascending) {
-    argsort({std::array<Value, 4>{{{.pointer = &input}, {.pointer = &output}, {axis}, {ascending}}},
-             codes.data()});
+    (*find_sort("tvm.contrib.sort.argsort"))(
+        {std::array<Value, 4>{{{.pointer = &input}, {.pointer = &output}, {axis}, {ascending}}},
+         codes.data()});
     return indices;
   };
   EXPECT_THAT(order(0, 1), testing::ElementsAre(2, 1, 3, 0, 4));

@@ -47,9 +47,9 @@ def call(address: str, path: str, document: Any = None) -> Any:
     return exchange(address, path, None if document is None else json.dumps(document).encode(), {})[0]
 
 
-def infer(address: str, request: Tensors) -> Tensors:
+def infer(address: str, request: Tensors, **parameters: Any) -> Tensors:
     inputs = [describe(name, tensor, binary_data_size=tensor.nbytes) for name, tensor in request.items()]
-    header = json.dumps({"inputs": inputs, "parameters": {"binary_data_output": True}}).encode()
+    header = json.dumps({"inputs": inputs, "parameters": {"binary_data_output": True, **parameters}}).encode()
     body = b"".join([header, *(tensor.tobytes() for tensor in request.values())])
     reply, data = exchange(address, INFER, body, {HEADER_LENGTH: str(len(header))})
     answer = {}

@@ -12,9 +12,9 @@ ROOT = Path(__file__).resolve().parents[2]
 SLUICE = ROOT / os.environ.get("SLUICE", "build/bin/sluice")
 
 
-def sluice_json(*arguments: object, program: Path = SLUICE) -> Any:
+def sluice_json(*arguments: object) -> Any:
     """The result of a command that must succeed. Its warnings and errors pass through."""
-    command = [str(program), *map(str, arguments), "--json", "--quiet"]
+    command = [str(SLUICE), *map(str, arguments), "--json", "--quiet"]
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
 
 
@@ -75,11 +75,10 @@ class Daemon(Server):
         log: IO[str] | None = None,
         http: str = "127.0.0.1:0",
         grpc: str | None = "127.0.0.1:0",
-        exit_code: int = 0,
         launcher: Sequence[str] = (),
         program: Path = SLUICE,
     ) -> None:
-        self.exit_code = exit_code
+        self.exit_code = 0
         addresses = ["--http", http, *(["--grpc", grpc] if grpc else [])]
         command = [*launcher, str(program), "serve", *map(str, arguments), *addresses, "--json", "--quiet"]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log)

@@ -1,6 +1,7 @@
 """Writes valid requests for the fuzzers of the request decoders, as the stock client encodes them."""
 
 import gzip
+import json
 import sys
 from pathlib import Path
 
@@ -34,6 +35,10 @@ def write(folder: Path) -> None:
         (folder / "http" / kind).write_bytes(body[:size] + b"\0" + body[size:] if size else body)
     (folder / "http/gzip").write_bytes(gzip.compress(body))
     (folder / "http/target").write_text("/v2/models/m%41/versions/1/infer?x")
+    settings = {"model": "m", "n": 2, "seed": 1, "stop": ["a"], "stream_options": {"include_usage": True}}
+    (folder / "http/completion").write_text(json.dumps(settings | {"prompt": ["a", [1, 2]], "top_p": 0.5}))
+    messages = [{"role": "user", "content": [{"type": "text", "text": "a"}]}]
+    (folder / "http/chat").write_text(json.dumps(settings | {"messages": messages, "tools": []}))
 
     message = service_pb2.ModelInferRequest(model_name="m", id="id")
     message.parameters["timeout"].int64_param = 9
@@ -50,6 +55,13 @@ def write(folder: Path) -> None:
     message.inputs[0].parameters["shared_memory_byte_size"].int64_param = 8
     del message.raw_input_contents[0]
     (folder / "grpc/shared").write_bytes(message.SerializeToString())
+
+    # A link's frame, with 40 INT8 values as two runs and one string.
+    header = (
+        b"\x12\x0f\x12\x04INT8\x1a\x01\x28\x20\x02\x2a\x02\x14\x14"
+        + b"\x12\x0c\x12\x05BYTES\x1a\x01\x01\x20\x05"
+    )
+    (folder / "grpc/frame").write_bytes(len(header).to_bytes(4, "little") + header + b"\1\2\1\0\0\0x")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,18 @@ from pathlib import Path
 from typing import Any
 
 import tvm
-from sluice_tvm import cuda, gpu_models, kit_models, model, networks, odd_graphs, packaging, pipelines
+from sluice_tvm import (
+    cuda,
+    gpu_models,
+    kit_models,
+    micro,
+    model,
+    networks,
+    odd_graphs,
+    packaging,
+    pipelines,
+    wasm,
+)
 
 MODELS = networks.NETWORKS | odd_graphs.ODD_GRAPHS
 OTHERS: dict[str, Callable[[Path], None]] = gpu_models.GPU_MODELS | {
@@ -25,6 +36,9 @@ OTHERS: dict[str, Callable[[Path], None]] = gpu_models.GPU_MODELS | {
     "forms": packaging.save_forms,
     "refused": packaging.save_refused,
     "fuzz_seeds": packaging.save_fuzz_seeds,
+    "wasm": wasm.save_wasm_builds,
+    "wasm_resnet18": wasm.save_resnet18,
+    "micro": micro.save_archives,
     "three_stage": pipelines.save_three_stage,
     "pipeline_runtime": pipelines.save_pipeline_runtime,
 }
@@ -36,6 +50,8 @@ def recipe_of(name: str) -> str:
         parts = [model, cuda, gpu_models, networks, odd_graphs, pipelines]
     elif name.startswith("kit_"):
         parts = [model, cuda, kit_models, networks]
+    elif name in ("wasm", "wasm_resnet18", "micro", "fuzz_seeds"):
+        parts = [model, micro, networks, odd_graphs, packaging, wasm]
     sources = [Path(inspect.getfile(part)).read_text() for part in parts]
     return hashlib.sha256("".join([tvm.__version__, model.HOST, *sources]).encode()).hexdigest()
 

@@ -34,6 +34,15 @@ def residual() -> Model:
     return seeded(dense(x, "head", 10), "data")
 
 
+def pooling() -> Model:
+    """Its kernels call the C library for `tanh` and for the softmax."""
+    x = nn.max_pool2d(
+        relay.tanh(conv(relay.var("data", shape=(1, 1, 16, 16)), "conv1", 4)), pool_size=2, strides=2
+    )
+    x = nn.avg_pool2d(nn.relu(conv(x, "conv2", 8)), pool_size=2, strides=2)
+    return seeded(relay.Tuple([nn.softmax(dense(nn.batch_flatten(x), "head", 10))]), "data")
+
+
 def lenet() -> Model:
     x = relay.var("data", shape=(1, 1, 28, 28))
     for name, channels in (("conv1", 6), ("conv2", 16)):

@@ -8,6 +8,7 @@ from tvm.driver.tvmc.model import TVMCModel
 from tvm.relay.backend import Executor, Runtime
 
 import tvm
+from sluice_tvm import micro, wasm
 from sluice_tvm.model import HOST, Model, save_files, save_model, seeded
 from sluice_tvm.networks import dense
 from sluice_tvm.odd_graphs import odd_outputs
@@ -79,8 +80,15 @@ def save_fuzz_seeds(folder: Path) -> None:
         seeded(dense(x, "fc", 64), "data").build(),
         seeded(x + x, "data").build("opencl"),
     ]
-    for kind in ("params", "graph", "blob", "library"):
+    for kind in ("params", "graph", "blob", "library", "wasm", "mlf"):
         (folder / kind).mkdir()
+    small = seeded(relay.exp(x), "data")
+    wasm.compile_object(small, folder / "wasm/0.o")
+    wasm.link(folder / "wasm/0.o", folder / "wasm/1.wasm")
+    for number, kind in enumerate(("aot_c", "aot_llvm")):
+        members = micro.members_of(micro.build(micro.several_tensors(), kind))
+        texts = ("metadata.json", "codegen/host/include/tvmgen_default.h", "src/default.relay")
+        (folder / f"mlf/{number}").write_bytes(b"\0".join(members.get(name, b"") for name in texts))
     for number, built in enumerate(builds):
         (folder / f"params/{number}").write_bytes(tvm.runtime.save_param_dict(built.get_params()))
         (folder / f"graph/{number}").write_text(built.get_graph_json())

@@ -51,6 +51,10 @@ struct Options {
   std::map<std::string, std::string> state{};  // of a single model
   std::size_t max_sequences = 1024;
   std::chrono::steady_clock::duration sequence_timeout = std::chrono::minutes(1);
+  std::string engine{};
+  std::string precision{};
+  std::optional<double> tolerance{};
+  std::filesystem::path samples{};
 };
 
 // For a pipeline with state. A sequence's requests run in the order in which they are submitted. One that has

@@ -5,8 +5,10 @@
 #include "engines/onnxruntime/infer_types.h"
 #include "engines/onnxruntime/kernel_times.h"
 #include "engines/onnxruntime/parts.h"
+#include "engines/onnxruntime/pieces.h"
 #include "engines/onnxruntime/session.h"
 #include "formats/onnx/split.h"
+#include "pipeline/language.h"
 
 namespace sluice {
 namespace {
@@ -68,6 +70,8 @@ std::vector<std::vector<int>> nodes_of_states(const SplitGraph& graph, const Sta
   std::vector<std::vector<int>> sets;
   for (const auto& [input, output] : state) {
     std::vector<int>& nodes = sets.emplace_back(index.consumers(input));
+    // A decoder's cache never leaves its stage, so the attention that reads the new one stays there too.
+    if (present_of(input) == output) std::ranges::copy(index.consumers(output), std::back_inserter(nodes));
     for (std::size_t i = 0; i < nodes.size(); ++i) {
       if (!graph.copied(nodes[i])) continue;
       for (const std::string& copy : index.graph().node(nodes[i]).output())
@@ -116,31 +120,32 @@ Assignment assign_by_ancestry(const SplitGraph& graph, std::vector<std::string> 
   return stage_of;
 }
 
-// A weight with several readers counts for each, since each reader's stage gets a copy.
-std::vector<double> weight_bytes_by_node(const SplitGraph& graph) {
-  std::map<std::string, double> sizes;
-  for (const onnx::TensorProto& weight : graph.index().graph().initializer()) {
-    const auto range = external_range(weight);
-    sizes[weight.name()] = static_cast<double>(range ? range->length : weight.ByteSizeLong());
+// Exporters name either the nodes or the weights after their modules.
+std::string layer_of(const onnx::NodeProto& node, const GraphIndex& index) {
+  std::string layer = layer_in(std::string(node.name()));
+  for (const std::string& input : node.input()) {
+    if (layer.empty() && index.producer(input) == GraphIndex::kNoNode) layer = layer_in(input);
   }
-  std::vector<double> bytes(graph.index().graph().node_size());
-  for (std::size_t node = 0; node < bytes.size(); ++node) {
-    for (const std::string& name : graph.index().reads(static_cast<int>(node))) bytes[node] += sizes[name];
-  }
-  return bytes;
+  return layer.empty() ? layer_in(node.output(0)) : layer;
 }
 
 class OnnxCutter final : public Cutter {
  public:
-  OnnxCutter(const OnnxModel& model, std::vector<NamedTensor> sample, bool for_gpus)
-      : written_(model), sample_(std::move(sample)), for_gpus_(for_gpus) {}
+  OnnxCutter(const OnnxModel& model, std::vector<NamedTensor> sample, CutFor use)
+      : written_(model,
+                 use == CutFor::kOtherEngines ? SplitGraph::Shapes::kCopied : SplitGraph::Shapes::kCross),
+        sample_(std::move(sample)),
+        as_written_(use != CutFor::kOwnEngine) {}
 
   Measurement measure(std::size_t least_nodes, const Device& device) override {
-    fused_ = fuse(written_.model());
+    fused_ = piece_bytes() > 0 ? nullptr : fuse(written_.model());
     const bool can_optimize = fused_ != nullptr;
-    if (fused_ && (for_gpus_ || fused_->uncopied_count() < least_nodes)) fused_.reset();
+    if (fused_ && (as_written_ || fused_->uncopied_count() < least_nodes)) fused_.reset();
     const SplitGraph& graph = measured_graph();
-    timer_ = std::make_unique<NodeTimer>(graph.model(), can_optimize);
+    timer_ = piece_bytes() > 0
+                 ? std::make_unique<NodeTimer>(
+                       graph.index(), divide_by_weights(graph.model(), piece_bytes(), types_in(graph)))
+                 : std::make_unique<NodeTimer>(graph.model(), can_optimize);
     const NodeTimes times = timer_->run(sample_, device);
 
     live_nodes_ = graph.index().live_nodes(timer_->fused_tensors());
@@ -148,17 +153,21 @@ class OnnxCutter final : public Cutter {
     std::ranges::copy_if(live_nodes_, std::back_inserter(order_),
                          [&](int node) { return !graph.copied(node); });
     CostGraph costs{.values = list_values(times.output_bytes)};
-    const std::vector<double> weight_bytes = by_own_node(weight_bytes_by_node(graph));
+    const std::vector<double> weight_bytes = by_own_node(weight_bytes_by_node(graph.index()));
     for (const int node : order_) {
       const onnx::NodeProto& proto = graph.index().graph().node(node);
-      costs.nodes.push_back({proto.output(0), proto.op_type(), weight_bytes[costs.nodes.size()]});
+      costs.nodes.push_back({proto.output(0),
+                             proto.op_type(),
+                             weight_bytes[costs.nodes.size()],
+                             {},
+                             layer_of(proto, graph.index())});
     }
     std::vector<std::vector<std::size_t>> together;
     for (const std::vector<int>& nodes : nodes_of_states(graph, state())) {
       std::vector<std::size_t>& positions = together.emplace_back();
       for (const int node : nodes) positions.push_back(std::ranges::find(order_, node) - order_.begin());
     }
-    keep_together(costs, together);
+    add_state(costs, together);
     return {std::move(costs), by_own_node(times.seconds)};
   }
 
@@ -174,7 +183,8 @@ class OnnxCutter final : public Cutter {
   }
 
   Pipeline cut_after(const std::vector<std::string>& tensors) const override {
-    const std::unique_ptr<SplitGraph> fused = for_gpus_ ? nullptr : fuse(written_.model());
+    const std::unique_ptr<SplitGraph> fused =
+        as_written_ || piece_bytes() > 0 ? nullptr : fuse(written_.model());
     std::vector<std::string> kept;
     for (const std::string& tensor : tensors) {
       if (const auto name = fused ? name_after_fusing(*fused, tensor) : std::nullopt) {
@@ -237,12 +247,15 @@ class OnnxCutter final : public Cutter {
     return values;
   }
 
+  TypeOracle types_in(const SplitGraph& graph) const {
+    return [this, &graph](const std::vector<std::string>& tensors) {
+      return infer_types(graph.model(), tensors, &sample_, piece_bytes());
+    };
+  }
+
   Pipeline split(const SplitGraph& graph, const Assignment& stage_of, std::size_t stage_count) const {
-    Pipeline pipeline =
-        split_model(graph, stage_of, stage_count, [&](const std::vector<std::string>& tensors) {
-          return infer_types(graph.model(), tensors, &sample_);
-        });
-    if (&graph == &written_ && !for_gpus_) warn_of_half_precision(pipeline);
+    Pipeline pipeline = split_model(graph, stage_of, stage_count, types_in(graph));
+    if (&graph == &written_ && !as_written_) warn_of_half_precision(pipeline);
     return pipeline;
   }
 
@@ -250,7 +263,7 @@ class OnnxCutter final : public Cutter {
 
   SplitGraph written_;
   std::vector<NamedTensor> sample_;
-  bool for_gpus_;  // the model is then cut as written: the CPU's fusions would slow a GPU
+  bool as_written_;  // the CPU's fusions would slow a GPU, and other engines lack them
   std::unique_ptr<SplitGraph> fused_;
   std::unique_ptr<NodeTimer> timer_;
   std::vector<int> live_nodes_;
@@ -260,8 +273,8 @@ class OnnxCutter final : public Cutter {
 }  // namespace
 
 std::unique_ptr<Cutter> make_onnx_cutter(const OnnxModel& model, const std::vector<NamedTensor>& sample,
-                                         bool for_gpus) {
-  return std::make_unique<OnnxCutter>(model, sample, for_gpus);
+                                         CutFor use) {
+  return std::make_unique<OnnxCutter>(model, sample, use);
 }
 
 }  // namespace sluice

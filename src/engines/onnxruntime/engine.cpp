@@ -1,11 +1,14 @@
 #include "base/files.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "engines/onnxruntime/cuda/executor.h"
 #include "engines/onnxruntime/cuda/libraries.h"
 #include "engines/onnxruntime/executor.h"
 #include "engines/onnxruntime/infer_types.h"
 #include "engines/onnxruntime/kernel_times.h"
+#include "engines/onnxruntime/model_parts.h"
 #include "engines/onnxruntime/parts.h"
+#include "engines/onnxruntime/pieces.h"
 #include "engines/onnxruntime/runtime.h"
 #include "engines/onnxruntime/session.h"
 #include "engines/onnxruntime/values.h"
@@ -72,21 +75,49 @@ class OnnxRuntimeEngine final : public Engine {
            "manual's page on GPUs shows";
   }
 
+  bool has_precision(Precision precision, const Device& device) const override {
+    return precision == Precision::kFp32 ||
+           (precision != Precision::kBf16 && device.kind() == Device::Kind::kCuda);
+  }
+
+  bool has_cuda_graphs() const override { return true; }
+  bool can_flush_underflow() const override { return true; }
+
+  std::unique_ptr<ModelParts> divide(const Model& model, std::size_t wanted) const override {
+    return divide_onnx(std::make_unique<SplitGraph>(onnx_of(model)),
+                       std::vector<std::string>(model.node_count()), wanted);
+  }
+
   Pipeline compile(Pipeline pipeline) const override { return link_layouts(std::move(pipeline)); }
 
   std::vector<std::unique_ptr<Executor>> make_executors(const Model& model,
                                                         const ExecutorRequest& request) const override {
     ExecutorRequest on_cpus = request;
     std::erase_if(on_cpus.devices, std::mem_fn(&Device::is_gpu));
-    std::vector<std::unique_ptr<Executor>> executors = make_onnx_executors(onnx_of(model), on_cpus);
+    std::vector<std::unique_ptr<Executor>> executors;
+    if (request.piece_bytes == 0) executors = make_onnx_executors(onnx_of(model), on_cpus);
+    while (executors.size() < on_cpus.devices.size())
+      executors.push_back(
+          make_piecewise_executor(onnx_of(model), request, on_cpus.devices[executors.size()]));
     std::vector<std::string> inputs;
     for (const std::size_t index : request.inputs) inputs.push_back(model.signature().inputs.at(index).name);
     for (std::ptrdiff_t i = 0; i < std::ssize(request.devices); ++i) {
       if (const Device& device = request.devices[i]; device.is_gpu())
         executors.insert(executors.begin() + i,
-                         make_cuda_executor(onnx_of(model), device, request.precision, inputs));
+                         make_cuda_executor(onnx_of(model), device, request.compute, inputs));
     }
     return executors;
+  }
+
+  // A session holds a convolution's weights three times while it folds and reorders them, and in the end
+  // it can read them straight from a file. In two steps it holds them twice.
+  ModelPtr optimize_for_cores(const Model& model) const override {
+    if (!has_convolution(onnx_of(model).proto.graph()) || !onnx_of(model).operators.empty()) return nullptr;
+    OnnxModel optimized = optimize_for_this_cpu(optimize(onnx_of(model), analysis_options(ORT_ENABLE_BASIC)));
+    if (names_of(signature_of(optimized.proto).inputs) != names_of(model.signature().inputs)) return nullptr;
+    *optimized.proto.mutable_graph()->mutable_output() = onnx_of(model).proto.graph().output();
+    optimized.for_this_cpu = false;
+    return std::make_shared<OnnxStage>(std::move(optimized));
   }
 
   std::optional<Clock::duration> worst_case_time(const Model& model) const override {
@@ -126,11 +157,13 @@ class OnnxRuntimeEngine final : public Engine {
     return times;
   }
 
+  std::optional<Speed> time_cores(const Device& cpus) const override { return time_matrix_products(cpus); }
+
   bool can_cut() const override { return true; }
 
   std::unique_ptr<Cutter> make_cutter(const Model& model, const std::vector<NamedTensor>& sample,
-                                      bool for_gpus) const override {
-    return make_onnx_cutter(onnx_of(model), sample, for_gpus);
+                                      CutFor use) const override {
+    return make_onnx_cutter(onnx_of(model), sample, use);
   }
 };
 

@@ -17,6 +17,7 @@
 #include "platform/affinity.h"
 #include "platform/division_guard.h"
 #include "platform/machine.h"
+#include "platform/underflow.h"
 
 namespace sluice {
 namespace {
@@ -94,7 +95,7 @@ class PinnedPool {
 };
 
 std::shared_ptr<OnnxSession> open_pinned(const OnnxModel& model, Ort::SessionOptions options,
-                                         const std::vector<int>& cpus, bool spin,
+                                         const std::vector<int>& cpus, const ExecutorRequest& request,
                                          const std::shared_ptr<SharedWeights>& weights) {
   struct Owner {
     std::shared_ptr<SharedWeights> weights;
@@ -103,18 +104,17 @@ std::shared_ptr<OnnxSession> open_pinned(const OnnxModel& model, Ort::SessionOpt
   };
   const auto owner = std::make_shared<Owner>();
   owner->weights = weights;
+  owner->opened.flushes_underflow = request.compute.flush_underflow;
   options.AddConfigEntry(kOrtSessionOptionsConfigUseEnvAllocators, "1");
-  if (cpus.size() > 1) owner->pool.configure(options, cpus, spin, owner->opened.pool_trapped);
+  if (cpus.size() > 1)
+    owner->pool.configure(options, cpus, !request.cores_shared, owner->opened.pool_trapped);
+  // The option reaches only the pool. It may also change this thread, which the guard puts back.
+  if (request.compute.flush_underflow) options.AddConfigEntry(kOrtSessionOptionsConfigSetDenormalAsZero, "1");
+  const FlushUnderflow restores(request.compute.flush_underflow);
   owner->opened.session = weights ? weights->open(model, options) : open_session(model, options);
   owner->pool.pin();
   release_free_memory();
   return {owner, &owner->opened};
-}
-
-Tensor copy_of(const Tensor& tensor) {
-  Tensor copy = Tensor::allocate(tensor.type(), tensor.shape());
-  std::ranges::copy(tensor.bytes(), copy.bytes().begin());
-  return copy;
 }
 
 // The engine checks an output that it is given against the model's declaration, which may be stale.
@@ -128,7 +128,7 @@ bool is_declared_so(const Ort::Session& session, const std::string& output, cons
 
 std::shared_ptr<OnnxSession> open_pinned_session(const OnnxModel& model, Ort::SessionOptions options,
                                                  const std::vector<int>& cpus) {
-  return open_pinned(model, std::move(options), cpus, true, nullptr);
+  return open_pinned(model, std::move(options), cpus, {}, nullptr);
 }
 
 OnnxExecutor::OnnxExecutor(std::shared_ptr<OnnxSession> session, std::vector<std::string> inputs,
@@ -137,6 +137,10 @@ OnnxExecutor::OnnxExecutor(std::shared_ptr<OnnxSession> session, std::vector<std
   for (std::string& name : inputs) inputs_.push_back({std::move(name)});
   for (std::string& name : outputs) outputs_.push_back({std::move(name)});
   for (const Slot& output : outputs_) fetch_names_.push_back(output.name.c_str());
+}
+
+void OnnxExecutor::write_in_place(const std::map<std::size_t, std::size_t>& inputs_by_output) {
+  for (const auto& [output, input] : inputs_by_output) outputs_.at(output).overwrites = input;
 }
 
 const OrtValue* OnnxExecutor::feed(Slot& slot, const Tensor& input) const {
@@ -155,6 +159,7 @@ const OrtValue* OnnxExecutor::feed(Slot& slot, const Tensor& input) const {
 void OnnxExecutor::run_session(const RunContext& context) {
   std::atomic<bool> trapped = false;
   const DivisionGuard guard(trapped);
+  const FlushUnderflow flush(session_->flushes_underflow);
   RunMemory memory(context.max_bytes);
   run_options_.UnsetTerminate();
   const std::stop_callback on_stop(context.stop, [&] { run_options_.SetTerminate(); });
@@ -162,7 +167,7 @@ void OnnxExecutor::run_session(const RunContext& context) {
                                              feeds_.data(), feeds_.size(), fetch_names_.data(),
                                              fetch_names_.size(), fetched_.data()));
   for (std::size_t i = 0; i < outputs_.size(); ++i) {
-    if (!outputs_[i].kept.present())
+    if (!outputs_[i].kept.present() && !outputs_[i].overwrites)
       outputs_[i].value = Ort::Value(fetched_[i]);  // ours, even after an error
   }
   const bool in_pool = session_->pool_trapped.load() && session_->pool_trapped.exchange(false);
@@ -175,6 +180,7 @@ void OnnxExecutor::run_session(const RunContext& context) {
 
 Tensor OnnxExecutor::fetch(std::size_t output, std::span<const Tensor> inputs) {
   Slot& slot = outputs_[output];
+  if (slot.overwrites) return inputs[*slot.overwrites];
   if (slot.kept.present()) return copy_of(slot.kept);
   Tensor made = adopt_value(std::move(slot.value), inputs);
   keeps_values_ = keeps_values_ && is_declared_so(session_->session, slot.name, made.shape());
@@ -191,8 +197,11 @@ void OnnxExecutor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs
       feed_names_.push_back(inputs_[i].name.c_str());
       feeds_.push_back(feed(inputs_[i], inputs[i]));
     }
-    for (std::size_t i = 0; i < outputs_.size(); ++i)
-      fetched_[i] = outputs_[i].kept.present() ? static_cast<OrtValue*>(outputs_[i].value) : nullptr;
+    for (std::size_t i = 0; i < outputs_.size(); ++i) {
+      const Slot& output = outputs_[i];
+      fetched_[i] = output.kept.present() ? static_cast<OrtValue*>(output.value) : nullptr;
+      if (output.overwrites) fetched_[i] = inputs_[*output.overwrites].value;
+    }
     run_session(context);
     for (std::size_t i = 0; i < outputs.size(); ++i) outputs[i] = fetch(i, inputs);
     for (Slot& input : inputs_) {
@@ -225,12 +234,15 @@ std::vector<std::unique_ptr<Executor>> make_onnx_executors(const OnnxModel& mode
     std::shared_ptr<OnnxSession> session = shares ? narrow_session : nullptr;
     if (!session) {
       Ort::SessionOptions options = session_options(model.for_this_cpu ? ORT_DISABLE_ALL : ORT_ENABLE_ALL);
-      if (tiny) options.DisableMemPattern();  // looking one up takes longer than its few allocations
-      session = open_pinned(model, std::move(options), device.cpus(), !request.cores_shared, weights);
+      // Looking one up takes longer than a tiny model's allocations, and one is kept for every set of shapes.
+      if (tiny || request.shapes_vary) options.DisableMemPattern();
+      session = open_pinned(model, std::move(options), device.cpus(), request, weights);
     }
     if (shares) narrow_session = session;
-    executors.push_back(
-        std::make_unique<OnnxExecutor>(std::move(session), inputs, names_of(signature.outputs), tiny));
+    auto executor =
+        std::make_unique<OnnxExecutor>(std::move(session), inputs, names_of(signature.outputs), tiny);
+    executor->write_in_place(request.in_place);
+    executors.push_back(std::move(executor));
   }
   return executors;
 }

@@ -14,6 +14,7 @@ struct OnnxSession {
   explicit OnnxSession(Ort::Session opened) : session(std::move(opened)) {}
 
   std::atomic<bool> pool_trapped = false;  // set by the DivisionGuards of its intra-op threads
+  bool flushes_underflow = false;
   Ort::Session session{nullptr};
 };
 
@@ -33,6 +34,9 @@ class OnnxExecutor final : public Executor {
   OnnxExecutor(const OnnxExecutor&) = delete;
   OnnxExecutor& operator=(const OnnxExecutor&) = delete;
 
+  // As in ExecutorRequest.
+  void write_in_place(const std::map<std::size_t, std::size_t>& inputs_by_output);
+
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunContext& context) override;
   std::uint64_t working_bytes() const override { return working_bytes_.load(std::memory_order_relaxed); }
 
@@ -41,6 +45,7 @@ class OnnxExecutor final : public Executor {
     std::string name;
     Tensor kept;  // the memory of `value`, if that stays from run to run
     Ort::Value value{nullptr};
+    std::optional<std::size_t> overwrites;  // an input
   };
 
   const OrtValue* feed(Slot& slot, const Tensor& input) const;

@@ -2,11 +2,14 @@
 
 #include "base/text.h"
 #include "engines/onnxruntime/executor.h"
+#include "engines/onnxruntime/pieces.h"
 #include "engines/onnxruntime/session.h"
 #include "formats/onnx/graph.h"
 #include "formats/onnx/rows/follow.h"
+#include "formats/onnx/stage.h"
 #include "formats/onnx/types.h"
 #include "pipeline/independent_rows.h"
+#include "pipeline/pass_through.h"
 
 namespace sluice {
 namespace {
@@ -102,10 +105,53 @@ void drop_contradictions(onnx::TypeProto& type, const Tensor& found) {
   }
 }
 
+// Its large weights become inputs, which have the same types.
+OnnxModel without_weights(OnnxModel model) {
+  onnx::GraphProto& graph = *model.proto.mutable_graph();
+  erase_from(*graph.mutable_initializer(), [&](const onnx::TensorProto& weight) {
+    if (!external_range(weight)) return false;
+    erase_from(*graph.mutable_input(), [&](const auto& input) { return input.name() == weight.name(); });
+    onnx::ValueInfoProto& input = *graph.add_input();
+    input.set_name(weight.name());
+    onnx::TypeProto::Tensor& type = *input.mutable_type()->mutable_tensor_type();
+    type.set_elem_type(weight.data_type());
+    for (const std::int64_t size : weight.dims()) type.mutable_shape()->add_dim()->set_dim_value(size);
+    return true;
+  });
+  return model;
+}
+
+std::vector<Tensor> run_in_pieces(OnnxModel probe, const TypesByName& types,
+                                  const std::vector<NamedTensor>& sample, std::uint64_t piece_bytes) {
+  for (onnx::ValueInfoProto& output : *probe.proto.mutable_graph()->mutable_output()) {
+    *output.mutable_type() = types.at(std::string(output.name()));
+    if (output.type().has_tensor_type()) output.mutable_type()->mutable_tensor_type()->clear_shape();
+  }
+  remove_dead_nodes(*probe.proto.mutable_graph());
+  const Pipeline pieces = divide_by_weights(probe, piece_bytes);
+  return pass_through(pieces, arrange_inputs(pieces.signature, sample),
+                      [&](std::size_t index, const std::vector<Tensor>& inputs) {
+                        const Model& piece = *pieces.stages[index].model;
+                        std::vector<Tensor> outputs(piece.signature().outputs.size());
+                        OnnxExecutor(std::make_shared<OnnxSession>(open_session(
+                                         piece.as<OnnxStage>().model(), analysis_options(ORT_DISABLE_ALL))),
+                                     names_of(piece.signature().inputs), names_of(piece.signature().outputs))
+                            .run(inputs, outputs, {});
+                        return outputs;
+                      });
+}
+
 }  // namespace
 
+TypesByName infer_certain_types(const OnnxModel& model, const std::vector<std::string>& tensors) {
+  TypesByName types = infer_types(model, tensors, nullptr, 1);
+  for (auto& [name, type] : types) forget_sizes(type);
+  restore_fixed_sizes(model.proto, types);
+  return types;
+}
+
 TypesByName infer_types(const OnnxModel& model, const std::vector<std::string>& tensors,
-                        const std::vector<NamedTensor>* sample) {
+                        const std::vector<NamedTensor>* sample, std::uint64_t piece_bytes) {
   TypesByName types;
   for (const std::string& name : tensors) types[name];
   if (types.empty()) return types;
@@ -113,7 +159,8 @@ TypesByName infer_types(const OnnxModel& model, const std::vector<std::string>& 
   OnnxModel probe = model;
   forget_declarations(*probe.proto.mutable_graph());
   for (const auto& [name, type] : types) probe.proto.mutable_graph()->add_output()->set_name(name);
-  const auto opened = std::make_shared<OnnxSession>(open_session(probe, analysis_options(ORT_DISABLE_ALL)));
+  const auto opened = std::make_shared<OnnxSession>(
+      open_session(piece_bytes > 0 ? without_weights(probe) : probe, analysis_options(ORT_DISABLE_ALL)));
   const std::vector<std::string> names = opened->session.GetOutputNames();
   for (std::size_t i = 0; i < names.size(); ++i) {
     with_context("tensor " + quote(names[i]),
@@ -122,9 +169,14 @@ TypesByName infer_types(const OnnxModel& model, const std::vector<std::string>& 
   if (sample == nullptr) return types;
   restore_fixed_sizes(model.proto, types);
 
-  const Signature signature = signature_of(probe.proto);
   std::vector<Tensor> found(names.size());
-  OnnxExecutor(opened, names_of(signature.inputs), names).run(arrange_inputs(signature, *sample), found, {});
+  if (piece_bytes > 0) {
+    found = run_in_pieces(std::move(probe), types, *sample, piece_bytes);
+  } else {
+    const Signature signature = signature_of(probe.proto);
+    OnnxExecutor(opened, names_of(signature.inputs), names)
+        .run(arrange_inputs(signature, *sample), found, {});
+  }
   for (std::size_t i = 0; i < names.size(); ++i) drop_contradictions(types[names[i]], found[i]);
   return types;
 }

@@ -7,7 +7,9 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "engines/onnxruntime/executor.h"
+#include "engines/onnxruntime/pieces.h"
 #include "engines/onnxruntime/session.h"
+#include "formats/onnx/stage.h"
 #include "formats/onnx/types.h"
 #include "platform/affinity.h"
 #include "platform/machine.h"
@@ -21,7 +23,6 @@ constexpr std::string_view kNodePrefix = "sluice_node_";
 constexpr int kLeastRuns = 3;
 constexpr int kMostRuns = 100;
 constexpr int kEventBudget = 25'000;
-constexpr std::chrono::milliseconds kTimeBudget{1000};
 
 // Names the nodes PREFIX0, PREFIX1 and so on, so that they can be told whatever the exporter called them.
 void number_nodes(onnx::GraphProto& graph, std::string_view prefix) {
@@ -40,7 +41,8 @@ std::optional<int> number_in(std::string_view name, std::string_view prefix, int
 }
 
 std::filesystem::path record_profile(const OnnxModel& model, const std::vector<Tensor>& inputs,
-                                     const Device& device, const ScratchDir& folder) {
+                                     const Device& device, const ScratchDir& folder,
+                                     const ProfileOptions& wanted) {
   Ort::SessionOptions options = session_options(ORT_DISABLE_ALL);
   options.EnableProfiling((folder.path() / "profile").c_str());
   const auto session = open_pinned_session(model, std::move(options), device.cpus());
@@ -49,11 +51,12 @@ std::filesystem::path record_profile(const OnnxModel& model, const std::vector<T
   std::vector<Tensor> outputs(signature.outputs.size());
 
   const int most_runs = std::min(kMostRuns, kEventBudget / (model.proto.graph().node_size() + 1));
-  const Clock::time_point deadline = Clock::now() + kTimeBudget;
+  const Clock::time_point deadline = Clock::now() + wanted.budget;
   call_pinned(device.cpus().front(), [&] {
     for (int run = 0; run < kLeastRuns || (run < most_runs && Clock::now() < deadline); ++run)
       executor.run(inputs, outputs, {});
   });
+  if (wanted.outputs != nullptr) *wanted.outputs = std::move(outputs);
   return session->session.EndProfilingAllocated(Ort::AllocatorWithDefaultOptions()).get();
 }
 
@@ -111,10 +114,11 @@ int origin_of(const onnx::NodeProto& kernel, const GraphIndex& portable) {
 }  // namespace
 
 std::vector<KernelRecord> profile_kernels(OnnxModel model, const std::vector<Tensor>& inputs,
-                                          const Device& device) {
+                                          const Device& device, const ProfileOptions& options) {
   number_nodes(*model.proto.mutable_graph(), kKernelPrefix);
   const ScratchDir folder;
-  auto records = read_profile(record_profile(model, inputs, device, folder), model.proto.graph().node_size());
+  auto records =
+      read_profile(record_profile(model, inputs, device, folder, options), model.proto.graph().node_size());
   release_free_memory();
   return records;
 }
@@ -135,12 +139,51 @@ NodeTimer::NodeTimer(const OnnxModel& model, bool optimize)
   }
 }
 
-NodeTimes NodeTimer::run(const std::vector<NamedTensor>& sample, const Device& device) const {
+NodeTimer::NodeTimer(const GraphIndex& model, Pipeline pieces)
+    : node_count_(model.graph().node_size()), whole_(&model), pieces_(std::move(pieces)) {
+  for (const Stage& piece : pieces_.stages) {
+    const OnnxModel& own = piece.model->as<OnnxStage>().model();
+    try {
+      timers_.emplace_back(own, true);
+    } catch (const Error&) {  // the engine cannot save every model
+      timers_.emplace_back(own, false);
+    }
+    fused_tensors_.insert(timers_.back().fused_tensors().begin(), timers_.back().fused_tensors().end());
+  }
+}
+
+NodeTimes NodeTimer::run_pieces(const std::vector<NamedTensor>& sample, const Device& device) const {
+  NodeTimes times{std::vector<double>(node_count_), std::vector<std::uint64_t>(node_count_)};
+  const auto time_piece = [&](std::size_t index, const std::vector<Tensor>& inputs) {
+    const Model& piece = *pieces_.stages[index].model;
+    std::vector<NamedTensor> named;
+    for (const TensorSpec& input : signature_of(timers_[index].kernels_.proto).inputs) {
+      if (const Tensor& tensor = inputs[find_input(piece.signature(), input.name)]; tensor.present())
+        named.push_back({input.name, tensor});
+    }
+    std::vector<Tensor> outputs;
+    const NodeTimes own =
+        timers_[index].run(named, device, {2 * ProfileOptions().budget / timers_.size(), &outputs});
+    for (std::size_t i = 0;
+         const onnx::NodeProto& node : piece.as<OnnxStage>().model().proto.graph().node()) {
+      const int original = whole_->producer(*std::ranges::max_element(node.output()));  // some may be unnamed
+      times.seconds[original] = own.seconds[i];
+      times.output_bytes[original] = own.output_bytes[i++];
+    }
+    return outputs;
+  };
+  pass_through(pieces_, arrange_inputs(pieces_.signature, sample), time_piece);
+  return times;
+}
+
+NodeTimes NodeTimer::run(const std::vector<NamedTensor>& sample, const Device& device,
+                         const ProfileOptions& options) const {
+  if (whole_ != nullptr) return run_pieces(sample, device);
   NodeTimes times{.seconds = std::vector<double>(node_count_),
                   .output_bytes = std::vector<std::uint64_t>(node_count_)};
   if (node_count_ == 0) return times;
   const auto records =
-      profile_kernels(kernels_, arrange_inputs(signature_of(kernels_.proto), sample), device);
+      profile_kernels(kernels_, arrange_inputs(signature_of(kernels_.proto), sample), device, options);
   int charged = 0;  // a kernel that the engine added, such as a reorder, goes with the one before it
   for (std::size_t kernel = 0; kernel < origins_.size(); ++kernel) {
     if (origins_[kernel] != GraphIndex::kNoNode) {

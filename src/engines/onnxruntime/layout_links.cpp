@@ -132,8 +132,10 @@ LinkableStages prepare_stages(const Pipeline& pipeline) {
       if (source.from_request() || !prepared[source.stage]) continue;
       if (const auto layout = prepared[source.stage]->offer(source.index)) offers[input] = *layout;
     }
-    const bool on_cpus = std::ranges::all_of(stage.devices, &Device::is_cpu);
-    prepared.push_back(on_cpus ? prepare_stage(*stage.model, std::move(offers)) : nullptr);
+    const bool is_ours =
+        std::ranges::all_of(stage.devices, &Device::is_cpu) &&
+        (stage.compute.engine.empty() || stage.compute.engine == onnxruntime_engine().name());
+    prepared.push_back(is_ours ? prepare_stage(*stage.model, std::move(offers)) : nullptr);
   }
   return prepared;
 }
@@ -141,7 +143,7 @@ LinkableStages prepare_stages(const Pipeline& pipeline) {
 }  // namespace
 
 Pipeline link_layouts(Pipeline pipeline) {
-  if (pipeline.stages.size() == 1) return pipeline;
+  if (pipeline.stages.size() == 1 || pipeline.piece_bytes > 0) return pipeline;
   const LinkableStages prepared = prepare_stages(pipeline);
 
   // A prepared stage gives each output in the forms that its readers want, and no others.

@@ -9,7 +9,7 @@
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/text.h"
-#include "gpu/modules.h"
+#include "platform/installation.h"
 
 namespace sluice {
 namespace {
@@ -40,7 +40,7 @@ OnnxRuntime load_runtime(const std::filesystem::path& file) {
 OnnxRuntime find_and_load_runtime() {
   const std::string_view named = environment_variable(kRuntimeVariable);
   const std::optional<std::filesystem::path> file =
-      named.empty() ? gpu::find_beside_sluice("libonnxruntime.so") : named;
+      named.empty() ? find_beside_sluice("libonnxruntime.so") : named;
   const std::string advice =
       fmt::format("set ${} to the libonnxruntime.so of ONNX Runtime 1.{} or later{}", kRuntimeVariable,
                   ORT_API_VERSION, named.empty() ? ", or install Sluice again" : ", or unset it");

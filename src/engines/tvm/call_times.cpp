@@ -26,18 +26,32 @@ double seconds_on_host(const std::function<void()>& call) {
   return seconds_of(Clock::now() - began);
 }
 
-CallSamples sample_on_cpus(const TvmStage& stage, const std::vector<Tensor>& inputs, const Device& device) {
-  GraphExecutor executor(stage, {.cpus = device.cpus()});
-  CallSamples samples(stage.graph().nodes.size());
+// Kernels are timed in whole runs, so they find the caches as they will. Noise only adds, hence a low
+// quantile.
+std::vector<double> typical_seconds(CallSamples samples) {
+  std::vector<double> seconds;
+  for (std::vector<double>& own : samples) {
+    std::ranges::sort(own);
+    seconds.push_back(own.empty() ? 0 : own[own.size() / 4]);
+  }
+  return seconds;
+}
+
+}  // namespace
+
+std::vector<double> time_calls_on_cpus(const Graph& graph, const Device& device,
+                                       const std::function<void(const CallObserver&)>& run) {
+  CallSamples samples(graph.nodes.size());
   const auto time_call = [&](std::size_t node, const std::function<void()>& call) {
     samples[node].push_back(seconds_on_host(call));
   };
   // The pinned thread's workspace is freed when that thread ends.
-  call_pinned(device.cpus().front(), [&] { repeat_run([&] { executor.observe(inputs, time_call); }); });
-  return samples;
+  call_pinned(device.cpus().front(), [&] { repeat_run([&] { run(time_call); }); });
+  return typical_seconds(std::move(samples));
 }
 
-CallSamples sample_on_gpu(const TvmStage& stage, const std::vector<Tensor>& inputs, const Device& device) {
+std::vector<double> time_calls_on_gpu(const TvmStage& stage, const std::vector<Tensor>& inputs,
+                                      const Device& device) {
   const Graph& graph = stage.graph();
   GpuGraph executor(stage, stage.all_inputs(), device);
   gpu::Stream& stream = *executor.streams()->compute;
@@ -55,23 +69,7 @@ CallSamples sample_on_gpu(const TvmStage& stage, const std::vector<Tensor>& inpu
     });
     for (const auto& [node, interval] : intervals) samples[node].push_back(interval.seconds());
   });
-  return samples;
-}
-
-}  // namespace
-
-// Times kernels in whole runs, so they find the caches as they will. Noise only adds, hence a low quantile.
-std::vector<double> time_calls(const TvmStage& stage, const std::vector<Tensor>& inputs,
-                               const Device& device) {
-  CallSamples samples =
-      device.is_gpu() ? with_context(device.name(), [&] { return sample_on_gpu(stage, inputs, device); })
-                      : sample_on_cpus(stage, inputs, device);
-  std::vector<double> seconds;
-  for (std::vector<double>& own : samples) {
-    std::ranges::sort(own);
-    seconds.push_back(own.empty() ? 0 : own[own.size() / 4]);
-  }
-  return seconds;
+  return typical_seconds(std::move(samples));
 }
 
 }  // namespace sluice::tvm

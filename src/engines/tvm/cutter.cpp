@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "engines/tvm/parts.h"
+#include "engines/tvm/graph_engine.h"
 #include "formats/tvm/device_copies.h"
 #include "formats/tvm/split.h"
 
@@ -10,8 +10,9 @@ namespace {
 
 class TvmCutter final : public Cutter {
  public:
-  TvmCutter(const TvmStage& whole, std::vector<NamedTensor> sample)
-      : whole_(whole),
+  TvmCutter(const GraphEngine& engine, const TvmStage& whole, std::vector<NamedTensor> sample)
+      : engine_(engine),
+        whole_(whole),
         graph_(whole.graph()),
         sample_(std::move(sample)),
         calls_(calls_needed_for(graph_, graph_.heads)),
@@ -47,13 +48,14 @@ class TvmCutter final : public Cutter {
     for (std::vector<std::size_t>& nodes : together) {
       for (std::size_t& node : nodes) node = std::ranges::lower_bound(calls_, node) - calls_.begin();
     }
-    keep_together(costs, together);
+    add_state(costs, together);
     return {std::move(costs), time_nodes(sample_, device)};
   }
 
   std::vector<double> time_nodes(const std::vector<NamedTensor>& inputs,
                                  const Device& device) const override {
-    const std::vector<double> all = time_calls(whole_, arrange_inputs(whole_.signature(), inputs), device);
+    const std::vector<double> all =
+        engine_.time_calls(whole_, arrange_inputs(whole_.signature(), inputs), device);
     std::vector<double> seconds;
     for (const std::size_t node : calls_) seconds.push_back(all[node]);
     return seconds;
@@ -129,6 +131,7 @@ class TvmCutter final : public Cutter {
     refuse_unknown_cut(tensor, known);
   }
 
+  const GraphEngine& engine_;
   const TvmStage& whole_;
   const Graph& graph_;
   std::vector<NamedTensor> sample_;
@@ -138,8 +141,9 @@ class TvmCutter final : public Cutter {
 
 }  // namespace
 
-std::unique_ptr<Cutter> make_tvm_cutter(const TvmStage& model, const std::vector<NamedTensor>& sample) {
-  return std::make_unique<TvmCutter>(model, sample);
+std::unique_ptr<Cutter> GraphEngine::make_cutter(const Model& model, const std::vector<NamedTensor>& sample,
+                                                 CutFor /*use*/) const {
+  return std::make_unique<TvmCutter>(*this, model.as<TvmStage>(), sample);
 }
 
 }  // namespace sluice::tvm

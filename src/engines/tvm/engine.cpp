@@ -25,10 +25,13 @@ bool is_elementwise(std::string_view function) {
          });
 }
 
-class GraphEngine final : public Engine {
+class NativeEngine final : public GraphEngine {
  public:
   std::string_view name() const override { return "tvm"; }
-  const Format& format() const override { return module_format(); }
+
+  bool takes(const Model& model) const override {
+    return Engine::takes(model) && !model.as<TvmStage>().library()->is_wasm();
+  }
 
   // The weights that TVM v0.8 linked into a library can be had only by running its code.
   ModelPtr complete(ModelPtr model) const override {
@@ -89,29 +92,13 @@ class GraphEngine final : public Engine {
     return seconds < 1 ? std::optional(duration_of(seconds)) : std::nullopt;
   }
 
-  std::map<std::string, std::size_t> count_kernels(const Model& model) const override {
-    std::map<std::string, std::size_t> counts;
-    for (const Node& node : model.as<TvmStage>().graph().nodes) {
-      if (node.is_kernel() || node.is_copy()) ++counts[node.function];
-    }
-    return counts;
-  }
-
-  std::vector<KernelTime> time_kernels(const Model& model, const std::vector<Tensor>& inputs,
-                                       const Device& device) const override {
-    const Graph& graph = model.as<TvmStage>().graph();
-    const std::vector<double> seconds = time_calls(model.as<TvmStage>(), inputs, device);
-    std::vector<KernelTime> times;
-    for (const std::size_t node : calls_needed_for(graph, graph.heads))
-      times.push_back({graph.nodes[node].name, graph.nodes[node].function, seconds[node]});
-    return times;
-  }
-
-  bool can_cut() const override { return true; }
-
-  std::unique_ptr<Cutter> make_cutter(const Model& model, const std::vector<NamedTensor>& sample,
-                                      bool /*for_gpus*/) const override {
-    return make_tvm_cutter(model.as<TvmStage>(), sample);
+  std::vector<double> time_calls(const TvmStage& stage, const std::vector<Tensor>& inputs,
+                                 const Device& device) const override {
+    if (device.is_gpu())
+      return with_context(device.name(), [&] { return time_calls_on_gpu(stage, inputs, device); });
+    GraphExecutor executor(stage, {.cpus = device.cpus()});
+    return time_calls_on_cpus(stage.graph(), device,
+                              [&](const CallObserver& observer) { executor.observe(inputs, observer); });
   }
 };
 
@@ -119,7 +106,7 @@ class GraphEngine final : public Engine {
 }  // namespace tvm
 
 const Engine& tvm_engine() {
-  static const tvm::GraphEngine engine;
+  static const tvm::NativeEngine engine;
   return engine;
 }
 

@@ -218,7 +218,7 @@ void GraphExecutor::run(std::span<const Tensor> inputs, std::span<Tensor> output
   }
 }
 
-void GraphExecutor::observe(std::span<const Tensor> inputs, const Observer& observer,
+void GraphExecutor::observe(std::span<const Tensor> inputs, const CallObserver& observer,
                             const std::function<void(const std::function<void()>&)>& around) {
   const boost::scope::scope_exit released([&] { release(); });
   bind(inputs);

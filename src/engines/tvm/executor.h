@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "engines/tvm/graph_engine.h"
 #include "engines/tvm/host/thread_team.h"
 #include "engines/tvm/library.h"
 #include "formats/tvm/stage.h"
@@ -31,8 +32,7 @@ class GraphExecutor final : public Executor {
 
   // A run without outputs, in which the observer makes each node's call. With `around`, that function starts
   // the calls, once the run's memory has been allocated.
-  using Observer = std::function<void(std::size_t node, const std::function<void()>& call)>;
-  void observe(std::span<const Tensor> inputs, const Observer& observer,
+  void observe(std::span<const Tensor> inputs, const CallObserver& observer,
                const std::function<void(const std::function<void()>& make_calls)>& around = {});
 
  private:

@@ -11,7 +11,7 @@ GpuGraph::GpuGraph(const TvmStage& stage, const std::vector<std::size_t>& inputs
       host_(Library::of(stage)->device_kernels(), *streams_),
       executor_(stage, inputs, {}, &host_) {}
 
-void GpuGraph::observe(std::span<const Tensor> inputs, const GraphExecutor::Observer& observer) {
+void GpuGraph::observe(std::span<const Tensor> inputs, const CallObserver& observer) {
   gpu::GpuRun gpu_run(*streams_);
   std::vector<Tensor> placed(inputs.begin(), inputs.end());
   std::vector<gpu::BufferPtr> buffers;

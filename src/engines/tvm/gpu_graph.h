@@ -15,7 +15,7 @@ class GpuGraph final : public GpuWork {
   const std::shared_ptr<gpu::StreamSet>& streams() const { return streams_; }
 
   // A whole run on tensors of the host's, as in GraphExecutor. Returns when the GPU is done.
-  void observe(std::span<const Tensor> inputs, const GraphExecutor::Observer& observer);
+  void observe(std::span<const Tensor> inputs, const CallObserver& observer);
 
   bool reads_on_host(std::size_t input) const override { return executor_.reads_on_host(input); }
   void enqueue(gpu::GpuRun& gpu_run, std::span<const Tensor> inputs, std::span<Tensor> outputs) override;

@@ -18,9 +18,9 @@ namespace {
 
 // System libraries and C output import TVM's runtime by name. Exporting those names would clash with a real
 // TVM in the same program, so this copy's imports become absolute addresses instead.
-std::string with_services_bound(std::string file, const ElfLibrary& elf) {
+std::string with_services_bound(std::string file, const ElfLibrary& elf, bool is_aot) {
   for (ElfLibrary::Symbol symbol : elf.symbols()) {
-    void* const service = symbol.imported() ? find_service(symbol.name) : nullptr;
+    void* const service = symbol.imported() ? find_service(symbol.name, is_aot) : nullptr;
     if (service == nullptr) continue;
     symbol.record.st_info = ELF64_ST_INFO(STB_LOCAL, STT_FUNC);
     symbol.record.st_shndx = SHN_ABS;
@@ -67,8 +67,9 @@ class MemoryImage {
 Library::Library(const LibraryFile& file)
     : device_kernels_(std::make_shared<DeviceKernels>(file.device_code())) {
   const ElfLibrary elf(file.bytes());
+  const bool is_aot = file.is_aot();
   const auto image = std::make_shared<MemoryImage>();
-  void* const handle = image->open(with_services_bound(file.bytes(), elf));
+  void* const handle = image->open(with_services_bound(file.bytes(), elf, is_aot));
   code_ = image;
   for (const ElfLibrary::Symbol& symbol : elf.symbols()) {
     uses_barriers_ |= symbol.name.ends_with("TVMBackendParallelBarrier");
@@ -78,7 +79,7 @@ Library::Library(const LibraryFile& file)
     if (symbol.is_function()) {
       functions_[name] = reinterpret_cast<Kernel>(address);
     } else if (name.starts_with("__TVM")) {  // a variable for the address of a service
-      *static_cast<void**>(address) = find_service(symbol.name.substr(2));
+      *static_cast<void**>(address) = find_service(symbol.name.substr(2), is_aot);
     }
   }
 }

@@ -14,7 +14,9 @@ namespace sluice::tvm {
 class Library {
  public:
   static std::shared_ptr<const Library> of(const TvmStage& stage) {
-    return stage.library()->loaded<Library>();
+    const LibraryFile& file = *stage.library();
+    // AOT code keeps its tensors in a static array, so each executor needs a copy.
+    return file.is_aot() ? std::make_shared<const Library>(file) : file.loaded<Library>();
   }
 
   explicit Library(const LibraryFile& file);

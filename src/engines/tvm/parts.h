@@ -1,17 +1,14 @@
 #pragma once
 
-#include "engines/cutter.h"
 #include "formats/tvm/stage.h"
 #include "platform/device.h"
 
 // The engine's methods that have a source file of their own.
 namespace sluice::tvm {
 
-std::unique_ptr<Cutter> make_tvm_cutter(const TvmStage& model, const std::vector<NamedTensor>& sample);
-
-// The typical seconds of each of the graph's nodes. The inputs are in the signature's order.
-std::vector<double> time_calls(const TvmStage& stage, const std::vector<Tensor>& inputs,
-                               const Device& device);
+// As GraphEngine::time_calls.
+std::vector<double> time_calls_on_gpu(const TvmStage& stage, const std::vector<Tensor>& inputs,
+                                      const Device& device);
 
 // Runs the CPU kernels in a child process, so that a crash is only an answer. Throws if one does not fit its
 // node, calls a function that Sluice lacks, or needs instructions that this CPU lacks.

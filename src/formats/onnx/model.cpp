@@ -1,5 +1,8 @@
 #include "formats/onnx/model.h"
 
+#include <google/protobuf/io/zero_copy_stream_impl.h>
+#include <google/protobuf/wire_format_lite.h>
+
 #include <fstream>
 #include <limits>
 #include <map>
@@ -15,6 +18,7 @@ namespace sluice {
 namespace {
 
 namespace fs = std::filesystem;
+using google::protobuf::internal::WireFormatLite;
 using onnx::TensorProto;
 
 constexpr std::uint64_t kVectorAlignment = 64;
@@ -162,19 +166,104 @@ void require_within_file(const FileRange& range, const fs::path& original) {
       range.length, range.offset, original.string(), size);
 }
 
-onnx::ModelProto parse(const fs::path& file, Snapshot& snapshot) {
-  const fs::path taken = snapshot.take(file).path;
-  std::ifstream stream(taken, std::ios::binary);
-  onnx::ModelProto proto;
+// Parses a model a field at a time, and moves each large weight to a file at once. So no more than one is
+// ever in memory.
+class ModelParser {
+ public:
+  explicit ModelParser(const fs::path& file)
+      : file_(file, std::ios::binary), bytes_(&file_, 1 << 18), stream_(&bytes_) {}
+
+  // False if the file is no model.
+  bool read() {
+    return read_fields(model.proto,
+                       [&](std::uint32_t tag) -> std::optional<bool> {
+                         if (tag != tag_of(onnx::ModelProto::kGraphFieldNumber)) return std::nullopt;
+                         return within_field([&] { return read_graph(*model.proto.mutable_graph()); });
+                       }) &&
+           model.proto.has_graph();
+  }
+
+  bool has_stored(const TensorProto& tensor) const {
+    return writer_ && "/" / stated_range(tensor).file == model.storage.front()->path() / "weights";
+  }
+
+  OnnxModel model;
+
+ private:
+  static std::uint32_t tag_of(int field) {
+    return WireFormatLite::MakeTag(field, WireFormatLite::WIRETYPE_LENGTH_DELIMITED);
+  }
+
+  bool within_field(const std::function<bool()>& read_contents) {
+    int length = 0;
+    if (!stream_.ReadVarintSizeAsInt(&length)) return false;
+    const std::int64_t end = std::int64_t{stream_.CurrentPosition()} + length;
+    const auto outer = stream_.PushLimit(length);
+    const bool is_whole = read_contents() && stream_.CurrentPosition() == end;
+    stream_.PopLimit(outer);
+    return is_whole;
+  }
+
+  // `read_own` gives nothing for a field that it leaves to protobuf.
+  bool read_fields(google::protobuf::MessageLite& message,
+                   const std::function<std::optional<bool>(std::uint32_t)>& read_own) {
+    std::string others;
+    {
+      google::protobuf::io::StringOutputStream sink(&others);
+      google::protobuf::io::CodedOutputStream copy(&sink);
+      while (const std::uint32_t tag = stream_.ReadTag()) {
+        const std::optional<bool> is_read = read_own(tag);
+        if (!(is_read ? *is_read : WireFormatLite::SkipField(&stream_, tag, &copy))) return false;
+      }
+    }
+    return stream_.ConsumedEntireMessage() && message.MergeFromString(others);
+  }
+
+  bool read_graph(onnx::GraphProto& graph) {
+    const auto read_into = [&](google::protobuf::MessageLite& message) {
+      return within_field([&] { return message.MergeFromCodedStream(&stream_); });
+    };
+    return read_fields(graph, [&](std::uint32_t tag) -> std::optional<bool> {
+      if (tag == tag_of(onnx::GraphProto::kInitializerFieldNumber)) {
+        if (!read_into(*graph.add_initializer())) return false;
+        store(*graph.mutable_initializer()->rbegin());
+        return true;
+      }
+      if (tag != tag_of(onnx::GraphProto::kNodeFieldNumber)) return std::nullopt;
+      onnx::NodeProto& node = *graph.add_node();
+      if (!read_into(node)) return false;
+      if (node.op_type() == "Constant" && node.attribute_size() == 1 && node.attribute(0).has_t())
+        store(*node.mutable_attribute(0)->mutable_t());
+      return true;
+    });
+  }
+
+  void store(TensorProto& tensor) {
+    if (tensor.data_location() == TensorProto::EXTERNAL || inline_bytes(tensor).empty() ||
+        !should_leave_proto(tensor))
+      return;
+    if (!writer_) {
+      const fs::path file = model.storage.emplace_back(std::make_shared<ScratchDir>())->path() / "weights";
+      writer_.emplace(file, file);
+    }
+    writer_->append(tensor);
+  }
+
+  std::ifstream file_;
+  google::protobuf::io::IstreamInputStream bytes_;
+  google::protobuf::io::CodedInputStream stream_;
+  std::optional<WeightWriter> writer_;
+};
+
+void parse(ModelParser& parser, const fs::path& file, const fs::path& taken) {
   if (fs::file_size(taken) > std::numeric_limits<int>::max()) {
     fail("{} is past the 2 GB that an ONNX file can hold; save it with external data", file.string());
   }
-  if (!proto.ParseFromIstream(&stream) || !proto.has_graph()) {
+  if (!with_context(file.string(), [&] { return parser.read(); })) {
     const bool pointer = MappedFile(taken).text().starts_with("version https://git-lfs");
     fail("{} is not an ONNX model{}", file.string(),
          pointer ? " but a Git LFS pointer; run `git lfs pull`" : ", or is truncated");
   }
-  return proto;
 }
 
 }  // namespace
@@ -187,7 +276,10 @@ std::optional<FileRange> external_range(const TensorProto& tensor) {
 }
 
 OnnxModel load_onnx_model(const fs::path& file, const fs::path& params, Snapshot& snapshot) {
-  OnnxModel model{.proto = parse(file, snapshot)};
+  const fs::path snapped = snapshot.take(file).path;
+  ModelParser parser(snapped);
+  parse(parser, file, snapped);
+  OnnxModel& model = parser.model;
   model.proto.clear_training_info();
   remove_repeated_constants(*model.proto.mutable_graph());
   // By stated location: the original file, and where to read it.
@@ -204,6 +296,7 @@ OnnxModel load_onnx_model(const fs::path& file, const fs::path& params, Snapshot
   for_each_tensor(model.proto, [&](TensorProto& tensor, bool movable) {
     if (tensor.data_location() != TensorProto::EXTERNAL) return;
     with_context(fmt::format("{}: tensor {}", file.string(), quote(tensor.name())), [&] {
+      if (parser.has_stored(tensor)) return;
       FileRange range = stated_range(tensor);
       const auto [original, readable] = locate(range.file);
       range.file = readable;
@@ -216,7 +309,7 @@ OnnxModel load_onnx_model(const fs::path& file, const fs::path& params, Snapshot
     });
   });
   with_context(file.string(), [&] { move_to_storage(model, should_leave_proto); });
-  return model;
+  return std::move(model);
 }
 
 void align_weights(OnnxModel& model) {

@@ -35,12 +35,28 @@ class RandomOps {
   std::set<std::pair<std::string, std::string>> functions_;
 };
 
+// Whether the node reads a shape, or makes a short list of such numbers and constants.
+bool works_out_sizes(const onnx::NodeProto& node, const NameSet& constants, const NameSet& sizes) {
+  static const NameSet ops{"Add",       "Cast", "Concat",  "ConstantOfShape", "Div",  "Equal",   "Gather",
+                           "Identity",  "Mul",  "Reshape", "Slice",           "Sqrt", "Squeeze", "Sub",
+                           "Unsqueeze", "Where"};
+  if (!node.domain().empty()) return false;
+  if (node.op_type() == "Shape") return true;
+  const auto is_known = [&](const std::string& name) {
+    return sizes.contains(name) || constants.contains(name);
+  };
+  const bool looks_up_weights = node.op_type() == "Gather" && !sizes.contains(node.input(0));
+  return ops.contains(node.op_type()) && std::ranges::all_of(reads_of(node), is_known) && !looks_up_weights;
+}
+
 }  // namespace
 
-SplitGraph::SplitGraph(OnnxModel model) : model_(std::move(model)), index_(model_.proto.graph()) {
+SplitGraph::SplitGraph(OnnxModel model, Shapes shapes)
+    : model_(std::move(model)), index_(model_.proto.graph()) {
   NameSet constants = initializer_names(index_.graph());
   for (const TensorSpec& input : signature_of(model_.proto).inputs) constants.erase(input.name);
   const RandomOps random_ops(model_.proto);
+  NameSet sizes;
   for (int position = 0; position < index_.graph().node_size(); ++position) {
     const onnx::NodeProto& node = index_.graph().node(position);
     const std::vector<std::string>& reads = index_.reads(position);
@@ -52,7 +68,9 @@ SplitGraph::SplitGraph(OnnxModel model) : model_(std::move(model)), index_(model
     random_.push_back(draws ||
                       std::ranges::any_of(reads, [&](const std::string& name) { return is_random(name); }));
     constant_.push_back(constant);
-    copied_.push_back(constant || node.op_type() == "DequantizeLinear");
+    const bool is_size = shapes == Shapes::kCopied && !constant && works_out_sizes(node, constants, sizes);
+    if (is_size) sizes.insert(node.output().begin(), node.output().end());
+    copied_.push_back(constant || is_size || node.op_type() == "DequantizeLinear");
   }
 }
 
@@ -62,17 +80,15 @@ std::size_t SplitGraph::uncopied_count() const {
 
 std::vector<std::string> SplitGraph::streamed_reads(int node) const {
   std::vector<std::string> streamed;
+  std::set<int> seen;
   for (std::vector<int> pending{node}; !pending.empty();) {
     const int reader = pending.back();
     pending.pop_back();
     for (const std::string& name : index_.reads(reader)) {
       const int producer = index_.producer(name);
       if (producer == GraphIndex::kNoNode || constant_[producer]) continue;
-      if (copied_[producer]) {
-        pending.push_back(producer);
-      } else {
-        streamed.push_back(name);
-      }
+      if (!copied_[producer]) streamed.push_back(name);
+      if (copied_[producer] && seen.insert(producer).second) pending.push_back(producer);
     }
   }
   return streamed;

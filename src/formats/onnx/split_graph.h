@@ -11,7 +11,10 @@ namespace sluice {
 // copy of: nodes that only make constants, and DequantizeLinear, so that cuts fall on the integer tensor.
 class SplitGraph {
  public:
-  explicit SplitGraph(OnnxModel model);  // its nodes must be sorted and live
+  // If the nodes that work out shapes are copied too, each stage knows its sizes from its inputs' alone.
+  enum class Shapes : std::uint8_t { kCross, kCopied };
+
+  explicit SplitGraph(OnnxModel model, Shapes shapes = Shapes::kCross);  // its nodes must be sorted and live
   SplitGraph(const SplitGraph&) = delete;
   SplitGraph& operator=(const SplitGraph&) = delete;
 

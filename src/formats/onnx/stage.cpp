@@ -2,6 +2,7 @@
 
 #include "base/files.h"
 #include "base/json_value.h"
+#include "formats/onnx/decoder.h"
 #include "formats/onnx/graph.h"
 #include "formats/onnx/repairs.h"
 #include "formats/onnx/rows/follow.h"
@@ -57,6 +58,7 @@ ModelPtr make_onnx_stage(OnnxModel model) {
   erase_from(*graph.mutable_output(), [&](const auto& output) { return !seen.insert(output.name()).second; });
   remove_dead_nodes(graph);
   use_builtin_locale(graph);
+  fix_head_sizes(graph);
   return std::make_shared<OnnxStage>(std::move(model));
 }
 

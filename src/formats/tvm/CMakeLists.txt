@@ -1,10 +1,11 @@
 # The readers of single files, which the fuzzers link alone.
 sluice_library(tvm_readers
-  SOURCES blob.cpp device_copies.cpp element_type.cpp elf_library.cpp graph.cpp params.cpp storage_plan.cpp
+  SOURCES blob.cpp device_copies.cpp element_type.cpp elf_library.cpp graph.cpp mlf_metadata.cpp params.cpp
+          storage_plan.cpp wasm_module.cpp
   PUBLIC sluice_tensor dlpack::dlpack)
 
 sluice_library(tvm_format
-  SOURCES format.cpp library_file.cpp link.cpp module_files.cpp pipeline_reader.cpp pipeline_writer.cpp split.cpp
-          stage.cpp stage_builder.cpp unpack.cpp weights.cpp
+  SOURCES aot_entry.cpp format.cpp library_file.cpp link.cpp mlf.cpp module_files.cpp pipeline_reader.cpp
+          pipeline_writer.cpp split.cpp stage.cpp stage_builder.cpp unpack.cpp weights.cpp
   PUBLIC sluice_pipeline sluice_tvm_readers
-  PRIVATE LibArchive::LibArchive)
+  PRIVATE sluice_gpu LibArchive::LibArchive)

@@ -28,7 +28,7 @@ class ByteReader {
 
   template <typename Plain>
   Plain read() {
-    Plain value;
+    Plain value{};
     bytes(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
     return value;
   }

@@ -1,10 +1,12 @@
 #include <algorithm>
 
 #include "base/json_value.h"
+#include "base/text.h"
 #include "formats/tvm/blob.h"
 #include "formats/tvm/elf_library.h"
 #include "formats/tvm/module_files.h"
 #include "formats/tvm/stage.h"
+#include "formats/tvm/wasm_module.h"
 
 namespace sluice::tvm {
 namespace {
@@ -16,6 +18,7 @@ struct OpenedLibrary {
 };
 
 OpenedLibrary open_library(std::string_view file) {
+  if (is_wasm(file)) return {LibraryFile::share(std::string(file), {})};
   const ElfLibrary elf(file);
   const ElfLibrary::Symbol* blob_symbol = nullptr;
   for (const ElfLibrary::Symbol& symbol : elf.symbols()) {
@@ -35,8 +38,12 @@ OpenedLibrary open_library(std::string_view file) {
   return {std::move(library), std::move(blob)};
 }
 
-// A file with the library's name and another extension.
+// A file with the library's name and another extension. That of libgraph_wasm32.a is "graph".
 std::optional<ModuleFile> sibling_of(std::filesystem::path library, const char* extension) {
+  constexpr std::string_view kSuffix = "_wasm32.a";
+  const std::string name = library.filename();
+  if (std::string_view stem = name; stem.ends_with(kSuffix) && take_prefix(stem, "lib"))
+    library.replace_filename(std::string(stem.substr(0, stem.size() - kSuffix.size())) + ".a");
   if (!std::filesystem::is_regular_file(library.replace_extension(extension))) return std::nullopt;
   return ModuleFile{library, library};
 }
@@ -67,7 +74,8 @@ class ModuleFormat final : public Format {
         with_context(files.library.label, [&] { return open_library(library_file.text()); });
     if (!files.graph && !opened.blob.graph_json)
       files.graph = files.only_json ? files.only_json : sibling_of(given.lib, ".json");
-    if (!files.params && opened.blob.params.empty()) files.params = sibling_of(given.lib, ".params");
+    if (!files.params && opened.blob.params.empty() && !opened.library->is_aot())
+      files.params = sibling_of(given.lib, ".params");
 
     Graph graph = read_graph(files, opened, snapshot);
     const auto params_file =
@@ -77,7 +85,9 @@ class ModuleFormat final : public Format {
       const LinkedParams none = [](std::size_t /*storage_id*/) { return nullptr; };
       return copy_weights(
           match_params(graph, offered,
-                       opened.library->has_function(kLinkedParamLookup) ? LinkedParams() : none),
+                       opened.library->has_function(kLinkedParamLookup) && !opened.library->is_wasm()
+                           ? LinkedParams()
+                           : none),
           params_file ? params_file.get() : &library_file);
     });
     return with_context(files.library.label, [&] {

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "formats/tvm/byte_reader.h"
 #include "formats/tvm/elf_library.h"
+#include "formats/tvm/wasm_module.h"
 
 namespace sluice::tvm {
 
@@ -23,13 +24,24 @@ std::shared_ptr<const LibraryFile> LibraryFile::share(std::string bytes,
 
 LibraryFile::LibraryFile(std::string bytes, std::vector<DeviceCode> device_code)
     : bytes_(std::move(bytes)), device_code_(std::move(device_code)) {
+  if (is_wasm()) {
+    for (const WasmInterface::Name& exported : read_wasm_interface(bytes_).exports) {
+      if (exported.kind == WasmInterface::Kind::kFunction) functions_.insert(exported.name);
+    }
+    return;
+  }
   const ElfLibrary elf(bytes_);
   for (const ElfLibrary::Symbol& symbol : elf.symbols()) {
     if (symbol.is_function() && !symbol.imported()) functions_.insert(symbol.name);
   }
 }
 
+bool LibraryFile::is_wasm() const {
+  return tvm::is_wasm(bytes_);
+}
+
 void LibraryFile::save(const std::filesystem::path& path) const {
+  if (is_wasm()) return write_file(path, bytes_);
   std::string file = bytes_;
   const ElfLibrary elf(bytes_);
   if (const auto index = index_of(elf.symbols(), kLinkedParamLookup)) {

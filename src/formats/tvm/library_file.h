@@ -11,7 +11,11 @@ namespace sluice::tvm {
 // The function by which a library of TVM v0.8 gives the weights that are linked into it.
 inline constexpr std::string_view kLinkedParamLookup = "_lookup_linked_param";
 
-// The bytes of a compiled library, in memory, so that its file may change or go. Immutable.
+// The kernel that Sluice adds to an AOT build, which runs the whole model.
+inline constexpr std::string_view kAotEntry = "sluice_aot_main";
+
+// The bytes of a shared library or a WebAssembly module, in memory, so that its file may change or go.
+// Immutable.
 class LibraryFile {
  public:
   // Equal files that are open at the same time share one.
@@ -24,6 +28,8 @@ class LibraryFile {
   DLDeviceType device_type() const {
     return device_code_.empty() ? kDLCPU : device_code_.front().device_type;
   }
+  bool is_wasm() const;
+  bool is_aot() const { return has_function(kAotEntry); }
   bool has_function(std::string_view name) const { return functions_.contains(name); }
 
   // Writes a copy for a graph whose storage ids are new, and whose weights are all in a params file.

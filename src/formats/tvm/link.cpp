@@ -7,6 +7,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "formats/tvm/elf_library.h"
+#include "platform/installation.h"
 #include "platform/process.h"
 
 namespace sluice::tvm {
@@ -43,6 +44,20 @@ __attribute__((weak)) void* __tvm_module_ctx;
 #endif
 )";
 
+// And of the C runtime's, whose registry of functions nothing reads here.
+constexpr std::string_view kCrtHeader = R"(
+#pragma once
+#include "../c_runtime_api.h"
+typedef int (*TVMBackendPackedCFunc)(TVMValue*, int*, int, TVMValue*, int*, void*);
+typedef struct { const char* names; const TVMBackendPackedCFunc* funcs; } TVMFuncRegistry;
+typedef struct { const TVMFuncRegistry* registry; } TVMModule;
+)";
+
+void require_success(const std::string& linker, const ProgramResult& result) {
+  if (!result.succeeded)
+    fail("{} cannot link it: {}", linker, fmt::join(split(trim(result.output), '\n'), " | "));
+}
+
 std::vector<std::string> compilers() {
   for (const char* variable : {"CXX", "CC"}) {
     if (const auto named = trim(environment_variable(variable)); !named.empty()) return {std::string(named)};
@@ -51,25 +66,28 @@ std::vector<std::string> compilers() {
 }
 
 void write_headers(const fs::path& folder) {
-  fs::create_directories(folder / "tvm/runtime");
+  fs::create_directories(folder / "tvm/runtime/crt");
+  write_file(folder / "tvm/runtime/crt/module.h", kCrtHeader);
   write_file(folder / "tvm/runtime/c_runtime_api.h", kRuntimeHeader);
   write_file(folder / "tvm/runtime/c_backend_api.h", "#include \"c_runtime_api.h\"\n");
 }
 
 }  // namespace
 
-fs::path link_library(const std::vector<fs::path>& parts, const fs::path& folder) {
+fs::path link_library(const std::vector<fs::path>& parts, const fs::path& folder, CFiles c_files) {
   fs::path library = folder / "lib.so";
   std::vector<std::string> arguments{"-shared",      "-fPIC", "-O2", "-fwrapv", "-fno-strict-aliasing",
                                      "-fpermissive", "-w",    "-I",  folder,    "-o",
                                      library};
   for (const fs::path& part : parts) {
-    if (const std::string extension = extension_of(part); extension != ".c" && extension != ".cc") {
+    if (const std::string extension = extension_of(part);
+        extension != ".c" && extension != ".cc" && extension != ".cpp") {
       with_context(printable(part.filename().string()), [&] { require_native_elf(MappedFile(part).text()); });
     }
-    arguments.push_back(part);
+    const bool is_c = c_files == CFiles::kAsC && extension_of(part) == ".c";
+    arguments.insert(arguments.end(), {"-x", is_c ? "c" : "none", part});
   }
-  arguments.emplace_back("-lm");
+  arguments.insert(arguments.end(), {"-Wno-incompatible-pointer-types", "-lm"});
   write_headers(folder);
 
   for (const std::string& compiler : compilers()) {
@@ -79,13 +97,34 @@ fs::path link_library(const std::vector<fs::path>& parts, const fs::path& folder
     }
     command.insert(command.end(), arguments.begin(), arguments.end());
     if (const auto result = run_program(command)) {
-      if (!result->succeeded)
-        fail("{} cannot link it: {}", compiler, fmt::join(split(trim(result->output), '\n'), " | "));
+      require_success(compiler, *result);
       return library;
     }
   }
   fail("linking it needs a compiler, and {} is not installed; set CXX, or export a .so instead",
        compilers().front());
+}
+
+// With the stack first, an overflow traps and damages nothing.
+fs::path link_wasm(const std::vector<fs::path>& parts, const fs::path& folder) {
+  fs::path module = folder / "lib.wasm";
+  std::vector<std::string> command{find_beside_sluice("wasm-ld").value_or("wasm-ld"),
+                                   "--no-entry",
+                                   "--allow-undefined",
+                                   "--export-all",
+                                   "--export-table",
+                                   "--stack-first",
+                                   "-zstack-size=1048576",
+                                   "--strip-debug",
+                                   "--whole-archive",
+                                   "-o",
+                                   module};
+  for (const fs::path& part : parts) command.push_back(fs::absolute(part));
+  const auto result = run_program(command);
+  if (!result)
+    fail("linking it needs wasm-ld, which is not installed; install LLVM's lld, or give a linked .wasm");
+  require_success("wasm-ld", *result);
+  return module;
 }
 
 }  // namespace sluice::tvm

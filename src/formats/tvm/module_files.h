@@ -16,7 +16,7 @@ struct ModuleFile {
 };
 
 struct ModuleFiles {
-  ModuleFile library;  // a shared library, from the snapshot
+  ModuleFile library;  // a shared library or a WebAssembly module, from the snapshot
   std::optional<ModuleFile> graph;
   std::optional<ModuleFile> only_json;  // not a graph; if one is needed, its faults say why
   std::optional<ModuleFile> params;

@@ -19,6 +19,9 @@ const tvm::TvmStage& tvm_model_of(const Stage& stage) {
       with_context(stage.where.text(), [&] { return &stage.model->contents(); }));
   if (model == nullptr)
     fail("stage {} is not a TVM model, so TVM cannot run it; export a bundle", quote(stage.name));
+  if (model->library()->is_wasm())
+    fail("stage {} is WebAssembly, which TVM's pipeline executor cannot run; export a bundle",
+         quote(stage.name));
   return *model;
 }
 

@@ -26,8 +26,8 @@ TvmStage::TvmStage(std::shared_ptr<const LibraryFile> library, Graph graph, Weig
     : library_(std::move(library)), graph_(std::move(graph)), weights_(std::move(weights)) {
   for (const Node& node : graph_.nodes) {
     if (node.is_kernel() && !library_->has_function(node.function)) {
-      fail("the library has no function {}, which the graph calls; give the two files of one build",
-           quote(node.function));
+      fail("the library has no function {}, which the graph calls; give the two files of one build{}",
+           quote(node.function), library_->is_wasm() ? ", linked with --export-all" : "");
     }
     if (const std::size_t type = graph_.device_type_of(node); node.is_kernel() && type != kDLCPU) {
       has_gpu_kernels_ = true;
@@ -102,7 +102,8 @@ void TvmStage::write(const StageFiles& files) const {
 }
 
 StageFiles TvmStage::save(const std::filesystem::path& folder) const {
-  StageFiles files{.lib = "lib.so", .json = "graph.json", .params = "params"};
+  StageFiles files{
+      .lib = library_->is_wasm() ? "lib.wasm" : "lib.so", .json = "graph.json", .params = "params"};
   write({folder / files.lib, folder / files.json, folder / files.params});
   return files;
 }

@@ -1,6 +1,7 @@
 #include "formats/tvm/weights.h"
 
 #include "base/text.h"
+#include "platform/machine.h"
 #include "platform/pages.h"
 
 namespace sluice::tvm {
@@ -57,7 +58,9 @@ Weights copy_weights(const std::vector<Param>& params, const MappedFile* source)
   constexpr std::size_t kPiece = std::size_t{4} << 20U;
   std::size_t total = 0;
   for (const Param& param : params) total += round_up(param.data.size(), BufferPool::kAlignment);
-  const std::shared_ptr<std::byte> block = allocate_pages(total);
+  // A module that does not fit can still be measured and cut, as its nodes read their weights in turn.
+  const bool fits = total < kPiece || total < usable_memory_bytes() / 4 * 3;
+  const std::shared_ptr<std::byte> block = fits ? allocate_pages(total) : allocate_pages_in_a_file(total);
 
   Weights weights;
   char* next = reinterpret_cast<char*>(block.get());

@@ -6,6 +6,17 @@
 #include "gpu/cuda/stream.h"
 
 namespace sluice::gpu::cuda {
+namespace {
+
+// By default, allocating or waiting for an event fails while any thread captures a graph as ONNX Runtime
+// does.
+void ignore_captures_of_other_threads() noexcept {
+  static thread_local bool is_relaxed = false;
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  if (!is_relaxed) is_relaxed = cuThreadExchangeStreamCaptureMode(&mode) == CUDA_SUCCESS;
+}
+
+}  // namespace
 
 CudaContext::CudaContext(int index) : index_(index) {
   check(cuDeviceGet(&device_, index), "cuDeviceGet");
@@ -20,10 +31,12 @@ CudaContext::~CudaContext() {
 }
 
 void CudaContext::enter() const {
+  ignore_captures_of_other_threads();
   check_ordering(cuCtxSetCurrent(handle_), "cuCtxSetCurrent");
 }
 
 bool CudaContext::try_to_enter() const noexcept {
+  ignore_captures_of_other_threads();
   return cuCtxSetCurrent(handle_) == CUDA_SUCCESS;
 }
 
@@ -79,6 +92,7 @@ std::shared_ptr<Program> CudaContext::load(std::string_view image) {
 }
 
 void CudaContext::call_engine(const std::function<void()>& work) {
+  ignore_captures_of_other_threads();
   const LaunchGate::Pass pass(true);
   work();
 }

@@ -35,6 +35,9 @@ void GpuExecutor::start(Call& call) {
   const Clock::time_point started = Clock::now();
   auto gpu_run = std::make_shared<gpu::GpuRun>(*streams_);
   std::optional<Error> refusal = error_of([&] { enqueue(*gpu_run, call); });
+  const auto is_only_on_gpu = [](const Tensor& output) { return output.gpu_buffer() && !output.data(); };
+  if (orders_by_events_ && !refusal && std::ranges::all_of(call.outputs, is_only_on_gpu))
+    return pass_on_early(call, std::move(gpu_run));
   waits_.post([this, &call, started, gpu_run = std::move(gpu_run), refusal = std::move(refusal)]() mutable {
     Outcome outcome{.began = started, .ended = started};
     const std::optional<Error> failure = error_of([&] {
@@ -46,6 +49,19 @@ void GpuExecutor::start(Call& call) {
     if (!outcome.error) outcome.error = refusal ? refusal : failure;
     call.finish(std::move(outcome));
   });
+}
+
+// The run is reported with the time that an earlier one took.
+void GpuExecutor::pass_on_early(Call& call, std::shared_ptr<gpu::GpuRun> gpu_run) {
+  waits_.post(
+      [this, gpu_run = std::move(gpu_run), inputs = std::vector(call.inputs.begin(), call.inputs.end())] {
+        error_of([&] {
+          gpu_run->wait();
+          last_time_.store(duration_of(gpu_run->computing().seconds()));
+        });
+      });
+  const Clock::time_point now = Clock::now();
+  call.finish({.began = now - last_time_.load(), .ended = now});
 }
 
 void GpuExecutor::enqueue(gpu::GpuRun& gpu_run, const Call& call) {

@@ -48,6 +48,10 @@ class GpuExecutor final : public AsyncExecutor {
   void deliver(std::size_t output, Delivery delivery) { deliveries_[output] = delivery; }
   void receive(std::size_t input, const gpu::Gpu& from, std::shared_ptr<gpu::Link> link);
 
+  // From now on a run whose outputs stay on GPUs is passed on as soon as it is enqueued. Its readers' streams
+  // wait for its events, and its faults are those that fail every later run too.
+  void order_by_events() { orders_by_events_ = true; }
+
   std::size_t depth() const override { return 3; }  // one each to copy in, compute and copy out
   void start(Call& call) override;
   bool prefers_few_shapes() const override { return work_->prefers_few_shapes(); }
@@ -55,6 +59,7 @@ class GpuExecutor final : public AsyncExecutor {
 
  private:
   void enqueue(gpu::GpuRun& gpu_run, const Call& call);
+  void pass_on_early(Call& call, std::shared_ptr<gpu::GpuRun> gpu_run);
   Tensor bring_in(gpu::GpuRun& gpu_run, std::size_t input, const Tensor& tensor);
   void time(const gpu::GpuRun& gpu_run, Clock::time_point started, Outcome& outcome);
 
@@ -67,6 +72,8 @@ class GpuExecutor final : public AsyncExecutor {
   // The end of the last compute, by the device's clock and the host's. Only the thread of waits_ uses these.
   gpu::EventPtr last_event_;
   Clock::time_point last_end_;
+  bool orders_by_events_ = false;
+  std::atomic<Clock::duration> last_time_{};  // of a run that was passed on early
 
   WorkQueue waits_{"gpu-wait"};  // last, so that it ends while the rest is alive
 };

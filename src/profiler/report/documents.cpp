@@ -19,6 +19,7 @@ Json stage_json(const StageProfile& stage, const History& history, const History
           {"queue_ms", to_json(stage.queue_ms)},
           {"transfer_ms", to_json(stage.transfer_ms)},
           {"busy", stage.busy},
+          {"idle", 1 - stage.busy},
           {"starved", stage.starved},
           {"blocked", stage.blocked},
           {"queue_depth", stage.queue_depth},
@@ -54,6 +55,23 @@ Json profile_json(const Profile& profile) {
   for (std::size_t i = 0; i < profile.stages.size(); ++i)
     json["stages"].push_back(stage_json(profile.stages[i], profile.history, profile.history.stages[i]));
   return json;
+}
+
+Json generation_json(const GenerationCounters& counters) {
+  const auto in_milliseconds = [](const std::deque<double>& seconds) {
+    Samples samples;
+    for (const double each : seconds) samples.add(1000 * each);
+    return to_json(samples.summary());
+  };
+  return {{"sequences", counters.running},
+          {"waiting", counters.waiting},
+          {"prompt_tokens", counters.prompt_tokens},
+          {"generated_tokens", counters.generated_tokens},
+          {"rebuilds", counters.rebuilds},
+          {"cache_bytes", counters.cache_bytes},
+          {"max_cache_bytes", counters.max_cache_bytes},
+          {"first_token_ms", in_milliseconds(counters.latest_first_token_seconds)},
+          {"between_tokens_ms", in_milliseconds(counters.latest_between_tokens_seconds)}};
 }
 
 Json timeline_json(const History& history) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/json.h"
+#include "generation/generator.h"
 #include "profiler/report/profile.h"
 
 namespace sluice {
@@ -15,5 +16,8 @@ Json profile_json(const Profile& profile);
 
 // The last runs of each replica, few enough to draw.
 Json timeline_json(const History& history);
+
+// Its times are those of the latest tokens.
+Json generation_json(const GenerationCounters& counters);
 
 }  // namespace sluice

@@ -156,11 +156,17 @@ function measuredOn(inputs) {
 
 function draw(model, loadsSeen) {
   const figure = (value, caption) => html("div", {}, html("b", {}, value), caption);
-  const unit = model.batched ? "batches/s" : "requests/s";
+  const unit = model.generation ? "steps/s" : model.batched ? "batches/s" : "requests/s";
+  const tokens = model.generation;
   return html("article", {}, html("h1", {}, model.name), html("p", {}, model.plan), html("p", {}, measuredOn(model.inputs)),
     html("section", {}, html("div", { class: "figures" }, figure(number(model.throughput), unit),
       figure(`${number(model.latency_ms.median)} ms`, "median latency"), figure(`${number(model.latency_ms.p99)} ms`, "p99 latency"),
       figure(shorten(model.bottleneck, 24), "bottleneck")), html("p", { class: "advice" }, model.advice)),
+    tokens && card("Generation", html("div", { class: "figures" }, figure(String(tokens.sequences), "sequences"),
+      figure(`${number(tokens.first_token_ms.median)} ms`, "to the first token"),
+      figure(`${number(tokens.between_tokens_ms.median)} ms`, "between tokens"),
+      figure(bytes(tokens.cache_bytes), `of cache, of ${bytes(tokens.max_cache_bytes)}`),
+      model.stages.map((stage) => figure(percent(stage.idle), `${shorten(stage.name, 16)} is idle`)))),
     card("Pipeline", graph(model)),
     card("The last batches through the stages", timeline(model.timeline)),
     html("div", { class: "pair" }, card("Utilisation", utilisation(model.stages)),

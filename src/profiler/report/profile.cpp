@@ -6,8 +6,6 @@
 namespace sluice {
 namespace {
 
-constexpr std::chrono::seconds kRecently{5};
-
 struct Window {
   Clock::time_point begin;
   Clock::time_point end;
@@ -97,7 +95,7 @@ std::vector<StageProfile> profile_stages(const History& history, Clock::time_poi
   return stages;
 }
 
-Profile recent_profile(History history) {
+Profile recent_profile(History history, Clock::duration span) {
   struct Journey {
     std::size_t stages = 0;
     Clock::time_point began = kNever;
@@ -113,7 +111,7 @@ Profile recent_profile(History history) {
       }
     }
   }
-  const Window window = remembered_part(history, {history.taken - kRecently, history.taken});
+  const Window window = remembered_part(history, {history.taken - span, history.taken});
   Samples latencies;
   for (const auto& [request, journey] : journeys) {
     if (journey.stages == history.stages.size() && window.holds(journey.ended))

@@ -47,7 +47,7 @@ std::vector<StageProfile> profile_stages(const History& history, Clock::time_poi
                                          Clock::time_point end, std::size_t batch);
 
 // Profiles the last few seconds of the history. Latency is from the first stage's queue to the last's end.
-Profile recent_profile(History history);
+Profile recent_profile(History history, Clock::duration span = std::chrono::seconds(5));
 
 // Says what limits the rate, and what to do about it, in a sentence or two.
 std::string advise(const Profile& profile);

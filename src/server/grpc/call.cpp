@@ -21,40 +21,6 @@ struct Held {
   Client::Served served;
 };
 
-grpc::Status status_for(const Error& error) {
-  const auto code = [&] {
-    switch (error.code()) {
-      case ErrorCode::kInvalid:
-      case ErrorCode::kUsage: return grpc::INVALID_ARGUMENT;
-      case ErrorCode::kNotFound: return grpc::NOT_FOUND;
-      case ErrorCode::kAlreadyExists: return grpc::ALREADY_EXISTS;
-      case ErrorCode::kUnauthenticated: return grpc::UNAUTHENTICATED;
-      case ErrorCode::kForbidden: return grpc::PERMISSION_DENIED;
-      case ErrorCode::kTooLarge:
-      case ErrorCode::kOverloaded: return grpc::RESOURCE_EXHAUSTED;
-      case ErrorCode::kUnavailable: return grpc::UNAVAILABLE;
-      case ErrorCode::kDeadline: return grpc::DEADLINE_EXCEEDED;
-      case ErrorCode::kCancelled: return grpc::CANCELLED;
-      case ErrorCode::kInternal: break;
-    }
-    return grpc::INTERNAL;
-  }();
-  constexpr std::size_t kLongestMessage = 2000;  // it travels escaped, in a header of 8 KiB at most
-  return {code, valid_utf8(std::string_view(error.what()).substr(0, kLongestMessage))};
-}
-
-std::string metadata_of(const grpc::GenericCallbackServerContext& context, const char* key) {
-  const auto found = context.client_metadata().find(key);
-  return found == context.client_metadata().end() ? ""
-                                                  : std::string(found->second.data(), found->second.size());
-}
-
-bool is_forwarded(const grpc::GenericCallbackServerContext& context) {
-  return std::ranges::any_of(context.client_metadata(), [](const auto& entry) {
-    return is_forwarding_header({entry.first.data(), entry.first.size()});
-  });
-}
-
 Clock::time_point deadline_of(const grpc::GenericCallbackServerContext& context) {
   const auto left = context.deadline() - std::chrono::system_clock::now();
   return left > std::chrono::years(10) ? kNever : Clock::now() + left;
@@ -63,29 +29,23 @@ Clock::time_point deadline_of(const grpc::GenericCallbackServerContext& context)
 }  // namespace
 
 GrpcCall::GrpcCall(grpc::GenericCallbackServerContext& context, std::shared_ptr<GrpcPeer> peer,
-                   Service& service, WorkQueue& replies, std::function<void(GrpcCall&)> on_done)
-    : context_(context),
+                   Service& service, WorkQueue& replies, std::function<void(ServerCall&)> on_done)
+    : ServerCall(context, std::move(peer), std::move(on_done)),
       service_(service),
       replies_(replies),
-      on_done_(std::move(on_done)),
       method_(find_method(context.method())),
-      peer_(std::move(peer)),
-      authorization_(metadata_of(context, "authorization")),
-      checksum_(metadata_of(context, kWantedChecksumHeader)),
-      caller_{peer_->client().get(), is_forwarded(context), authorization_},
-      deadline_(deadline_of(context)) {
-  for (const auto& [key, value] : context.client_metadata()) peer_->note_delivered(key.size() + value.size());
-}
+      checksum_(metadata(kWantedChecksumHeader)),
+      deadline_(deadline_of(context)) {}
 
 void GrpcCall::begin() {
   hand_to_grpc(this);
   const std::scoped_lock lock(mutex_);
   if (method_ == nullptr) {
-    finish({grpc::UNIMPLEMENTED, "Sluice has no method " + valid_utf8(quote(context_.method()))});
+    finish({grpc::UNIMPLEMENTED, "Sluice has no method " + valid_utf8(quote(context().method()))});
     return;
   }
   try {
-    service_.authorize(method_->kind, caller_);
+    service_.authorize(method_->kind, caller());
     if (method_->kind == Operation::Kind::kInfer && service_.stopping()) throw shutting_down();
     advance();
   } catch (const Error& error) {
@@ -127,7 +87,7 @@ void GrpcCall::advance() {
   }
   if (finished_ || broken_ || draining_ || reading_since_ || reads_no_more_ ||
       slots_.size() >= kMostUnansweredOnAStream ||
-      (!slots_.empty() && (service_.budget().holds_plenty(*peer_->client()) || has_uncounted_reply_)))
+      (!slots_.empty() && (service_.budget().holds_plenty(*peer().client()) || has_uncounted_reply_)))
     return;
   reading_since_ = Clock::now();
   StartRead(&incoming_);
@@ -144,9 +104,9 @@ void GrpcCall::OnReadDone(bool ok) {
     ok = ok && !finished_;
     if (ok) slots_.push_back(slot);
   }
-  peer_->note_delivered(request.Length());
+  peer().note_delivered(request.Length());
   try {
-    const Client::Served served(*peer_->client());
+    const Client::Served served(*peer().client());
     if (ok && method_->kind == Operation::Kind::kInfer) infer(request, slot);
     if (ok && method_->kind != Operation::Kind::kInfer) perform(request, slot);
   } catch (const std::exception& error) {
@@ -166,10 +126,10 @@ void GrpcCall::perform(const grpc::ByteBuffer& request, const std::shared_ptr<Sl
   if (request.Length() > 0 && !request.DumpToSingleSlice(&whole).ok()) fail("the request cannot be read");
   if (method_->answer != nullptr)
     return complete(*slot, [&] { return buffer_of({{method_->answer({whole.begin(), whole.end()})}}); });
-  Operation operation{.kind = method_->kind, .checksum = checksum_, .caller = caller_};
+  Operation operation{.kind = method_->kind, .checksum = checksum_, .caller = caller()};
   method_->read({whole.begin(), whole.end()}, operation);
   service_.perform(operation, [self = shared_from_this(), slot,
-                               served = std::make_shared<Held>(peer_->client())](const Reply& reply) {
+                               served = std::make_shared<Held>(peer().client())](const Reply& reply) {
     self->complete(*slot, [&] {
       // As in Triton, ModelReady answers no instead of failing.
       const bool says_no = reply.error && self->method_->kind == Operation::Kind::kModelReady;
@@ -181,7 +141,7 @@ void GrpcCall::perform(const grpc::ByteBuffer& request, const std::shared_ptr<Sl
 
 void GrpcCall::infer(grpc::ByteBuffer& request, const std::shared_ptr<Slot>& slot) {
   ByteBudget::Lease swelling(service_.budget(),
-                             peer_->client());  // for a message that takes far more memory than bytes
+                             peer().client());  // for a message that takes far more memory than bytes
   wire::InferRequest message;
   if (request.Length() > 0) {
     grpc::ProtoBufferReader scanner(&request);
@@ -193,11 +153,11 @@ void GrpcCall::infer(grpc::ByteBuffer& request, const std::shared_ptr<Slot>& slo
   }
   if (message.id().size() > kLongestId) fail("the request's id is over the limit of {} bytes", kLongestId);
   slot->id = message.id();
-  if (method_->streams) service_.authorize(method_->kind, caller_);  // a reload may revoke its token
-  const auto inference = std::make_shared<Inference>(service_, peer_->client(), message.model_name(),
+  if (method_->streams) service_.authorize(method_->kind, caller());  // a reload may revoke its token
+  const auto inference = std::make_shared<Inference>(service_, peer().client(), message.model_name(),
                                                      message.model_version(), checksum_);
-  inference->follow_sequence(caller_, [&] { return sequence_of(message); });
-  if (method_->streams) inference->set_streamed(caller_, sequence_of(message));
+  inference->follow_sequence(caller(), [&] { return sequence_of(message); });
+  if (method_->streams) inference->set_streamed(caller(), sequence_of(message));
   {
     const std::scoped_lock lock(mutex_);
     slot->inference = inference;
@@ -211,7 +171,7 @@ void GrpcCall::infer(grpc::ByteBuffer& request, const std::shared_ptr<Slot>& slo
     return decode_message(message, reader, inference->model().signature, inference->input_pool());
   }();
   request.Clear();
-  inference->prepare(std::move(decoded), caller_, deadline_);
+  inference->prepare(std::move(decoded), caller(), deadline_);
   if (inference->start()) return reply(*slot);
   inference->when_answered(
       [self = shared_from_this(), slot] { self->replies_.post([self, slot] { self->reply(*slot); }); });
@@ -221,7 +181,7 @@ void GrpcCall::reply(Slot& slot) {
   complete(slot, [&] {
     Inference& answered = *slot.inference;
     return buffer_of(encode_message(answered.model().name, answered.model().version.number, slot.id,
-                                    answered.outputs(), method_->streams, answered.stage_report()));
+                                    answered.outputs(), method_->streams));
   });
 }
 
@@ -239,7 +199,7 @@ void GrpcCall::complete(Slot& slot, const Encode& encode) {
   if (slot.error) slot.inference.reset();
   try {
     if (method_->streams && !slot.inference)
-      slot.lease.emplace(service_.budget(), peer_->client())
+      slot.lease.emplace(service_.budget(), peer().client())
           .resize_for_reply(sizeof slot + slot.message.Length());
   } catch (const Error&) {
     has_uncounted_reply_ = true;
@@ -276,7 +236,7 @@ void GrpcCall::OnDone() {
     done_ = true;
     slots_.clear();
   }
-  on_done_(*this);
+  tell_owner_it_is_done();
 }
 
 void GrpcCall::begin_draining() {
@@ -302,7 +262,7 @@ void GrpcCall::cancel_if_stalled_since(Clock::time_point time) {
   const std::scoped_lock lock(mutex_);
   if (done_ || method_ == nullptr) return;
   const bool awaits_request = !method_->streams && !reads_no_more_ && reading_since_.value_or(kNever) < time;
-  if (awaits_request || writing_since_.value_or(kNever) < time) context_.TryCancel();
+  if (awaits_request || writing_since_.value_or(kNever) < time) context().TryCancel();
 }
 
 }  // namespace sluice

@@ -1,37 +1,27 @@
 #pragma once
 
-#include <grpcpp/generic/callback_generic_service.h>
-
 #include <mutex>
 
 #include "base/work_queue.h"
 #include "server/grpc/methods.h"
-#include "server/grpc/peer.h"
+#include "server/grpc/server_call.h"
 #include "server/inference.h"
 
 namespace sluice {
 
 // One RPC. A unary one is a stream of one request, whose error ends the call. Replies keep the requests'
 // order. gRPC's threads, the reply threads and the server all call it, so one mutex guards its state.
-class GrpcCall final : public grpc::ServerGenericBidiReactor, public std::enable_shared_from_this<GrpcCall> {
+class GrpcCall final : public ServerCall, public std::enable_shared_from_this<GrpcCall> {
  public:
-  // The owner keeps the call until `on_done`. `replies` encodes and sends answers, to spare stage threads.
+  // `replies` encodes and sends answers, to spare stage threads.
   GrpcCall(grpc::GenericCallbackServerContext& context, std::shared_ptr<GrpcPeer> peer, Service& service,
-           WorkQueue& replies, std::function<void(GrpcCall&)> on_done);
+           WorkQueue& replies, std::function<void(ServerCall&)> on_done);
 
-  void begin();
-
-  // Makes a streaming call end once its requests are answered.
-  void begin_draining();
-
-  // Cancels the call if its client has kept it waiting since before `time`.
-  void cancel_if_stalled_since(Clock::time_point time);
-
-  GrpcPeer& peer() const { return *peer_; }
-  // Since when it has waited for a message. kNever if it does not.
-  Clock::time_point reading_since();
-  // Ends the call if it waits for a message, and has no request to answer. Returns whether it did.
-  bool end_if_idle(const Error& why);
+  void begin() override;
+  void begin_draining() override;
+  void cancel_if_stalled_since(Clock::time_point time) override;
+  Clock::time_point reading_since() override;
+  bool end_if_idle(const Error& why) override;
 
  private:
   struct Slot {
@@ -56,15 +46,10 @@ class GrpcCall final : public grpc::ServerGenericBidiReactor, public std::enable
   void advance();
   void finish(const grpc::Status& status);
 
-  grpc::GenericCallbackServerContext& context_;  // valid until OnDone
   Service& service_;
   WorkQueue& replies_;
-  const std::function<void(GrpcCall&)> on_done_;
   const Method* const method_;
-  const std::shared_ptr<GrpcPeer> peer_;
-  const std::string authorization_;
   const std::string checksum_;
-  const Caller caller_;
   const Clock::time_point deadline_;
 
   std::recursive_mutex mutex_;  // recursive, as gRPC may call back inside TryCancel

@@ -159,7 +159,6 @@ InferRequest decode_message(const wire::InferRequest& message,
                             BufferPool& pool) {
   InferRequest request{.id = message.id(),
                        .timeout_microseconds = count_in(message.parameters(), "timeout").value_or(0),
-                       .from_a_pipeline = message.parameters().contains(kAsksForTheseKey),
                        .inputs = std::vector<Tensor>(signature.inputs.size()),
                        .sequence = sequence_of(message)};
   std::vector<bool> given(signature.inputs.size());
@@ -200,19 +199,12 @@ InferRequest decode_message(const wire::InferRequest& message,
 }
 
 std::vector<Piece> encode_message(std::string_view model, std::uint64_t version, const std::string& id,
-                                  std::span<const ReplyOutput> outputs, bool streamed,
-                                  const std::optional<StageReport>& report) {
+                                  std::span<const ReplyOutput> outputs, bool streamed) {
   wire::InferResponse response;
   response.set_model_name(model);
   response.set_model_version(std::to_string(version));
   response.set_id(id);
   if (streamed) mark_final(response);
-  if (report) {
-    Parameters& parameters = *response.mutable_parameters();
-    parameters[kLatencyKey].set_int64_param(report->latency / std::chrono::nanoseconds(1));
-    parameters[kComputeKey].set_int64_param(report->computed / std::chrono::nanoseconds(1));
-    parameters[kStageChecksumKey].set_string_param(report->checksum);
-  }
   std::vector<Piece> pieces(1);
   for (const ReplyOutput& output : outputs) {
     describe_tensor(*response.add_outputs(), output.name, output.tensor);

@@ -27,8 +27,7 @@ InferRequest decode_message(const wire::InferRequest& message,
 
 // `streamed` wraps the reply in the message of a stream.
 std::vector<Piece> encode_message(std::string_view model, std::uint64_t version, const std::string& id,
-                                  std::span<const ReplyOutput> outputs, bool streamed,
-                                  const std::optional<StageReport>& report = {});
+                                  std::span<const ReplyOutput> outputs, bool streamed);
 
 std::string encode_stream_error(const std::string& id, std::string_view message);
 

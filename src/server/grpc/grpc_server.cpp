@@ -12,6 +12,7 @@
 #include "platform/machine.h"
 #include "protocol/grpc_support.h"
 #include "server/grpc/call.h"
+#include "server/grpc/link_call.h"
 
 namespace sluice {
 namespace {
@@ -128,12 +129,18 @@ class RunningGrpcServer final : public GrpcServer, public grpc::CallbackGenericS
  private:
   grpc::ServerGenericBidiReactor* CreateReactor(grpc::GenericCallbackServerContext* context) override {
     take_from_grpc(this);
-    const auto call = std::make_shared<GrpcCall>(*context, peers_.find(context->peer()), service_, replies_,
-                                                 [this](GrpcCall& done) {
-                                                   const Lock lock(calls_mutex_);
-                                                   calls_.erase(&done);
-                                                   if (calls_.empty()) all_done_.notify_all();
-                                                 });
+    const auto on_done = [this](ServerCall& done) {
+      const Lock lock(calls_mutex_);
+      calls_.erase(&done);
+      if (calls_.empty()) all_done_.notify_all();
+    };
+    const std::shared_ptr<GrpcPeer> peer = peers_.find(context->peer());
+    std::shared_ptr<ServerCall> call;
+    if (context->method() == kLinkMethod) {
+      call = std::make_shared<LinkCall>(*context, peer, service_, links_, on_done);
+    } else {
+      call = std::make_shared<GrpcCall>(*context, peer, service_, replies_, on_done);
+    }
     bool is_crowded = false;
     {
       const Lock lock(calls_mutex_);
@@ -148,26 +155,26 @@ class RunningGrpcServer final : public GrpcServer, public grpc::CallbackGenericS
 
   // Idle calls make way, first those of the connection that has the most, and of those the oldest.
   void end_idlest_calls() {
-    std::map<const GrpcPeer*, std::multimap<Clock::time_point, std::shared_ptr<GrpcCall>>> by_peer;
+    std::map<const GrpcPeer*, std::multimap<Clock::time_point, std::shared_ptr<ServerCall>>> by_peer;
     for (const auto& call : calls()) {
       if (const Clock::time_point since = call->reading_since(); since != kNever)
         by_peer[&call->peer()].emplace(since, call);
     }
-    std::multimap<std::size_t, GrpcCall*, std::greater<>> by_rank;
+    std::multimap<std::size_t, ServerCall*, std::greater<>> by_rank;
     for (const auto& [peer, idle] : by_peer) {
       std::size_t rank = idle.size();
       for (const auto& [since, call] : idle) by_rank.emplace(rank--, call.get());
     }
     const Error why(ErrorCode::kUnavailable, "the call was idle, and others need its place; start another");
     const std::size_t kept = kMostCalls * 3 / 4;
-    for (GrpcCall* call :
+    for (ServerCall* call :
          by_rank | std::views::values | std::views::take(std::max(by_rank.size(), kept) - kept))
       call->end_if_idle(why);
   }
 
   // Returns whether there is more to watch.
   bool count_arrivals(bool of_all) {
-    std::map<GrpcPeer*, std::vector<std::shared_ptr<GrpcCall>>> by_peer;
+    std::map<GrpcPeer*, std::vector<std::shared_ptr<ServerCall>>> by_peer;
     const std::vector<std::shared_ptr<GrpcPeer>> peers = peers_.all();
     for (const auto& peer : peers) {
       if (of_all || peer->needs_counting()) by_peer[peer.get()];
@@ -210,22 +217,23 @@ class RunningGrpcServer final : public GrpcServer, public grpc::CallbackGenericS
     }
   }
 
-  std::vector<std::shared_ptr<GrpcCall>> calls() {
+  std::vector<std::shared_ptr<ServerCall>> calls() {
     const Lock lock(calls_mutex_);
-    std::vector<std::shared_ptr<GrpcCall>> all;
+    std::vector<std::shared_ptr<ServerCall>> all;
     for (const auto& [address, call] : calls_) all.push_back(call);
     return all;
   }
 
   Service& service_;
   GrpcPeers peers_{service_.arrivals()};
+  LinkDirectory links_;
   Mutex calls_mutex_;
   Condition stirred_;
   bool has_news_ SLUICE_GUARDED_BY(calls_mutex_) = false;
   bool counts_all_ SLUICE_GUARDED_BY(calls_mutex_) = false;
   bool ended_ SLUICE_GUARDED_BY(calls_mutex_) = false;
   Condition all_done_;
-  std::unordered_map<const GrpcCall*, std::shared_ptr<GrpcCall>> calls_ SLUICE_GUARDED_BY(calls_mutex_);
+  std::unordered_map<const ServerCall*, std::shared_ptr<ServerCall>> calls_ SLUICE_GUARDED_BY(calls_mutex_);
   Mutex health_mutex_;
   std::map<std::string, bool> health_ SLUICE_GUARDED_BY(health_mutex_);
   WorkQueue replies_{"grpc-reply", std::clamp<std::size_t>(usable_cpus().size() / 4, 1, 8)};

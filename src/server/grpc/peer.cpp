@@ -27,7 +27,7 @@ void GrpcPeer::count_arrivals(bool awaits_a_message) {
   const std::uint64_t held = arriving_.size() + (received > kChatter ? received : 0);
   const std::uint64_t delivered = delivered_.exchange(0);
   const bool is_clear = !awaits_a_message || held <= delivered;
-  arriving_.resize(is_clear ? 0 : held - delivered);
+  arriving_.resize_for_arrivals(is_clear ? 0 : held - delivered);
 }
 
 bool GrpcPeers::add(const std::shared_ptr<Client>& client) {

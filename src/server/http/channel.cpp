@@ -122,7 +122,8 @@ Task<> Channel::discard(std::uint64_t count) {
   buffer_.consume(count);
 }
 
-Task<> Channel::write(std::span<asio::const_buffer> parts) {
+Task<> Channel::write(std::span<asio::const_buffer> parts, bool has_more) {
+  is_in_a_response_ = has_more;
   for (std::size_t sent = std::exchange(sent_early_, 0);; transferred_ += sent) {
     for (; !parts.empty() && sent >= parts.front().size(); parts = parts.subspan(1))
       sent -= parts.front().size();
@@ -170,7 +171,8 @@ void Channel::look_for_client() {
   if (!on_gone_) return;
   if (gone_) {
     std::exchange(on_gone_, nullptr)();
-  } else if (sends_no_more_ && sent_early_ == 0 && send(socket_.native_handle(), "H", 1, MSG_NOSIGNAL) == 1) {
+  } else if (sends_no_more_ && !is_in_a_response_ && sent_early_ == 0 &&
+             send(socket_.native_handle(), "H", 1, MSG_NOSIGNAL) == 1) {
     sent_early_ = 1;
   }
 }

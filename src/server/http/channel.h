@@ -50,8 +50,8 @@ class Channel {
   Task<> read(std::span<std::byte> destination);
   Task<> discard(std::uint64_t count);
 
-  // The parts must be the whole of a response.
-  Task<> write(std::span<boost::asio::const_buffer> parts);
+  // The parts are a response, or what is next of one.
+  Task<> write(std::span<boost::asio::const_buffer> parts, bool has_more = false);
 
   // Closing with unread input would reset the connection, and could destroy the last response on its way.
   Task<> close_gently();
@@ -95,6 +95,7 @@ class Channel {
   std::function<void()> on_gone_;
   bool sends_no_more_ = false;
   bool gone_ = false;
+  bool is_in_a_response_ = false;
   std::size_t sent_early_ = 0;  // bytes of the next response that look_for_client has sent
 };
 

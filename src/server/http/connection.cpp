@@ -1,12 +1,9 @@
 #include "server/http/connection.h"
 
-#include <boost/asio/append.hpp>
-#include <boost/asio/deferred.hpp>
-#include <boost/asio/executor_work_guard.hpp>
-#include <boost/asio/post.hpp>
-
 #include "base/text.h"
+#include "server/http/await_callback.h"
 #include "server/http/body.h"
+#include "server/http/completions.h"
 #include "server/http/request_decoder.h"
 #include "server/http/request_head.h"
 #include "server/http/response.h"
@@ -22,19 +19,6 @@ namespace http = boost::beast::http;
 // More text than this takes a network thread several milliseconds.
 constexpr std::size_t kBulk = std::size_t{4} << 20U;
 constexpr std::size_t kMostWaitingInBulk = 128;
-
-// Calls `start` with a callback for any thread. Its call resumes the coroutine on the connection's own
-// thread.
-template <typename... Result, typename Start>
-auto await_callback(const IoExecutor& executor, const Start& start) {
-  const auto initiate = [executor, &start]<typename Handler>(Handler handler) {
-    start([work = asio::make_work_guard(executor),
-           shared = std::make_shared<Handler>(std::move(handler))](Result... result) {
-      asio::post(work.get_executor(), asio::append(std::move(*shared), std::move(result)...));
-    });
-  };
-  return asio::async_initiate<const asio::deferred_t&, void(Result...)>(initiate, asio::deferred);
-}
 
 // One request and its response.
 class Exchange {
@@ -52,13 +36,19 @@ class Exchange {
       throw;  // nobody is left to answer
     } catch (const std::exception& error) {
       response = Response::failure(error);
+      if (parser_.get().target().starts_with("/v1/")) response.body = {openai::error_body(error)};
       if (inference_) std::exchange(inference_, nullptr)->settle(code_of(error));
     }
     if (!allowed_origin_.empty()) response.share_with(allowed_origin_);
     if (service_.stopping()) channel_.begin_draining();  // its loop may hear of that later than others
-    const bool keep_alive = body && parser_.keep_alive() && body->can_skip_rest() &&
+    const bool has_known_end = !response.streams || parser_.get().version() > 10;
+    const bool keep_alive = body && has_known_end && parser_.keep_alive() && body->can_skip_rest() &&
                             !channel_.client()->over_limit && channel_.takes_another_request();
-    co_await send(response, keep_alive);
+    if (response.streams) {
+      co_await stream(response, keep_alive, has_known_end);
+    } else {
+      co_await send(response, keep_alive);
+    }
     if (keep_alive) co_await body->skip_rest();
     co_return keep_alive;
   }
@@ -125,6 +115,10 @@ class Exchange {
     if (std::optional<Response> early = answer_by_header(route, body)) co_return std::move(*early);
     operation.caller = head.caller;
     if (operation.kind == Operation::Kind::kInfer) co_return co_await infer(operation, body);
+    if (operation.kind == Operation::Kind::kCompletion || operation.kind == Operation::Kind::kChat) {
+      completions_ = std::make_unique<CompletionExchange>(channel_, service_);
+      co_return co_await completions_->respond(body, operation.kind == Operation::Kind::kChat);
+    }
     if (route.posts) operation.arguments = co_await read_arguments(body);
 
     const Client::Served served(*channel_.client());
@@ -253,11 +247,25 @@ class Exchange {
     co_await channel_.write({parts.data(), parts.size()});
   }
 
+  // HTTP/1.0 has no chunks, and takes the end of the connection for that of the body.
+  Task<> stream(Response& response, bool keep_alive, bool in_chunks) {
+    if (in_chunks) response.headers += "Transfer-Encoding: chunked\r\n";
+    std::string text = fmt::to_string(response.head(0, keep_alive));
+    for (bool has_more = true; has_more; text.clear()) {
+      const std::string events = co_await completions_->more();
+      has_more = !events.empty();
+      text += in_chunks ? fmt::format("{:x}\r\n{}\r\n", events.size(), events) : events;
+      std::array<asio::const_buffer, 1> parts{asio::buffer(text)};
+      co_await channel_.write(parts, has_more);
+    }
+  }
+
   Channel& channel_;
   Service& service_;
   RequestParser parser_;
   std::string_view allowed_origin_;       // of the page that sent it, if that may read the response
   std::shared_ptr<Inference> inference_;  // holds the reply's share of the budget until it is sent
+  std::unique_ptr<CompletionExchange> completions_;
 };
 
 }  // namespace

@@ -56,9 +56,9 @@ fmt::basic_memory_buffer<char, 256> Response::head(std::size_t size, bool keep_a
   fmt::basic_memory_buffer<char, 256> text;
   const auto add = [&](const auto&... parts) { (text.append(std::string_view(parts)), ...); };
   const auto digits = [](std::size_t number) { return fmt::to_string(number); };
-  add("HTTP/1.1 ", digits(static_cast<std::size_t>(status)), " ", http::obsolete_reason(status),
-      "\r\nContent-Length: ", digits(size),
-      "\r\nContent-Type: ", body.binary.empty() ? type : "application/octet-stream", "\r\nDate: ", date_now(),
+  add("HTTP/1.1 ", digits(static_cast<std::size_t>(status)), " ", http::obsolete_reason(status));
+  if (!streams) add("\r\nContent-Length: ", digits(size));
+  add("\r\nContent-Type: ", body.binary.empty() ? type : "application/octet-stream", "\r\nDate: ", date_now(),
       "\r\n");
   if (!body.binary.empty()) add(kJsonLengthHeader, ": ", digits(body.text.size()), "\r\n");
   add(headers, "Connection: ", keep_alive ? "keep-alive" : "close", "\r\n\r\n");

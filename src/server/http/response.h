@@ -15,6 +15,7 @@ struct Response {
   ResponseBody body;
   std::string headers;  // whole lines
   std::string_view type = "application/json";
+  bool streams = false;  // its body follows in parts
 
   static Response failure(const std::exception& error);
 

@@ -29,7 +29,7 @@ struct Pattern {
 };
 
 using enum Operation::Kind;
-constexpr std::array<Pattern, 29> kPatterns{{
+constexpr std::array<Pattern, 33> kPatterns{{
     {"/v2/models/", "/infer", kInfer, true},
     {"/v2/models/stats", "", kStatistics},
     {"/v2/models/", "", kModelMetadata},
@@ -52,6 +52,10 @@ constexpr std::array<Pattern, 29> kPatterns{{
     {"/v2/cudasharedmemory/region/", "/status", kCudaRegionStatus},
     {"/v2/cudasharedmemory/region/", "/register", kRegisterCudaRegion, true},
     {"/v2/cudasharedmemory/region/", "/unregister", kUnregisterCudaRegion, true},
+    {"/v1/completions", "", kCompletion, true},
+    {"/v1/chat/completions", "", kChat, true},
+    {"/v1/models", "", kLanguageModels},
+    {"/v1/models/", "", kLanguageModels},
     {"/metrics", "", kMetrics},
     {"/sluice/status", "", kStatus},
     {"/sluice/view", "", kPage},

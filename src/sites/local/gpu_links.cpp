@@ -81,6 +81,9 @@ void link_gpu_stages(const Pipeline& pipeline, Flow& flow) {
   for (std::size_t stage = 0; stage < flow.stages.size(); ++stage) {
     for (const Flow::Replica& replica : flow.stages[stage].replicas) {
       GpuExecutor* const executor = gpu_executor_of(replica);
+      if (executor != nullptr && pipeline.stages[stage].compute.order_by_events &&
+          replica.device.kind() == Device::Kind::kCuda)
+        executor->order_by_events();
       for (std::size_t output = 0; executor != nullptr && output < flow.stages[stage].outputs.size();
            ++output)
         linker.link({stage, output}, replica, *executor);

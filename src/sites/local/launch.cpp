@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/text.h"
+#include "decoder/stage.h"
 #include "engines/registry.h"
 #include "gpu/stage/devices.h"
 #include "pipeline/bundle.h"
@@ -63,12 +64,17 @@ remote::Contract contract_of(const Pipeline& pipeline, std::size_t index) {
 std::vector<Flow::Replica> make_replicas(const Pipeline& pipeline, std::size_t index,
                                          const std::map<int, int>& replicas_by_cpu) {
   const Stage& stage = pipeline.stages[index];
-  ExecutorRequest request{.devices = stage.devices, .precision = stage.precision};
+  ExecutorRequest request{
+      .devices = stage.devices, .compute = stage.compute, .piece_bytes = pipeline.piece_bytes};
   std::erase_if(request.devices, std::mem_fn(&Device::is_remote));
   for (const Binding& binding : stage.bindings) request.inputs.push_back(binding.input);
   for (const int cpu : cpus_of(stage.devices)) request.cores_shared |= replicas_by_cpu.at(cpu) > 1;
   std::vector<std::unique_ptr<Executor>> local;
-  if (!request.devices.empty()) local = engine_for(*stage.model).make_executors(*stage.model, request);
+  if (!request.devices.empty()) {
+    const auto* decoder = dynamic_cast<const DecoderStage*>(stage.model.get());
+    local = decoder != nullptr ? decoder->make_executors(request)
+                               : engine_for(stage).make_executors(*stage.model, request);
+  }
   remote::Contract contract = contract_of(pipeline, index);
   if (stage.has_remote_replica()) contract.checksum = checksum_of(stage);
   std::vector<Flow::Replica> replicas;
@@ -94,7 +100,7 @@ void require_fit_for_hosts(const Pipeline& pipeline) {
 
 std::unique_ptr<Scheduler> make_scheduler(const Pipeline& pipeline) {
   require_devices(pipeline);
-  return schedule(compile(pipeline));
+  return schedule(pipeline.runs_steps() ? for_steps(pipeline) : compile(pipeline));
 }
 
 std::unique_ptr<Batcher> launch(const Pipeline& pipeline, std::size_t queue) {
@@ -106,7 +112,8 @@ std::unique_ptr<Scheduler> schedule(const Pipeline& compiled) {
   Flow flow{.input_count = compiled.signature.inputs.size(),
             .is_inline = compiled.is_inline,
             .states = states_of(compiled),
-            .max_state_bytes = compiled.max_state_bytes.value_or(0)};
+            .max_state_bytes = compiled.max_state_bytes.value_or(0),
+            .lane_input = compiled.runs_steps() ? std::optional(kLaneInput) : std::nullopt};
   const auto value_of = [&](Port port) {
     return port.from_request() ? port.index : flow.stages[port.stage].outputs[port.index];
   };
@@ -125,6 +132,7 @@ std::unique_ptr<Scheduler> schedule(const Pipeline& compiled) {
   }
   for (const Port output : compiled.outputs) flow.outputs.push_back(value_of(output));
   link_gpu_stages(compiled, flow);
+  remote::link_hosts(flow);
   return std::make_unique<Scheduler>(std::move(flow));
 }
 

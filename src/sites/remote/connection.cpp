@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "protocol/frames.h"
 #include "protocol/grpc_support.h"
 
 namespace sluice::remote {
@@ -41,7 +42,10 @@ Connection::Connection(const Device::Address& named, const SocketAddress& addres
 }
 
 Error Connection::explain(const grpc::Status& status) const {
-  if (!holds_token_back_ || status.error_code() != grpc::UNAUTHENTICATED) return error_of(status);
+  if (!authorization_.empty() || status.error_code() != grpc::UNAUTHENTICATED) return error_of(status);
+  if (!holds_token_back_)
+    return {ErrorCode::kUnauthenticated,
+            "it wants a token; give one with --remote-token-file, or as `token` under `remote`"};
   return {
       ErrorCode::kUnauthenticated,
       "it wants a token, which is not sent to another host unencrypted; use grpcs://, or if the network is "
@@ -49,7 +53,7 @@ Error Connection::explain(const grpc::Status& status) const {
 }
 
 void Connection::start(Exchange& exchange, std::string_view method, const grpc::ByteBuffer& request,
-                       Clock::time_point deadline, grpc::CompletionQueue& queue) {
+                       Clock::time_point deadline, grpc::CompletionQueue& queue, void* tag) {
   if (deadline != kNever) {
     const std::int64_t left =
         std::max<std::int64_t>(0, (deadline - Clock::now()) / std::chrono::microseconds(1));
@@ -61,7 +65,13 @@ void Connection::start(Exchange& exchange, std::string_view method, const grpc::
   exchange.reader = stub_.PrepareUnaryCall(
       &exchange.context, fmt::format("/inference.GRPCInferenceService/{}", method), request, &queue);
   exchange.reader->StartCall();
-  exchange.reader->Finish(&exchange.reply, &exchange.status, &exchange);
+  exchange.reader->Finish(&exchange.reply, &exchange.status, tag);
+}
+
+std::unique_ptr<grpc::GenericClientAsyncReaderWriter> Connection::prepare_link(grpc::ClientContext& context,
+                                                                               grpc::CompletionQueue& queue) {
+  if (!authorization_.empty()) context.AddMetadata("authorization", authorization_);
+  return stub_.PrepareCall(&context, kLinkMethod, &queue);
 }
 
 void Connection::ask(std::string_view method, const std::string& model, google::protobuf::Message& reply) {
@@ -69,15 +79,24 @@ void Connection::ask(std::string_view method, const std::string& model, google::
   request.set_name(valid_utf8(model));
   grpc::CompletionQueue queue;
   Exchange exchange;
-  start(exchange, method, buffer_of({{request.SerializeAsString()}}), Clock::now() + timeout_, queue);
+  start(exchange, method, buffer_of({{request.SerializeAsString()}}), Clock::now() + timeout_, queue,
+        &exchange);
   queue.Shutdown();
   bool ok = false;
   for (void* tag = nullptr; queue.Next(&tag, &ok);) {
   }
-  if (exchange.status.error_code() == grpc::DEADLINE_EXCEEDED)
-    fail(ErrorCode::kDeadline, "it has been silent for {:g} s", seconds_of(timeout_));
+  if (exchange.status.error_code() == grpc::DEADLINE_EXCEEDED) throw silence_of(timeout_);
   if (!exchange.status.ok()) throw explain(exchange.status);
   parse_reply(exchange.reply, reply);
+}
+
+std::string name_at(const Device& device, const SocketAddress& address) {
+  return device.name() +
+         (is_numeric_host(host_of(device.address().host_and_port)) ? "" : " at " + address.text());
+}
+
+Error silence_of(Clock::duration timeout) {
+  return {ErrorCode::kDeadline, fmt::format("it has been silent for {:g} s", seconds_of(timeout))};
 }
 
 Error error_of(const grpc::Status& status) {
@@ -85,7 +104,9 @@ Error error_of(const grpc::Status& status) {
   if (status.error_code() == grpc::RESOURCE_EXHAUSTED) {  // gRPC has one code for "later" and for "never"
     if (message.find("larger than max") != std::string::npos)
       return {ErrorCode::kTooLarge, message + "; raise that host's max_body, or cut where less crosses"};
-    if (message.find("max_bytes_in_flight") != std::string::npos) return {ErrorCode::kTooLarge, message};
+    if (message.find("max_bytes_in_flight") != std::string::npos ||
+        message.find("would pass") != std::string::npos)
+      return {ErrorCode::kTooLarge, message};
   }
   const ErrorCode code = [&] {
     switch (status.error_code()) {

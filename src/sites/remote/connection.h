@@ -17,6 +17,8 @@ class Connection {
              std::string checksum = {});
 
   bool is_up() const { return channel_->GetState(false) == GRPC_CHANNEL_READY; }
+  Clock::duration timeout() const { return timeout_; }
+
   // Like error_of, but says if the token was held back.
   Error explain(const grpc::Status& status) const;
 
@@ -28,9 +30,11 @@ class Connection {
     grpc::Status status;
   };
 
-  // Starts a call, whose tag in `queue` is the address of `exchange`.
   void start(Exchange& exchange, std::string_view method, const grpc::ByteBuffer& request,
-             Clock::time_point deadline, grpc::CompletionQueue& queue);
+             Clock::time_point deadline, grpc::CompletionQueue& queue, void* tag);
+
+  std::unique_ptr<grpc::GenericClientAsyncReaderWriter> prepare_link(grpc::ClientContext& context,
+                                                                     grpc::CompletionQueue& queue);
 
   // Asks about a model, and waits for up to the time-out. Throws the status as an Error.
   void ask(std::string_view method, const std::string& model, google::protobuf::Message& reply);
@@ -44,7 +48,11 @@ class Connection {
   Clock::duration timeout_;
 };
 
+// The device's name, and which of its addresses is meant.
+std::string name_at(const Device& device, const SocketAddress& address);
+
 Error error_of(const grpc::Status& status);
+Error silence_of(Clock::duration timeout);
 
 // Throws if the bytes are no such message.
 void parse_reply(grpc::ByteBuffer& bytes, google::protobuf::Message& message);

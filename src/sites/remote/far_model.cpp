@@ -48,13 +48,23 @@ void require_match(const TensorSpec& wanted, const std::vector<TensorSpec>& offe
   }
 }
 
+void require_checksum(const Contract& contract, std::string_view far_checksum) {
+  if (contract.checksum.empty() || far_checksum == contract.checksum) return;
+  if (far_checksum.empty())
+    fail("it does not say which files it serves; serve the stage there with --stage, from the same bundle");
+  fail(
+      "it serves the stage from other files than this host has; give both hosts the same bundle, and reload "
+      "that one first");
+}
+
 }  // namespace
 
-void require_contract(Connection& connection, const Contract& contract) {
+bool require_contract(Connection& connection, const Contract& contract) {
   wire::ModelMetadata metadata;
   connection.ask("ModelMetadata", contract.name, metadata);
   // A plain kserve.Model describes nothing. Its replies are still checked.
-  if (metadata.platform() != "sluice" && metadata.inputs().empty() && metadata.outputs().empty()) return;
+  if (metadata.platform() != "sluice" && metadata.inputs().empty() && metadata.outputs().empty())
+    return false;
   Signature far = signature_in(metadata);
   for (const TensorSpec& input : contract.inputs) require_match(input, far.inputs, "input");
   for (const std::optional<TensorSpec>& output : contract.outputs) {
@@ -72,23 +82,15 @@ void require_contract(Connection& connection, const Contract& contract) {
       fail("its model needs the input {}, which the stage does not give", quote(input.name));
   }
   const auto found = metadata.properties().find(kStageChecksumKey);
-  if (metadata.platform() == "sluice")
-    require_checksum(contract, found != metadata.properties().end() ? std::string_view(found->second) : "");
+  if (metadata.platform() != "sluice") return false;
+  require_checksum(contract, found != metadata.properties().end() ? std::string_view(found->second) : "");
+  return true;
 }
 
 void require_ready(Connection& connection, const std::string& model) {
   wire::Verdict ready;
   connection.ask("ModelReady", model, ready);
   if (!ready.yes()) fail(ErrorCode::kUnavailable, "its model {} is not ready", quote(model));
-}
-
-void require_checksum(const Contract& contract, std::string_view far_checksum) {
-  if (contract.checksum.empty() || far_checksum == contract.checksum) return;
-  if (far_checksum.empty())
-    fail("it does not say which files it serves; serve the stage there with --stage, from the same bundle");
-  fail(
-      "it serves the stage from other files than this host has; give both hosts the same bundle, and reload "
-      "that one first");
 }
 
 Signature ask_for_signature(const Device& device, const std::string& name, const RemoteOptions& options) {

@@ -11,10 +11,7 @@ Tensor decode_output(wire::InferResponse& reply, int position, const TensorSpec&
   if (std::cmp_greater(described.shape_size(), kMaxRank)) fail("it has more than {} dimensions", kMaxRank);
   const Shape shape(described.shape().begin(), described.shape().end());
   element_count(shape);
-  // A model may misstate its outputs' shapes. Another Sluice runs it just as this one would.
-  const bool shape_will_do =
-      reply.parameters().contains(kLatencyKey) || compatible(spec, fixed_spec("", spec.type, shape));
-  if (described.datatype() != name_of(spec.type) || !shape_will_do)
+  if (described.datatype() != name_of(spec.type) || !compatible(spec, fixed_spec("", spec.type, shape)))
     fail("it is {} {}, where the stage has {}", quote(described.datatype()), format_shape(shape),
          describe(spec));
   if (reply.raw_output_contents().empty()) return read_contents(described.contents(), spec.type, shape);
@@ -22,27 +19,80 @@ Tensor decode_output(wire::InferResponse& reply, int position, const TensorSpec&
   return adopt_raw_contents(*reply.mutable_raw_output_contents(position), spec.type, shape, "size");
 }
 
+// Nothing for a stage without state. A run outside any sequence is one by itself.
+std::optional<wire::Step> step_of(const Contract& contract, const RunContext& context) {
+  if (contract.state.empty()) return std::nullopt;
+  static std::atomic<std::uint64_t> trials = 0;
+  const bool is_trial = context.sequences.empty();
+  const SequenceStep own = is_trial ? SequenceStep{.key = ++trials, .ends = true} : context.sequences.front();
+  wire::Step step;
+  step.set_sequence(fmt::format("{}-{}{}", contract.sequence_prefix, is_trial ? "trial-" : "", own.key));
+  step.set_number(own.number);
+  step.set_ends(own.ends);
+  return step;
+}
+
+bool is_sent(const Contract& contract, std::span<const Tensor> inputs, std::size_t input) {
+  return inputs[input].present() && !contract.state.contains(contract.inputs[input].name);
+}
+
+[[noreturn]] void refuse_output(const TensorSpec& spec, std::string_view why) {
+  fail(ErrorCode::kInternal, "output {} of its reply: {}", quote(spec.name), why);
+}
+
 }  // namespace
+
+Frame encode_order(const Contract& contract, const Host::Order& order, const RunContext& context) {
+  Frame frame;
+  wire::Order& message = *frame.header.mutable_order();
+  message.set_model(contract.name);
+  message.set_checksum(contract.checksum);
+  if (context.deadline != kNever) {
+    message.set_timeout_microseconds(
+        std::max<std::int64_t>(0, (context.deadline - Clock::now()) / std::chrono::microseconds(1)));
+  }
+  if (auto step = step_of(contract, context)) *message.mutable_step() = std::move(*step);
+  message.mutable_routes()->Assign(order.routes.begin(), order.routes.end());
+  for (const std::size_t input : order.awaited) message.add_awaited(contract.inputs[input].name);
+  for (std::size_t i = 0; i < order.inputs.size(); ++i) {
+    if (is_sent(contract, order.inputs, i)) frame.add(contract.inputs[i].name, order.inputs[i]);
+  }
+  for (std::size_t i = 0; i < contract.outputs.size(); ++i) {
+    if (const auto& output = contract.outputs[i]; output && !order.withheld.contains(i))
+      message.add_outputs(output->name);
+  }
+  return frame;
+}
+
+// A model may misstate its outputs' shapes. Another Sluice runs it just as this one would.
+void decode_result(FrameReader& reply, const Contract& contract, const std::set<std::size_t>& withheld,
+                   std::span<Tensor> outputs) {
+  std::map<std::string, Tensor, std::less<>> sent;
+  for (const wire::LinkTensor& described : reply.header().tensors())
+    sent[described.name()] = reply.read(described, BufferPool::global());
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const std::optional<TensorSpec>& spec = contract.outputs[i];
+    if (!spec) continue;
+    outputs[i] = sent[spec->name];
+    if (!outputs[i].present() && !spec->optional && !withheld.contains(i))
+      refuse_output(*spec, "it is missing");
+    if (outputs[i].present() && outputs[i].type() != spec->type) refuse_output(*spec, "it has another type");
+  }
+}
 
 std::vector<Piece> encode_request(const Contract& contract, std::span<const Tensor> inputs,
                                   const RunContext& context) {
   wire::InferRequest request;
   request.set_model_name(contract.name);
-  auto& parameters = *request.mutable_parameters();
-  parameters[kAsksForTheseKey].set_bool_param(true);
-  if (!contract.state.empty()) {
-    static std::atomic<std::uint64_t> trials = 0;  // a run outside any sequence is one by itself
-    const bool is_trial = context.sequences.empty();
-    const SequenceStep step =
-        is_trial ? SequenceStep{.key = ++trials, .ends = true} : context.sequences.front();
-    parameters["sequence_id"].set_string_param(
-        fmt::format("{}-{}{}", contract.sequence_prefix, is_trial ? "trial-" : "", step.key));
-    parameters["sequence_start"].set_bool_param(step.number == 0);
-    parameters["sequence_end"].set_bool_param(step.ends);
+  if (const auto step = step_of(contract, context)) {
+    auto& parameters = *request.mutable_parameters();
+    parameters["sequence_id"].set_string_param(step->sequence());
+    parameters["sequence_start"].set_bool_param(step->number() == 0);
+    parameters["sequence_end"].set_bool_param(step->ends());
   }
   std::vector<Piece> pieces(1);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (!inputs[i].present() || contract.state.contains(contract.inputs[i].name)) continue;
+    if (!is_sent(contract, inputs, i)) continue;
     describe_tensor(*request.add_inputs(), contract.inputs[i].name, inputs[i]);
     pieces.push_back(raw_piece(wire::InferRequest::kRawInputContentsFieldNumber, inputs[i]));
   }
@@ -54,7 +104,9 @@ std::vector<Piece> encode_request(const Contract& contract, std::span<const Tens
   return pieces;
 }
 
-void decode_reply(wire::InferResponse& reply, const Contract& contract, std::span<Tensor> outputs) {
+void decode_reply(grpc::ByteBuffer& bytes, const Contract& contract, std::span<Tensor> outputs) {
+  wire::InferResponse reply;
+  parse_reply(bytes, reply);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const std::optional<TensorSpec>& spec = contract.outputs[i];
     if (!spec) continue;
@@ -64,20 +116,9 @@ void decode_reply(wire::InferResponse& reply, const Contract& contract, std::spa
       if (found == reply.outputs().end()) fail("it is missing");
       outputs[i] = decode_output(reply, static_cast<int>(found - reply.outputs().begin()), *spec);
     } catch (const Error& error) {
-      fail(ErrorCode::kInternal, "output {} of its reply: {}", quote(spec->name), error.what());
+      refuse_output(*spec, error.what());
     }
   }
-}
-
-std::optional<Clock::duration> reported_time(const wire::InferResponse& reply, const char* key) {
-  const auto found = reply.parameters().find(key);
-  if (found == reply.parameters().end()) return std::nullopt;
-  return std::chrono::nanoseconds(std::max<std::int64_t>(0, found->second.int64_param()));
-}
-
-std::string_view reported_checksum(const wire::InferResponse& reply) {
-  const auto found = reply.parameters().find(kStageChecksumKey);
-  return found != reply.parameters().end() ? std::string_view(found->second.string_param()) : "";
 }
 
 }  // namespace sluice::remote

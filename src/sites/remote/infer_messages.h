@@ -1,19 +1,18 @@
 #pragma once
 
-#include "protocol/messages.h"
-#include "sites/remote/remote.h"
+#include "sites/remote/host.h"
 
+// A run as messages: those of a link, and the protocol's own.
 namespace sluice::remote {
+
+Frame encode_order(const Contract& contract, const Host::Order& order, const RunContext& context);
 
 std::vector<Piece> encode_request(const Contract& contract, std::span<const Tensor> inputs,
                                   const RunContext& context);
 
-// Takes the raw contents out of the reply. Throws unless each wanted output is there and fits its spec.
-void decode_reply(wire::InferResponse& reply, const Contract& contract, std::span<Tensor> outputs);
-
-// One of the times that a far Sluice adds to its reply.
-std::optional<Clock::duration> reported_time(const wire::InferResponse& reply, const char* key);
-
-std::string_view reported_checksum(const wire::InferResponse& reply);
+// Each throws unless every wanted output is there and fits its spec.
+void decode_result(FrameReader& reply, const Contract& contract, const std::set<std::size_t>& withheld,
+                   std::span<Tensor> outputs);
+void decode_reply(grpc::ByteBuffer& bytes, const Contract& contract, std::span<Tensor> outputs);
 
 }  // namespace sluice::remote

@@ -5,6 +5,7 @@
 #include "pipeline/remote_options.h"
 #include "platform/device.h"
 #include "scheduler/async_executor.h"
+#include "scheduler/flow.h"
 #include "tensor/signature.h"
 
 // Runs a stage on any server of the Open Inference Protocol, over gRPC.
@@ -26,6 +27,9 @@ void require_plain_tensors(const Contract& contract);
 // model that fits. If none can be reached, the executor is not available yet.
 std::unique_ptr<AsyncExecutor> make_executor(const Device& device, Contract contract,
                                              const RemoteOptions& options);
+
+// Lets the flow's stages on Sluice hosts send their tensors straight to each other.
+void link_hosts(Flow& flow);
 
 // Asks the host for the signature of a stage that has no files here. Throws if the host does not tell.
 Signature ask_for_signature(const Device& device, const std::string& name, const RemoteOptions& options);

@@ -13,6 +13,7 @@ extern "C" {
 NULL_GPU_COUNTED(cuCtxPopCurrent_v2)
 NULL_GPU_COUNTED(cuCtxPushCurrent_v2)
 NULL_GPU_COUNTED(cuCtxSetCurrent)
+NULL_GPU_COUNTED(cuThreadExchangeStreamCaptureMode)
 NULL_GPU_COUNTED(cuCtxEnablePeerAccess)
 NULL_GPU_COUNTED(cuDevicePrimaryCtxRelease_v2)
 NULL_GPU_COUNTED(cuEventDestroy_v2)

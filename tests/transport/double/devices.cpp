@@ -123,6 +123,10 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice dev) {
   });
 }
 
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* /*mode*/) {
+  return CUDA_SUCCESS;
+}
+
 CUresult cuCtxSetCurrent(CUcontext ctx) {
   return enter(__func__, Needs::kNothing, [&](Machine&, Lock&) { current_device() = device_of(ctx); });
 }

@@ -3,7 +3,8 @@
 from functools import partial
 
 from sluice_kit.case import Case
-from sluice_kit.cases import benchmark, edges, placements, steady_state, transport
+from sluice_kit.cases import benchmark, candidates, decoder, edges, placements, state, steady_state, transport
+from sluice_tools.tiny_decoder import KINDS
 
 NETWORKS = ("resnet50", "bert")
 
@@ -14,6 +15,8 @@ CASES = [
     Case("edge/index-out-of-range", 20, edges.index_out_of_range),
     Case("edge/divisor-of-zero", 20, edges.divisor_of_zero),
     Case("edge/worker-killed", 20, edges.worker_killed),
+    Case("state/interleaved", 30, state.interleaved_sequences),
+    *(Case(f"decoder/{kind}", 30, partial(decoder.generate, kind)) for kind in KINDS),
     *(
         Case(f"{network}/{placement}", 50, partial(placements.serve_onnx, network, placement))
         for network in NETWORKS
@@ -24,6 +27,8 @@ CASES = [
         for placement in placements.PLACEMENTS
     ),
     Case("tvm/compute-sanitizer", 45, placements.run_tvm_under_sanitizer),
+    *(Case(f"candidate/{name}", 40, partial(candidates.run, name)) for name in candidates.CANDIDATES),
+    Case("candidate/planned", 90, candidates.plan_with_tolerance),
     Case("steady/flat-memory", 60, steady_state.flat_memory),
     Case("steady/alternating-batches", 45, steady_state.alternating_batches),
     *(

@@ -4,10 +4,12 @@
 #include <boost/scope/scope_exit.hpp>
 
 #include "base/text.h"
+#include "engines/onnxruntime/cuda/graphs.h"
 #include "engines/onnxruntime/cuda/input_checks.h"
 #include "engines/onnxruntime/cuda/sessions.h"
 #include "engines/onnxruntime/errors.h"
 #include "engines/onnxruntime/values.h"
+#include "formats/onnx/split_graph.h"
 #include "formats/onnx/types.h"
 #include "gpu/stage/devices.h"
 #include "gpu/stage/executor.h"
@@ -48,10 +50,10 @@ std::vector<SessionTensor> locate(const std::vector<std::string>& wanted,
 
 class CudaWork final : public GpuWork {
  public:
-  CudaWork(const OnnxModel& written, Precision precision, const std::shared_ptr<gpu::StreamSet>& streams,
+  CudaWork(const OnnxModel& written, const Compute& compute, const std::shared_ptr<gpu::StreamSet>& streams,
            const std::vector<std::string>& inputs)
       : checks_(written, inputs),
-        sessions_(CudaModel(written, precision, streams)),
+        sessions_(CudaModel(written, compute.arithmetic(), streams), compute.cuda_graphs),
         device_(cuda_memory_of(*streams->gpu)) {
     const CudaModel& model = sessions_.model();
     const Ort::Session& session = sessions_.first().session();
@@ -63,12 +65,18 @@ class CudaWork final : public GpuWork {
     outputs_ =
         locate(outputs, signature.outputs, session.GetOutputNames(), session.GetMemoryInfoForOutputs());
     model.report_cpu_nodes(session);
+    if (!compute.cuda_graphs) return;
+    if (const auto why = why_not_captured(written)) {
+      log::info("a stage on {} runs without CUDA graphs: {}", streams->gpu->name(), *why);
+    } else {
+      graphs_.emplace(sessions_.shared_model(), inputs, outputs);
+    }
   }
 
   bool reads_on_host(std::size_t input) const override { return !inputs_[input].on_gpu; }
   bool checks_on_host(std::size_t input) const override { return checks_.reads(input); }
   void check(std::span<const Tensor> inputs) const override { checks_.require_valid(inputs); }
-  bool prefers_few_shapes() const override { return sessions_.has_one_for_each_shape(); }
+  bool prefers_few_shapes() const override { return graphs_ || sessions_.has_one_for_each_shape(); }
   std::uint64_t working_bytes() const override { return sessions_.working_bytes(); }
 
   // The sessions for other shapes may hold the memory that this run lacks.
@@ -84,8 +92,21 @@ class CudaWork final : public GpuWork {
   }
 
  private:
+  // A replay does only what the GPU did when it was captured.
+  std::optional<std::string_view> why_not_captured(const OnnxModel& written) const {
+    if (!sessions_.model().is_optimized()) return "ONNX Runtime cannot save it";
+    if (!std::ranges::all_of(inputs_, &SessionTensor::on_gpu) ||
+        !std::ranges::all_of(outputs_, &SessionTensor::on_gpu))
+      return "some of its inputs or outputs are on the host";
+    const SplitGraph graph(written);
+    const auto is_random = [&](const onnx::ValueInfoProto& output) { return graph.is_random(output.name()); };
+    if (std::ranges::any_of(written.proto.graph().output(), is_random)) return "it draws random numbers";
+    return std::nullopt;
+  }
+
   void enqueue_once(gpu::GpuRun& gpu_run, std::span<const Tensor> inputs, std::span<Tensor> outputs) {
     try {
+      if (graphs_ && graphs_->replay(gpu_run, inputs, outputs)) return;
       if (!sessions_.model().is_optimized()) sessions_.model().streams()->compute->record()->wait();
       const std::shared_ptr<CudaSession> session = sessions_.session_for(inputs);
       std::vector<Ort::Value> results = run(*session, inputs);
@@ -93,6 +114,7 @@ class CudaWork final : public GpuWork {
         outputs[i] = outputs_[i].on_gpu ? adopt(gpu_run, session, std::move(results.at(i)), inputs)
                                         : adopt_value(std::move(results.at(i)), inputs);
       }
+      if (graphs_) graphs_->note(inputs, outputs);
     } catch (const Ort::Exception& exception) {
       throw translate(exception);
     }
@@ -155,6 +177,7 @@ class CudaWork final : public GpuWork {
 
   InputChecks checks_;
   CudaSessions sessions_;
+  std::optional<CudaGraphs> graphs_;
   Ort::MemoryInfo device_;
   Ort::MemoryInfo host_ = Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault);
   std::vector<SessionTensor> inputs_;
@@ -164,10 +187,10 @@ class CudaWork final : public GpuWork {
 }  // namespace
 
 std::unique_ptr<Executor> make_cuda_executor(const OnnxModel& model, const Device& device,
-                                             Precision precision, const std::vector<std::string>& inputs) {
+                                             const Compute& compute, const std::vector<std::string>& inputs) {
   return with_context(device.name(), [&] {
     auto streams = std::make_shared<gpu::StreamSet>(open_gpu(device));
-    auto work = std::make_unique<CudaWork>(model, precision, streams, inputs);
+    auto work = std::make_unique<CudaWork>(model, compute, streams, inputs);
     release_free_memory();
     return std::make_unique<GpuExecutor>(std::move(streams), std::move(work));
   });

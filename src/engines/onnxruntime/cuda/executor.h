@@ -1,7 +1,7 @@
 #pragma once
 
 #include "formats/onnx/model.h"
-#include "pipeline/precision.h"
+#include "pipeline/compute.h"
 #include "platform/device.h"
 #include "scheduler/executor.h"
 
@@ -9,6 +9,6 @@ namespace sluice {
 
 // Runs the model on the engine's CUDA provider. `inputs` names the tensors of a run, in order.
 std::unique_ptr<Executor> make_cuda_executor(const OnnxModel& model, const Device& device,
-                                             Precision precision, const std::vector<std::string>& inputs);
+                                             const Compute& compute, const std::vector<std::string>& inputs);
 
 }  // namespace sluice

@@ -7,10 +7,12 @@
 
 #include "base/files.h"
 #include "base/log.h"
+#include "base/mutex.h"
 #include "base/text.h"
 #include "engines/onnxruntime/cuda/libraries.h"
 #include "engines/onnxruntime/session.h"
 #include "formats/onnx/graph.h"
+#include "formats/onnx/half.h"
 
 namespace sluice {
 namespace {
@@ -73,10 +75,11 @@ CudaModel::CudaModel(const OnnxModel& written, Precision precision, std::shared_
         "shows, or add its folder to $LD_LIBRARY_PATH",
         fmt::join(missing, ", "));
   }
+  if (precision == Precision::kFp16) convert_to_fp16(model_);
   Ort::SessionOptions optimizing = options(ORT_ENABLE_ALL);
   optimizing.AddConfigEntry(kOrtSessionOptionsConfigDisablePrepacking, "1");
   try {
-    streams_->gpu->context().call_engine([&] { model_ = optimize(written, std::move(optimizing)); });
+    call_alone([&] { model_ = optimize(model_, std::move(optimizing)); });
     optimized_ = true;
   } catch (const Error& error) {
     log::debug("running a stage as it is written: {}", error.what());
@@ -88,7 +91,7 @@ CudaModel::CudaModel(const OnnxModel& written, Precision precision, std::shared_
   name_unnamed_nodes(graph);
 }
 
-Ort::SessionOptions CudaModel::options(GraphOptimizationLevel level) const {
+Ort::SessionOptions CudaModel::options(GraphOptimizationLevel level, Launches launches) const {
   Ort::SessionOptions options = session_options(level);
   options.AddConfigEntry(kOrtSessionOptionsRecordEpGraphAssignmentInfo, "1");
   options.AddConfigEntry(kOrtSessionOptionsUseDeviceAllocatorForInitializers, "1");  // the arena rounds up
@@ -98,6 +101,7 @@ Ort::SessionOptions CudaModel::options(GraphOptimizationLevel level) const {
     Ort::CUDAProviderOptions cuda;
     cuda.Update({{"device_id", std::to_string(streams_->gpu->index())},
                  {"cudnn_conv_algo_search", "HEURISTIC"},  // or each new shape would start a search
+                 {"enable_cuda_graph", launches == Launches::kCaptured ? "1" : "0"},
                  {"use_tf32", tensor_cores_ ? "1" : "0"}});
     cuda.UpdateWithValue("user_compute_stream", streams_->compute->native());
     options.AppendExecutionProvider_CUDA_V2(*cuda);
@@ -128,11 +132,19 @@ void CudaModel::share_weights() {
   }
 }
 
-Ort::Session CudaModel::open() const {
-  Ort::SessionOptions opening = options(optimized_ ? ORT_DISABLE_ALL : ORT_ENABLE_ALL);
+void CudaModel::call_alone(const std::function<void()>& work) const {
+  streams_->gpu->context().call_engine([&] {
+    static auto* const mutex = new Mutex;  // tensors, and so sessions, may outlive main
+    const Lock lock(*mutex);
+    work();
+  });
+}
+
+Ort::Session CudaModel::open(Launches launches) const {
+  Ort::SessionOptions opening = options(optimized_ ? ORT_DISABLE_ALL : ORT_ENABLE_ALL, launches);
   for (const SharedWeight& weight : weights_) opening.AddInitializer(weight.name.c_str(), weight.value);
   Ort::Session session(nullptr);
-  streams_->gpu->context().call_engine([&] { session = open_session(model_, opening); });
+  call_alone([&] { session = open_session(model_, opening); });
   return session;
 }
 

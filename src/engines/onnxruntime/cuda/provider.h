@@ -4,7 +4,7 @@
 
 #include "formats/onnx/model.h"
 #include "gpu/stream_set.h"
-#include "pipeline/precision.h"
+#include "pipeline/compute.h"
 
 namespace sluice {
 
@@ -27,8 +27,14 @@ class CudaModel {
   // Puts the weights on the GPU, for all sessions opened from now on to share. Requires is_optimized().
   void share_weights();
 
+  enum class Launches : std::uint8_t { kOneByOne, kCaptured };
+
   // The session must not outlive this CudaModel.
-  Ort::Session open() const;
+  Ort::Session open(Launches launches) const;
+
+  // For opening or closing a session, which waits for the whole device, and for capturing a graph, which such
+  // a wait would break.
+  void call_alone(const std::function<void()>& work) const;
 
   // Warns of the nodes that the provider has left to the CPU, but for those that only work out shapes.
   void report_cpu_nodes(const Ort::Session& session) const;
@@ -40,7 +46,7 @@ class CudaModel {
     Ort::Value value;
   };
 
-  Ort::SessionOptions options(GraphOptimizationLevel level) const;
+  Ort::SessionOptions options(GraphOptimizationLevel level, Launches launches = Launches::kOneByOne) const;
 
   std::shared_ptr<gpu::StreamSet> streams_;
   bool tensor_cores_;
@@ -51,8 +57,8 @@ class CudaModel {
 };
 
 // The CUDA provider has one switch, `use_tf32`, for two things: TF32 in FP32 products, and tensor cores in
-// convolutions of any type. The switch is on for `tf32`, and for a model with FP16 convolutions that has no
-// FP32 product to round.
+// convolutions of any type. The switch is on for `tf32` and `fp16`, and for a model with FP16 convolutions
+// that has no FP32 product to round.
 bool may_use_tensor_cores(const OnnxModel& model, Precision precision);
 
 Ort::MemoryInfo cuda_memory_of(const gpu::Gpu& gpu);

@@ -28,16 +28,16 @@ bool has_dynamic_shapes(const OnnxModel& model) {
 
 }  // namespace
 
-CudaSession::CudaSession(std::shared_ptr<const CudaModel> model)
+CudaSession::CudaSession(std::shared_ptr<const CudaModel> model, CudaModel::Launches launches)
     : model_(std::move(model)),
-      session_(model_->open()),
+      session_(model_->open(launches)),
       binding_(session_),
       bytes_at_rest_(arena_statistic(session_, cuda_memory_of(*model_->streams()->gpu), "InUse")) {
   without_waiting_.AddConfigEntry(kOrtRunOptionsConfigDisableSynchronizeExecutionProviders, "1");
 }
 
 CudaSession::~CudaSession() {
-  model_->streams()->gpu->context().call_engine([this] {
+  model_->call_alone([this] {
     binding_ = Ort::IoBinding(nullptr);
     session_ = Ort::Session(nullptr);
   });
@@ -56,10 +56,10 @@ std::uint64_t CudaSession::working_bytes() const {
   return peak - std::min(peak, bytes_at_rest_);
 }
 
-CudaSessions::CudaSessions(CudaModel model)
+CudaSessions::CudaSessions(CudaModel model, bool has_others)
     : for_each_shape_(model.is_optimized() && has_convolution(model.model().proto.graph()) &&
                       has_dynamic_shapes(model.model())) {
-  if (for_each_shape_) model.share_weights();
+  if (for_each_shape_ || (has_others && model.is_optimized())) model.share_weights();
   model_ = std::make_shared<CudaModel>(std::move(model));
   slots_.push_back({std::make_shared<CudaSession>(model_)});
 }

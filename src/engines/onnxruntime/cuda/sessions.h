@@ -8,7 +8,8 @@ namespace sluice {
 // One session on the CUDA provider. Outputs in its arena must keep it alive. One thread at a time runs it.
 class CudaSession {
  public:
-  explicit CudaSession(std::shared_ptr<const CudaModel> model);
+  explicit CudaSession(std::shared_ptr<const CudaModel> model,
+                       CudaModel::Launches launches = CudaModel::Launches::kOneByOne);
   ~CudaSession();
   CudaSession(const CudaSession&) = delete;
   CudaSession& operator=(const CudaSession&) = delete;
@@ -35,9 +36,11 @@ class CudaSession {
 // for each of a few shapes, over one copy of the weights.
 class CudaSessions {
  public:
-  explicit CudaSessions(CudaModel model);
+  // With `has_others`, sessions that are not among these share the weights too.
+  CudaSessions(CudaModel model, bool has_others);
 
   const CudaModel& model() const { return *model_; }
+  const std::shared_ptr<const CudaModel>& shared_model() const { return model_; }
   bool has_one_for_each_shape() const { return for_each_shape_; }
 
   // One thread at a time may call first, session_for and close_all_but_first.

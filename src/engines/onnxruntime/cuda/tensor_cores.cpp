@@ -44,7 +44,7 @@ const onnx::NodeProto* find_hidden_product(const onnx::ModelProto& model) {
 }  // namespace
 
 bool may_use_tensor_cores(const OnnxModel& model, Precision precision) {
-  if (precision == Precision::kTf32) return true;
+  if (precision == Precision::kTf32 || precision == Precision::kFp16) return true;
   if (!has_convolution(model.proto.graph()) || !has_halves(model)) return false;
 
   std::vector<const onnx::NodeProto*> products;

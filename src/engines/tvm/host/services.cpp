@@ -1,6 +1,7 @@
 #include "engines/tvm/host/services.h"
 
 #include <bit>
+#include <cstring>
 #include <map>
 #include <mutex>
 
@@ -40,6 +41,12 @@ void* allocate_workspace(int device_type, int /*id*/, std::uint64_t bytes, int /
   return buffer;
 }
 
+void* allocate_zeroed_workspace(int device_type, int id, std::uint64_t bytes, int code, int bits) {
+  void* const buffer = allocate_workspace(device_type, id, bytes, code, bits);
+  if (buffer != nullptr && device_type == kDLCPU) std::memset(buffer, 0, bytes);
+  return buffer;
+}
+
 int free_workspace(int device_type, int /*id*/, void* buffer) {
   return status_of([&] {
     const bool held = device_type == kDLCPU ? Workspace::of_this_thread().free(buffer)
@@ -62,20 +69,16 @@ void set_device(const Call& /*type and id*/) {
   GpuHost::current();
 }
 
-const std::map<std::string_view, HostFunction>& host_functions() {
-  static const std::map<std::string_view, HostFunction> functions{
-      {"tvm.contrib.sort.sort", sort},
-      {"tvm.contrib.sort.argsort", argsort},
-      {"tvm.contrib.sort.argsort_nms", argsort_nms},
-      {"tvm.contrib.sort.topk", topk},
-      {"__tvm_set_device", set_device}};
-  return functions;
+const HostFunction* find_host_function(std::string_view name) {
+  static const HostFunction device_setter = set_device;
+  const HostFunction* const sort = find_sort(name);
+  return name == "__tvm_set_device" ? &device_setter : sort;
 }
 
 int find_function(void* /*module*/, const char* name, const HostFunction** handle) {
   return status_of([&] {
-    const auto found = host_functions().find(name);
-    *handle = found != host_functions().end() ? &found->second : GpuHost::find_kernel(name);
+    *handle = find_host_function(name);
+    if (*handle == nullptr) *handle = GpuHost::find_kernel(name);
     if (*handle == nullptr)
       fail("it calls {}, which Sluice does not supply; compile without that library", quote(name));
   });
@@ -83,7 +86,8 @@ int find_function(void* /*module*/, const char* name, const HostFunction** handl
 
 int call_function(const HostFunction* handle, Value* values, int* codes, int count, Value* result,
                   int* result_code) {
-  host_functions();  // kernels share the handle through a plain variable, so this orders it after its making
+  // Kernels share a handle through a plain variable. A lookup orders this call after the handle's making.
+  find_host_function("");
   result->integer = 0;
   *result_code = kNullCode;
   return status_of([&] { (*handle)({{values, static_cast<std::size_t>(count)}, codes}); });
@@ -139,7 +143,8 @@ void* address_of(Function* function) {
 
 }  // namespace
 
-void* find_service(std::string_view name) {
+void* find_service(std::string_view name, bool is_aot) {
+  if (is_aot && name == "TVMBackendAllocWorkspace") return address_of(allocate_zeroed_workspace);
   static const std::map<std::string_view, void*> services{
       {"TVMAPISetLastError", address_of(set_last_error)},
       {"TVMBackendAllocWorkspace", address_of(allocate_workspace)},

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <map>
 #include <numeric>
 #include <vector>
 
@@ -133,11 +134,25 @@ void sort_by(const SortJob& job, const Rows& from, const Rows& to) {
   }
 }
 
+// WebAssembly's kernels are not trusted with the host's memory.
+bool has_fitting_tensors(const SortJob& job, const Rows& rows) {
+  const auto type_of = [](const DLTensor* tensor) { return data_type_of(tensor->dtype); };
+  if (job.lengths != nullptr &&
+      (type_of(job.lengths) != DataType::kInt32 || product_of(shape_of(*job.lengths)) < rows.count))
+    return false;
+  if (job.values == nullptr) return true;
+  return type_of(job.values) == type_of(job.input) &&
+         (job.indices == nullptr || std::ranges::equal(shape_of(*job.indices), shape_of(*job.values)));
+}
+
 // The outputs' shape says how many elements of each row are wanted.
 void sort_rows(const SortJob& job) {
   const Rows from = rows_of(*job.input, job.axis);
   const Rows to = rows_of(job.values != nullptr ? *job.values : *job.indices, job.axis);
-  if (to.count != from.count || to.length > from.length) fail("its output does not fit its input");
+  if (to.count != from.count || to.stride != from.stride || to.length > from.length ||
+      !has_fitting_tensors(job, from))
+    fail("its output does not fit its input");
+  if (to.length == 0 || from.count == 0) return;
   const DataType type = data_type_of(job.input->dtype);
   if (is_floating(type)) {
     sort_by<double>(job, from, to);
@@ -148,16 +163,17 @@ void sort_rows(const SortJob& job) {
   }
 }
 
-}  // namespace
-
+// Takes: input, values, axis, ascending.
 void sort(const Call& call) {
   sort_rows({tensor_at(call, 0), integer_at(call, 2), integer_at(call, 3) != 0, tensor_at(call, 1)});
 }
 
+// Takes: input, indices, axis, ascending.
 void argsort(const Call& call) {
   sort_rows({tensor_at(call, 0), integer_at(call, 2), integer_at(call, 3) != 0, nullptr, tensor_at(call, 1)});
 }
 
+// Takes: input, the length to sort of each row, indices, axis, ascending.
 void argsort_nms(const Call& call) {
   sort_rows({.input = tensor_at(call, 0),
              .axis = integer_at(call, 3),
@@ -166,6 +182,7 @@ void argsort_nms(const Call& call) {
              .lengths = tensor_at(call, 1)});
 }
 
+// Takes: input, values and/or indices, k, axis, which of the two, ascending.
 void topk(const Call& call) {
   const std::size_t count = call.values.size();
   const std::string_view wanted = argument(call, count - 2, kTextCode, kTextCode).text;
@@ -174,6 +191,18 @@ void topk(const Call& call) {
              .ascending = integer_at(call, count - 1) != 0,
              .values = wanted == "indices" ? nullptr : tensor_at(call, 1),
              .indices = wanted == "values" ? nullptr : tensor_at(call, wanted == "both" ? 2 : 1)});
+}
+
+}  // namespace
+
+const HostFunction* find_sort(std::string_view name) {
+  static const std::map<std::string_view, HostFunction> functions{
+      {"tvm.contrib.sort.sort", sort},
+      {"tvm.contrib.sort.argsort", argsort},
+      {"tvm.contrib.sort.argsort_nms", argsort_nms},
+      {"tvm.contrib.sort.topk", topk}};
+  const auto found = functions.find(name);
+  return found != functions.end() ? &found->second : nullptr;
 }
 
 }  // namespace sluice::tvm
