@@ -27,6 +27,8 @@ struct Options {
   std::string model;
   std::vector<int> cpus;
   bool replicas = false;
+  bool flush_underflow = false;
+  bool load_only = false;
   std::vector<std::int64_t> shape;
   double seconds = 1;
 };
@@ -51,6 +53,8 @@ void pin_this_thread(int cpu) {
 Ort::SessionOptions session_options(const Options& options) {
   Ort::SessionOptions session;
   session.SetIntraOpNumThreads(options.replicas ? 1 : static_cast<int>(options.cpus.size()));
+  if (options.flush_underflow)
+    session.AddConfigEntry(kOrtSessionOptionsConfigSetDenormalAsZero, "1");  // callers inherit it
   if (!options.replicas && options.cpus.size() > 1) {
     std::string affinities;  // counted from 1, for all but the caller
     for (const int cpu : std::span(options.cpus).subspan(1)) affinities += std::to_string(cpu + 1) + ";";
@@ -60,7 +64,7 @@ Ort::SessionOptions session_options(const Options& options) {
   return session;
 }
 
-// The same kind of values as `sluice profile` generates.
+// As in Sluice's requests, no token is masked: that would time the CPU's underflow.
 std::vector<Ort::Value> make_inputs(const Ort::Session& session, const std::vector<std::int64_t>& shape) {
   std::mt19937 random(1);
   std::uniform_real_distribution<float> unit;
@@ -73,8 +77,7 @@ std::vector<Ort::Value> make_inputs(const Ort::Session& session, const std::vect
     if (type == ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT) {
       std::generate_n(value.GetTensorMutableData<float>(), count, [&] { return unit(random); });
     } else if (type == ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64) {
-      std::generate_n(value.GetTensorMutableData<std::int64_t>(), count,
-                      [&] { return unit(random) < 0.75F ? 1 : 0; });
+      std::fill_n(value.GetTensorMutableData<std::int64_t>(), count, 1);
     } else {
       throw std::runtime_error("only float and int64 inputs are supported");
     }
@@ -92,6 +95,7 @@ std::vector<const char*> pointers_to(const std::vector<std::string>& names) {
 std::vector<double> measure(const Options& options) {
   const Ort::Env env(ORT_LOGGING_LEVEL_ERROR);
   Ort::Session session(env, options.model.c_str(), session_options(options));
+  if (options.load_only) return {0};
   const std::vector<Ort::Value> inputs = make_inputs(session, options.shape);
   const std::vector<std::string> input_names = session.GetInputNames();
   const std::vector<std::string> output_names = session.GetOutputNames();
@@ -127,6 +131,8 @@ int run_peer(int argc, char** argv) {
   app.add_option("--library", options.library, "The libonnxruntime.so to load")->required();
   app.add_option("--cpus", options.cpus, "One thread on each")->delimiter(',')->required();
   app.add_flag("--replicas", options.replicas, "Each thread runs requests of its own");
+  app.add_flag("--flush-underflow", options.flush_underflow);
+  app.add_flag("--load-only", options.load_only);
   app.add_option("--shape", options.shape, "Of every input")->delimiter('x')->required();
   app.add_option("--seconds", options.seconds);
   CLI11_PARSE(app, argc, argv);

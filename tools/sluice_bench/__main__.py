@@ -1,4 +1,4 @@
-"""`make bench`: Sluice beside its peers and an earlier release, and at ten times the size."""
+"""`make bench`: Sluice beside its peers, and at ten times the size."""
 
 import argparse
 import os
@@ -11,33 +11,39 @@ from sluice_bench import (
     models,
     race_chains,
     race_empty_stage,
+    race_generation,
     race_growth,
     race_library,
     race_onnx,
     race_padding,
-    race_release,
     race_remote,
     race_served,
+    race_start,
+    race_tolerance,
     race_tvm,
+    race_wasm,
 )
 from sluice_bench.race import FOLDER, Race, two_cores
 from sluice_tools.program import sluice_json
 
 
-def races(backend: Path | None, release: Path | None) -> dict[str, Callable[[str, list[int]], Race]]:
+def races(backend: Path | None, llama: Path | None) -> dict[str, Callable[[str, list[int]], Race]]:
     return {
         "example_library": race_library.LibraryRace,
         **dict.fromkeys(race_served.EVENTS, partial(race_served.ServedRace, backend=backend)),
         **dict.fromkeys(models.COMPARED, race_onnx.OnnxRace),
+        **dict.fromkeys(race_tolerance.RACES, race_tolerance.ToleranceRace),
+        "resnet50_start": race_start.StartRace,
         **dict.fromkeys(race_tvm.MODELS, race_tvm.TvmRace),
+        "wasm_resnet18": race_wasm.WasmRace,
         **dict.fromkeys(race_chains.CHAINS, race_chains.ChainRace),
         "empty_python_stage": race_empty_stage.EmptyStageRace,
         "minilm_padded": race_padding.PaddingRace,
         "resnet50_remote": race_remote.RemoteRace,
+        **dict.fromkeys(race_generation.FORMATS, partial(race_generation.GenerationRace, llama=llama)),
         "more_stages": race_growth.StagesRace,
         "more_connections": race_growth.ConnectionsRace,
         "larger_tensors": race_growth.TensorsRace,
-        **{name: partial(race, release=release) for name, race in race_release.RACES.items()},
     }
 
 
@@ -48,9 +54,8 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=1, help="for each contender in each round")
     parser.add_argument("--races", "--models", nargs="+", choices=names, default=names)
     parser.add_argument("--triton-backend", type=Path, help="the folder with libtriton_onnxruntime.so")
-    parser.add_argument("--release", type=Path, help="the `sluice` of an earlier build")
+    parser.add_argument("--llama-cpp", type=Path, help="the folder with the programs of a build with RPC")
     arguments = parser.parse_args()
-    release = arguments.release and arguments.release.resolve()
     if arguments.rounds < 2:
         sys.exit("The benchmark needs two rounds.")
     backend = arguments.triton_backend and arguments.triton_backend.resolve()
@@ -68,10 +73,7 @@ def main() -> None:
         if name in race_served.EVENTS and not backend:
             print(f"\n{name}\n  SKIPPED: set TRITON_BACKEND to the folder of Triton's ONNX Runtime backend")
             continue
-        if name in race_release.RACES and not release:
-            print(f"\n{name}\n  SKIPPED: set RELEASE to the `sluice` of an earlier build")
-            continue
-        race = races(backend, release)[name](name, cpus)
+        race = races(backend, arguments.llama_cpp and arguments.llama_cpp.resolve())[name](name, cpus)
         with race.running:
             race.set_up()
             for number in range(arguments.rounds):

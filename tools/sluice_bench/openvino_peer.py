@@ -1,4 +1,4 @@
-"""OpenVINO under load, in float32. It runs in the peers' environment, and prints its result as JSON."""
+"""OpenVINO under load. It runs in the peers' environment, and prints its result as JSON."""
 
 import argparse
 import json
@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 WARM_UP_SECONDS = 0.3
+TOLERANCES = {"f32": 1e-4, "bf16": 0.1}
 
 
-def compile_model(file: Path, inputs: dict[str, Any], streams: int) -> Any:
+def compile_model(file: Path, inputs: dict[str, Any], streams: int, precision: str) -> Any:
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # it would report to its makers
     import openvino
 
@@ -20,7 +21,7 @@ def compile_model(file: Path, inputs: dict[str, Any], streams: int) -> Any:
     model = core.read_model(file)
     model.reshape({name: list(array.shape) for name, array in inputs.items()})  # fixed shapes are its best
     mode = {"NUM_STREAMS": streams, "PERFORMANCE_HINT": "THROUGHPUT" if streams > 1 else "LATENCY"}
-    compiled = core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32", **mode})
+    compiled = core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": precision, **mode})
     return openvino.AsyncInferQueue(compiled, 2 * streams)  # so that no stream waits for Python
 
 
@@ -29,10 +30,11 @@ def main() -> None:
     for name in ("model", "request", "answer"):
         parser.add_argument(name, type=Path)
     parser.add_argument("--streams", type=int, required=True)
+    parser.add_argument("--precision", choices=TOLERANCES, default="f32")
     parser.add_argument("--seconds", type=float, required=True)
     arguments = parser.parse_args()
     inputs = dict(np.load(arguments.request))
-    queue = compile_model(arguments.model, inputs, arguments.streams)
+    queue = compile_model(arguments.model, inputs, arguments.streams, arguments.precision)
     for _ in range(len(queue)):
         queue.start_async(inputs)
     queue.wait_all()
@@ -47,7 +49,8 @@ def main() -> None:
 
     for name, wanted in np.load(arguments.answer).items():
         found = queue[0].get_tensor(name).data
-        np.testing.assert_allclose(found, wanted, atol=1e-4 * np.abs(wanted).max(), err_msg=name)
+        limit = TOLERANCES[arguments.precision] * np.abs(wanted).max()
+        np.testing.assert_allclose(found, wanted, atol=limit, err_msg=name)
     # A slot's requests follow each other without a gap, so this has no error at the window's edges.
     loaded = [[moment for moment in slot if begin <= moment <= end] for slot in ends]
     throughput = sum((len(slot) - 1) / (slot[-1] - slot[0]) for slot in loaded)

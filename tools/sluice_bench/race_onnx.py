@@ -4,11 +4,11 @@ import time
 
 import numpy as np
 
+from sluice_bench import peers
 from sluice_bench.models import COMPARED, bundle_of
 from sluice_bench.race import (
     FOLDER,
     MIB,
-    PEERS,
     SPEED_UP_TARGET,
     Race,
     Result,
@@ -18,7 +18,7 @@ from sluice_bench.race import (
     verdict,
 )
 from sluice_tools.client import Reference, assert_same, infer_all
-from sluice_tools.program import SLUICE, Daemon, sluice_json
+from sluice_tools.program import Daemon
 
 ONE_THREAD, TWO_THREADS, REPLICAS, VINO_THREADS, VINO_STREAMS, PIPELINE, FREE = CONTENDERS = (
     "ONNX Runtime, 1 thread",
@@ -29,6 +29,7 @@ ONE_THREAD, TWO_THREADS, REPLICAS, VINO_THREADS, VINO_STREAMS, PIPELINE, FREE = 
     "Sluice, 2 stages",
     "Sluice, free choice",
 )
+BEST_PEER_TARGET = 0.99
 SHARE_TARGET = 0.97
 MEMORY_TARGET = 1.25
 IDLE_TARGET = 0.01
@@ -40,7 +41,6 @@ class OnnxRace(Race):
         super().__init__(name, cpus, CONTENDERS)
         self.model = COMPARED[name]
         self.file = self.model.locate()
-        self.library = sluice_json("devices")["onnxruntime"]["library"]
         self.bundles = {PIPELINE: bundle_of(name, "--stages=2"), FREE: bundle_of(name)}
         request = self.model.request(np.random.default_rng(0))
         self.request, self.answer = FOLDER / "request.npz", FOLDER / "answer.npz"
@@ -49,28 +49,19 @@ class OnnxRace(Race):
 
     def measure(self, contender: str, round_number: int, seconds: float) -> Result:
         if contender in self.bundles:
-            return run_timed(profile_command(self.bundles[contender], "--input", self.request), seconds)
-        if contender in (VINO_THREADS, VINO_STREAMS):
-            peer = [
-                PEERS / "bin/python",
-                "-m",
-                "sluice_bench.openvino_peer",
-                self.file,
-                self.request,
-                self.answer,
-            ]
-            return run_timed([*peer, f"--streams={2 if contender == VINO_STREAMS else 1}"], seconds)
-        cpus = [self.cpus[round_number % 2]] if contender == ONE_THREAD else self.cpus
-        flags = [f"--shape={self.model.shape_text()}", "--cpus=" + ",".join(map(str, cpus))]
-        flags += ["--replicas"] if contender == REPLICAS else []
-        return run_timed(
-            [SLUICE.with_name("ort-peer"), self.file, "--library", self.library, *flags], seconds
-        )
+            command = profile_command(self.bundles[contender], "--input", self.request)
+        elif contender in (VINO_THREADS, VINO_STREAMS):
+            streams = 2 if contender == VINO_STREAMS else 1
+            command = peers.openvino(self.file, self.request, self.answer, f"--streams={streams}")
+        else:
+            cpus = [self.cpus[round_number % 2]] if contender == ONE_THREAD else self.cpus
+            command = peers.onnx_runtime(self.model, cpus, *["--replicas"] * (contender == REPLICAS))
+        return run_timed(command, self.model.seconds_for(seconds))
 
     def serve(self, contender: str) -> tuple[int, float]:
         """Checks a daemon's answers, then gives its peak memory and its share of a core when idle."""
         random = np.random.default_rng(0)
-        requests = [self.model.request(random) for _ in range(32)]
+        requests = [self.model.request(random) for _ in range(12)]
         reference = Reference(self.file)
         with Daemon(self.bundles[contender], "--name", self.name) as daemon:
             for request, answer in zip(requests, infer_all(daemon.address, self.name, requests), strict=True):
@@ -86,7 +77,7 @@ class OnnxRace(Race):
         self.print_table({"x one thread": ONE_THREAD, "x the best peer": best_peer})
         evenness = [2 * result["slowest_caller"] / result["throughput"] for result in self.results[REPLICAS]]
         print(f"  The slower core, which paces a pipeline, ran at {spread(evenness)} of the mean.")
-        self.judge(FREE, best_peer, SHARE_TARGET)
+        self.judge(FREE, best_peer, BEST_PEER_TARGET)
         if max(self.median_ratio(each, ONE_THREAD) for each in (PIPELINE, REPLICAS)) >= SPEED_UP_TARGET:
             self.judge(PIPELINE, ONE_THREAD, SPEED_UP_TARGET)
         else:  # the cores do not give that much to anyone

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import tritonclient.http
 
 from sluice_bench.loads import Call, Encoding, GrpcLoad, HttpLoad, check_at_once, example_call
 from sluice_bench.models import COMPARED, bundle_of
 from sluice_bench.race import FOLDER, PEERS, Race, Result, profile_command, run_timed, spread, verdict
 from sluice_bench.triton_models import Settings, write_repository
 from sluice_tools.client import Reference
-from sluice_tools.program import SLUICE, Daemon, Server
+from sluice_tools.program import Daemon, Server
 from sluice_tools.three_stage import EXAMPLE
 from sluice_tools.triton_server import Triton
 
@@ -30,8 +31,8 @@ class Event:
     latency_target: float | None = None
     memory_target: float | None = None
 
-    def source(self, program: Path = SLUICE) -> Path:
-        return bundle_of(self.model, program=program) if self.model in COMPARED else EXAMPLE
+    def source(self) -> Path:
+        return bundle_of(self.model) if self.model in COMPARED else EXAMPLE
 
     def calls(self) -> list[Call]:
         if self.model not in COMPARED:
@@ -56,7 +57,7 @@ EVENTS = {
     "minilm_json": Event("minilm", "json", 4, 1.25),
     "mobilenet_v2_binary": Event("mobilenet_v2", "binary", 4, 1),
     "mobilenet_v2_grpc": Event("mobilenet_v2", "grpc", 4, 1),
-    "resnet50_binary": Event("resnet50", "binary", 4, 1, memory_target=0.5),
+    "resnet50_binary": Event("resnet50", "binary", 4, 1, memory_target=1 / 3),
 }
 
 
@@ -67,7 +68,7 @@ class ServedRace(Race):
         model = self.event.model
         heavy = model in COMPARED
         self.tritons = {str(settings): settings for settings in (FOR_A_MODEL if heavy else FOR_THE_EXAMPLE)}
-        unserved = [NO_NETWORK] if self.event.encoding == "binary" else []
+        unserved = [NO_NETWORK] if heavy and self.event.encoding != "json" else []
         super().__init__(name, cpus, [*self.tritons, SERVED, *unserved])
 
         self.file = COMPARED[model].locate() if heavy else EXAMPLE
@@ -88,8 +89,31 @@ class ServedRace(Race):
 
     def measure(self, contender: str, round_number: int, seconds: float) -> Result:
         if contender == NO_NETWORK:
-            return run_timed(profile_command(self.source, *COMPARED[self.event.model].shape_flags()), seconds)
-        return self.load.measure(self.servers[contender], seconds)
+            result = run_timed(
+                profile_command(self.source, *COMPARED[self.event.model].shape_flags()), seconds
+            )
+            return result | {
+                "per_cpu_second": result["throughput"] / len(self.cpus)
+            }  # it keeps them all busy
+        server = self.servers[contender]
+        count, cpu_seconds = self.answered_by(server), server.cpu_seconds()
+        result = self.load.measure(server, seconds)
+        return result | {
+            "per_cpu_second": (self.answered_by(server) - count) / (server.cpu_seconds() - cpu_seconds)
+        }
+
+    def answered_by(self, server: Server) -> int:
+        with tritonclient.http.InferenceServerClient(server.address) as client:
+            return int(client.get_inference_statistics(self.event.model)["model_stats"][0]["execution_count"])
+
+    def judge_cpu_time(self) -> None:
+        pairs = zip(self.results[SERVED], self.results[NO_NETWORK], strict=True)
+        ratios = [served["per_cpu_second"] / alone["per_cpu_second"] for served, alone in pairs]
+        verdict(
+            statistics.median(ratios) >= SHARE_OF_NO_NETWORK_TARGET,
+            f"for each second of CPU time: {spread(ratios)} x {NO_NETWORK}, "
+            f"target {SHARE_OF_NO_NETWORK_TARGET}",
+        )
 
     def latencies(self, contender: str) -> list[float]:
         return [result["median_us"] for result in self.results[contender]]
@@ -114,7 +138,7 @@ class ServedRace(Race):
         if self.event.latency_target:
             self.judge_latency(self.event.latency_target)
         if NO_NETWORK in self.contenders:
-            self.judge(SERVED, NO_NETWORK, SHARE_OF_NO_NETWORK_TARGET)
+            self.judge_cpu_time()
         if target := self.event.memory_target:
             share = self.memory(SERVED) / self.memory(triton)
-            verdict(share <= target, f"peak memory: {share:.2f} x {triton}, target {target}")
+            verdict(share <= target, f"peak memory: {share:.2f} x {triton}, target {target:.2f}")
