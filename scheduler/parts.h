@@ -95,7 +95,7 @@ struct Scheduler::Task final : AsyncExecutor::Call {
   std::size_t attempt = 0;
   Run run;
   bool skipped = false;
-  std::atomic<bool> open = false;  // whoever sets it owns the task, until Stage::free
+  std::atomic<bool> open = false;  // from Replica::open_task until Stage::free
 
   // For Scheduler::open_runs, on other threads.
   std::atomic<const Runner::Call*> running = nullptr;
@@ -105,21 +105,23 @@ struct Scheduler::Task final : AsyncExecutor::Call {
 struct alignas(kCacheLine) Scheduler::Replica {
   explicit Replica(std::size_t credits) : handed_over(credits) {}
 
-  Task* claim() {
-    for (Task& task : tasks) {
-      if (!task.open.load() && !task.open.exchange(true)) return &task;
-    }
-    return nullptr;
+  // Only the replica's own thread opens its tasks, so room that it has seen is still there.
+  Task& open_task(const Entry& entry, Clock::time_point now) {
+    Task& task = *std::ranges::find_if(tasks, [](const Task& each) { return !each.open.load(); });
+    task.open.store(true);
+    task.begin(entry, now);
+    return task;
   }
 
   bool available() const { return async == nullptr || async->available(); }
   std::size_t load() const {
     return std::ranges::count_if(tasks, [](const Task& task) { return task.open.load(); });
   }
+  bool has_room() const { return load() < tasks.size(); }
 
   // `other` is an AsyncExecutor.
   bool is_sooner_than(const Replica& other) const {
-    if (async == nullptr || load() >= tasks.size()) return false;
+    if (async == nullptr || !has_room()) return false;
     const Clock::duration own = async->expected_time();
     const Clock::duration others = other.async->expected_time();
     if (own == Clock::duration() || others == Clock::duration()) return load() < other.load();
@@ -155,11 +157,8 @@ struct alignas(kCacheLine) Scheduler::Stage {
       return nullptr;
     }
     for (auto replica = replicas.begin(); self != nullptr && replica != replicas.end(); ++replica) {
-      if (replica->thread != self || replica->async != nullptr || !queue.empty()) continue;
-      if (Task* const task = replica->claim()) {
-        task->begin({&job, now}, now);
-        return task;
-      }
+      if (replica->thread == self && replica->async == nullptr && queue.empty() && replica->has_room())
+        return &replica->open_task({&job, now}, now);
     }
     queue.push({&job, now});
     wake_one();
@@ -172,13 +171,10 @@ struct alignas(kCacheLine) Scheduler::Stage {
   bool has_turn(const Replica& replica) const {
     if (replica.async == nullptr) return !replica.tasks.front().open.load();
     const bool available = replica.available();
-    return replica.load() < replica.tasks.size() && std::ranges::none_of(
-                                                        replicas,
-                                                        [&](const Replica& other) {
-                                                          if (&other == &replica || !other.available())
-                                                            return false;
-                                                          return !available || other.is_sooner_than(replica);
-                                                        });
+    const auto comes_first = [&](const Replica& other) {
+      return &other != &replica && other.available() && (!available || other.is_sooner_than(replica));
+    };
+    return replica.has_room() && std::ranges::none_of(replicas, comes_first);
   }
 
   // Going round, a request meets every replica before it meets one again.
@@ -193,8 +189,7 @@ struct alignas(kCacheLine) Scheduler::Stage {
 
   // The queue from which this replica may take a request now, if any.
   BoundedQueue<Entry>* work_for(Replica& replica) {
-    if (!replica.handed_over.empty())
-      return replica.load() < replica.tasks.size() ? &replica.handed_over : nullptr;
+    if (!replica.handed_over.empty()) return replica.has_room() ? &replica.handed_over : nullptr;
     return !queue.empty() && has_turn(replica) ? &queue : nullptr;
   }
 

@@ -159,16 +159,13 @@ void Scheduler::work(StageThread& self) {
   }
 }
 
+// The request comes before the task. A task opened in vain would count as load, and pass another replica a
+// turn that is not its own.
 Scheduler::Task* Scheduler::take_next(StageThread& self) {
   for (Replica* replica : self.replicas) {
     BoundedQueue<Entry>* const queue = replica->stage->work_for(*replica);
-    Task* const task = queue != nullptr ? replica->claim() : nullptr;
-    if (task == nullptr) continue;
-    if (const auto entry = queue->try_pop()) {
-      task->begin(*entry, Clock::now());
-      return task;
-    }
-    replica->stage->free(*task);
+    if (const auto entry = queue != nullptr ? queue->try_pop() : std::nullopt)
+      return &replica->open_task(*entry, Clock::now());
   }
   return nullptr;
 }

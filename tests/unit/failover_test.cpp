@@ -50,9 +50,8 @@ class FlakyExecutor final : public AsyncExecutor {
 };
 
 // A stage of three such replicas, and then one that adds the request's input again.
-class Failover : public testing::Test {
- protected:
-  Failover() {
+struct ThreeReplicas {
+  ThreeReplicas() {
     Flow flow{.input_count = 1, .outputs = {2}};
     Flow::Stage& far = flow.stages.emplace_back(Flow::Stage{.name = "far", .inputs = {0}, .outputs = {1}});
     const std::shared_future<void> opened = gate.get_future();
@@ -76,11 +75,17 @@ class Failover : public testing::Test {
   std::unique_ptr<Batcher> batcher;
 };
 
-TEST_F(Failover, RequestsGoToTheReplicaWithTheFewest) {
-  for (std::uint64_t i = 0; i < 6; ++i) batcher->submit({number(i)}, [](const Answer& /*any*/) {});
-  wait_until_started(6);
-  for (const FlakyExecutor* replica : replicas) EXPECT_EQ(replica->started, 2);
-  gate.set_value();
+class Failover : public testing::Test, protected ThreeReplicas {};
+
+// The replicas' threads race for each request, so it takes many rounds to see a wrong turn.
+TEST(Replicas, RequestsGoToTheOneWithTheFewest) {
+  for (int round = 0; round < 300 && !HasFailure(); ++round) {
+    ThreeReplicas stage;
+    for (std::uint64_t i = 0; i < 6; ++i) stage.batcher->submit({number(i)}, [](const Answer& /*any*/) {});
+    stage.wait_until_started(6);
+    for (const FlakyExecutor* replica : stage.replicas) EXPECT_EQ(replica->started, 2) << "round " << round;
+    stage.gate.set_value();
+  }
 }
 
 TEST_F(Failover, EachOpenRunOfABusyReplicaKeepsItsOwnAge) {
