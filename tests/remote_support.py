@@ -13,7 +13,10 @@ from sluice_tools.client import assert_same
 from sluice_tools.program import Daemon
 from sluice_tools.relay import Relay
 from sluice_tools.remote import move_stages
-from support import call, manifest
+from support import SANITIZED, call, manifest
+
+# A sanitizer can stall a busy host for longer than the default.
+REMOTE_TIMEOUT = f"--remote-timeout={15 if SANITIZED else 3}s"
 
 
 def is_ready(daemon):
@@ -75,7 +78,7 @@ class Hosts(contextlib.ExitStack):
 
     def __init__(self, bundle, replicas=None, flags=(), scheme="grpc", log=None):
         super().__init__()
-        self.bundle, self.flags, self.log = bundle, flags, log
+        self.bundle, self.flags, self.log = bundle, [*flags, REMOTE_TIMEOUT], log
         names = [
             (stage, i) for stage in manifest(bundle)["stages"] for i in range((replicas or {}).get(stage, 1))
         ]
@@ -106,7 +109,7 @@ class Hosts(contextlib.ExitStack):
         """Returns the front, whose model is `m`."""
         for name in self.from_front:
             self.start(*name)
-        return self.enter_context(Daemon(self.front_file, *front_flags))
+        return self.enter_context(Daemon(self.front_file, REMOTE_TIMEOUT, *front_flags))
 
     def traffic_of(self, work):
         """The bytes on the front's links, and between the hosts."""

@@ -1,5 +1,6 @@
 """What the Python tests share: building models, running the program, and reading bundles without it."""
 
+import contextlib
 import http.client
 import json
 import os
@@ -119,6 +120,15 @@ def call(daemon, path, body=None, headers=None, method=None):
         return response.status, json.loads(response.read())
     finally:
         connection.close()
+
+
+@contextlib.contextmanager
+def reserved_address():
+    """Calls to it are refused until a daemon listens there, and nobody else is given its port."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield "{}:{}".format(*holder.getsockname())
 
 
 def connect(daemon):

@@ -10,13 +10,14 @@ import numpy as np
 import pytest
 import tritonclient.grpc
 
-from remote_support import Clients, is_ready
+from remote_support import REMOTE_TIMEOUT, Clients, is_ready
 from service_support import (
     amount_added,
     client_of,
     eventually,
     metrics_of,
     post,
+    restarts_of,
     save_adder,
     status_of,
     write_certificate,
@@ -27,7 +28,19 @@ from sluice_tools.program import Daemon, sluice_json
 from sluice_tools.real_tvm import FIXTURES
 from sluice_tools.remote import move_stages
 from sluice_tools.three_stage import EXAMPLE, example_answer
-from support import call, example_request, floats, json_request, manifest, parse, refusal, run, save, sluice
+from support import (
+    call,
+    example_request,
+    floats,
+    json_request,
+    manifest,
+    parse,
+    refusal,
+    reserved_address,
+    run,
+    save,
+    sluice,
+)
 from tvm_support import assert_equals_tvm, write_pipeline
 
 CASES = [(request, example_answer(request)) for request in map(example_request, range(8))]
@@ -37,6 +50,12 @@ CASES = [(request, example_answer(request)) for request in map(example_request, 
 def bundle(tmp_path):
     sluice("export", EXAMPLE, "-o", tmp_path / "example")
     return tmp_path / "example"
+
+
+@pytest.fixture
+def nowhere():
+    with reserved_address() as address:
+        yield address
 
 
 def serve_stage(bundle, stage, **options):
@@ -65,10 +84,10 @@ def every_stage_elsewhere(bundle):
 @pytest.mark.threads
 def test_a_change_of_device_moves_a_stage(bundle):
     requests = [example_request(seed) for seed in range(200)]
-    with every_stage_elsewhere(bundle), Daemon(bundle) as daemon:
+    with every_stage_elsewhere(bundle), Daemon(bundle, REMOTE_TIMEOUT) as daemon:
         for answer, request in zip(infer_all(daemon.address, "example", requests, 16), requests, strict=True):
             assert_same(answer, example_answer(request))
-        stages = sluice_json("profile", bundle, "--seconds=0.2", "--ops")["stages"]
+        stages = sluice_json("profile", bundle, "--seconds=0.2", "--ops", REMOTE_TIMEOUT)["stages"]
     assert all(stage["devices"][0].startswith("grpc://") for stage in stages)
     assert all(stage["transfer_ms"]["min"] > 0 and stage["service_ms"]["max"] > 0 for stage in stages)
 
@@ -126,7 +145,7 @@ def test_every_kind_of_tensor_crosses_to_a_model_that_has_no_files_here(tmp_path
 def test_with_a_replica_left_no_request_fails(bundle, fault):
     with serve_stage(bundle, "second") as doomed, serve_stage(bundle, "second") as other:
         move_stages(bundle, {"second": [address_of(doomed), address_of(other)]})
-        with Daemon(bundle) as daemon, Clients(daemon, "example", CASES) as clients:
+        with Daemon(bundle, REMOTE_TIMEOUT) as daemon, Clients(daemon, "example", CASES) as clients:
             eventually(
                 lambda: all(status_of(far, "second")["requests"]["ok"] > 20 for far in (doomed, other))
             )
@@ -142,16 +161,31 @@ def test_with_a_replica_left_no_request_fails(bundle, fault):
 
 
 @pytest.mark.threads
-def test_a_lost_host_fails_requests_shows_in_readiness_and_recovers(bundle):
+def test_giving_up_on_a_paused_host_does_not_cost_the_front_its_worker(bundle):
     with serve_stage(bundle, "second") as far:
         move_stages(bundle, {"second": address_of(far)})
-    assert f"stage 'second' has no host: {address_of(far)}" in refusal("check", bundle)
-    with Daemon(bundle) as daemon, Clients(daemon, "example", CASES) as clients:
+        with Daemon(bundle, "--remote-timeout=1h") as front:
+            far.process.send_signal(signal.SIGSTOP)
+            try:
+                # The deadlines pass while a probe waits for the host, and the worker could have been replaced.
+                statuses = [post(front, "example", CASES[0][0], timeout=1_500_000)[0] for _ in range(3)]
+            finally:
+                far.process.send_signal(signal.SIGCONT)
+            assert statuses == [504] * 3
+            assert_same(infer_all(front.address, "example", [CASES[1][0]])[0], CASES[1][1])
+            assert restarts_of(front, "example") == 0
+
+
+@pytest.mark.threads
+def test_a_lost_host_fails_requests_shows_in_readiness_and_recovers(bundle, nowhere):
+    move_stages(bundle, {"second": f"grpc://{nowhere}"})
+    assert f"stage 'second' has no host: grpc://{nowhere}" in refusal("check", bundle)
+    with Daemon(bundle, REMOTE_TIMEOUT) as daemon, Clients(daemon, "example", CASES) as clients:
         for _ in range(2):
             clients.wait_for("UNAVAILABLE")
             assert not is_ready(daemon)
             assert "stage 'second' has no host" in status_of(daemon, "example")["reason"]
-            with serve_stage(bundle, "second", grpc=far.grpc_address) as far:
+            with serve_stage(bundle, "second", grpc=nowhere) as far:
                 clients.wait_for("ok")
                 assert is_ready(daemon)
                 far.kill()
@@ -168,21 +202,25 @@ def test_a_rollout_over_three_hosts_fails_no_request(tmp_path):
     def move():
         return move_stages(tmp_path / "m", {"stage0": address_of(first), "stage1": address_of(second)}).parent
 
+    def answer():
+        status, reply = post(front, "m", {"x": np.zeros((1, 4), np.float32)})
+        return reply["outputs"][0]["data"][0] if status == 200 else reply
+
     def ask():
         while not done.is_set():
-            status, reply = post(front, "m", {"x": np.zeros((1, 4), np.float32)})
-            answers.append(reply["outputs"][0]["data"][0] if status == 200 else reply)
+            answers.append(answer())
 
     release(2)
     answers, done = [], threading.Event()
     with (
         serve_stage(tmp_path / "far", "stage0") as first,
         serve_stage(tmp_path / "far", "stage1") as second,
-        Daemon(move(), "--remote-timeout=60s") as front,  # TSan can stall a busy host for seconds
+        Daemon(move(), REMOTE_TIMEOUT) as front,
         ThreadPoolExecutor() as pool,
     ):
         clients = [pool.submit(ask) for _ in range(4)]
         try:
+            eventually(lambda: answers)
             release(3)
             move()
             assert "reload that one first" in refusal("reload", front.address)
@@ -193,16 +231,14 @@ def test_a_rollout_over_three_hosts_fails_no_request(tmp_path):
         finally:
             done.set()
         assert [client.result() for client in clients] == [None] * 4
-        assert [answer for answer in answers if answer not in (4, 9)] == []
-        assert (answers[0], answers[-1]) == (4, 9)
+        assert [each for each in answers if each not in (4, 9)] == []
+        assert (answers[0], answer()) == (4, 9)
 
 
-def test_a_reload_keeps_a_working_model_until_the_new_hosts_are_up(bundle):
+def test_a_reload_keeps_a_working_model_until_the_new_hosts_are_up(bundle, nowhere):
     def move(address):
         return move_stages(bundle, {"second": address}, name="front.yaml")
 
-    with serve_stage(bundle, "second") as gone:
-        nowhere = gone.grpc_address
     with serve_stage(bundle, "second") as old, Daemon(move(address_of(old)), "--name=m") as front:
         move(f"grpc://{nowhere}")
         assert "model 'm' would stop answering" in refusal("reload", front.address)
@@ -278,7 +314,7 @@ def test_tls_and_tokens(tmp_path, monkeypatch):
         with Daemon("--config", write_config(tmp_path, near)) as daemon:
             assert amount_added(client_of(daemon, tritonclient.grpc)) == 3
         monkeypatch.setenv("SLUICE_REMOTE_TOKEN", "secret")
-        sluice("check", tmp_path / "add", "--remote-ca-file", certificate)
+        sluice("check", tmp_path / "add", "--remote-ca-file", certificate, REMOTE_TIMEOUT)
     assert "has no certificate" in refusal("check", tmp_path / "add", "--remote-ca-file", tmp_path / "token")
 
 

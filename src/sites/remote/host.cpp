@@ -16,17 +16,25 @@ bool is_outage(ErrorCode code) {
          code == ErrorCode::kUnauthenticated || code == ErrorCode::kCancelled;
 }
 
+Error nobody_waits() {
+  return {ErrorCode::kDeadline, "nobody waits for the answer"};
+}
+
 }  // namespace
 
 std::shared_ptr<Host::Flight> Host::order(const Order& order, const RunContext& context) {
   auto flight = std::make_shared<Flight>();
-  flight->stop_ = context.stop;
+  flight->on_stop_.emplace(context.stop, [this, &own = *flight] { withdraw(own); });
   flight->withheld_ = order.withheld;
   flight->outputs_.resize(contract_.outputs.size());
   try {
     send(flight, order, context);
   } catch (const std::exception& error) {
+    flight->on_stop_.reset();
     flight->outcome_ = failed(as_error(error), flight->sent_);
+    // A link refuses frames a moment before it says that it has closed, and the caller may ask again at once.
+    const Lock lock(mutex_);
+    if (link_ && !link_->is_open()) lose(error.what());
   }
   return flight;
 }
@@ -54,6 +62,7 @@ void Host::send(const std::shared_ptr<Flight>& flight, const Order& order, const
   if (flights_.empty()) stirred_.notify_one();
   flights_.insert(flight);
   load_.store(flights_.size());
+  if (context.stop.stop_requested()) give_up(*flight, nobody_waits());
 }
 
 void Host::join(const std::shared_ptr<Flight>& flight, Call& call, const std::set<std::size_t>& rest) {
@@ -79,7 +88,8 @@ void Host::join(const std::shared_ptr<Flight>& flight, Call& call, const std::se
 
 void Host::withdraw(Flight& flight) {
   const Lock lock(mutex_);
-  if (!flight.outcome_) give_up(flight, {ErrorCode::kDeadline, "nobody waits for the answer"});
+  if (std::ranges::count(flights_, &flight, [](const auto& each) { return each.get(); }) > 0)
+    give_up(flight, nobody_waits());
 }
 
 // The caller holds the host's lock, which guards every flight that has no outcome.
@@ -91,6 +101,7 @@ void Host::give_up(Flight& flight, const Error& reason) {
 }
 
 void Host::land(const std::shared_ptr<Flight>& flight, const grpc::Status& status, FrameReader* reply) {
+  flight->on_stop_.reset();
   Outcome outcome = outcome_of(*flight, status, reply);
   {
     const Lock lock(mutex_);

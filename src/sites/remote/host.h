@@ -1,14 +1,12 @@
 #pragma once
 
-#include <random>
-
 #include "sites/remote/link.h"
 
 namespace sluice::remote {
 
 // Runs a stage at one address: over a link if a Sluice is there, and otherwise by the protocol's own calls.
-// One thread takes the replies. Another passes on cancellations and probes the host, since a paused or
-// unplugged host closes no socket. It calls `changed` with its lock held.
+// One thread takes the replies. Another probes the host, since a paused or unplugged host closes no socket.
+// It calls `changed` with its lock held.
 class Host final : public AsyncExecutor {
  public:
   // A run that need not have its inputs yet, nor give its outputs back. Only a link takes those.
@@ -30,7 +28,8 @@ class Host final : public AsyncExecutor {
     std::shared_ptr<Connection> connection_;
     std::shared_ptr<Link> link_;
     std::unique_ptr<Connection::Exchange> exchange_;  // without a link
-    std::stop_token stop_;
+    // It takes the host's lock, so it is set and reset without that, and is reset before the outcome is set.
+    std::optional<std::stop_callback<std::function<void()>>> on_stop_;
     std::set<std::size_t> withheld_;
     Call* call_ = nullptr;
     Clock::time_point sent_ = Clock::now();

@@ -1,5 +1,6 @@
 // How a Host finds that its server is there, lost, or back.
 #include <algorithm>
+#include <random>
 
 #include "base/log.h"
 #include "base/thread.h"
@@ -14,8 +15,8 @@ using std::chrono::milliseconds;
 
 constexpr milliseconds kIdleProbePeriod{1000};
 constexpr milliseconds kBusyProbePeriod{250};  // with requests in flight, and first for a lost host
+constexpr milliseconds kSuspectProbePeriod{20};
 constexpr milliseconds kLongestBackOff{4000};
-constexpr milliseconds kCancelCheckPeriod{20};
 constexpr std::chrono::seconds kPingPeriod{10};  // a proxy may close a stream that is silent
 
 // A host that has said that it is stopping still answers what it has taken, but not for ever.
@@ -75,7 +76,7 @@ void Host::watch(const std::function<void()>& changed) {
 
 Clock::duration Host::probe_period() const {
   if (!connection_) return flights_.empty() ? back_off_ : kBusyProbePeriod;
-  if (is_suspect_) return kCancelCheckPeriod;
+  if (is_suspect_) return kSuspectProbePeriod;
   return flights_.empty() ? kIdleProbePeriod : kBusyProbePeriod;
 }
 
@@ -84,11 +85,7 @@ void Host::keep_watch() {
   const Lock lock(mutex_);
   for (Clock::time_point probed = Clock::now(); !ended_;) {
     const Clock::time_point due = probed + probe_period();
-    stirred_.wait_until(mutex_, flights_.empty() ? due : std::min(due, Clock::now() + kCancelCheckPeriod));
-    for (const auto& flight : flights_) {
-      if (flight->stop_.stop_requested())
-        give_up(*flight, {ErrorCode::kDeadline, "nobody waits for the answer"});
-    }
+    stirred_.wait_until(mutex_, due);
     if (ended_ || Clock::now() < due) continue;
     is_suspect_ = false;
     {
