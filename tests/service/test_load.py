@@ -1,6 +1,8 @@
 """Limits, deadlines, and clients that leave."""
 
+import os
 import queue
+import signal
 import socket
 import struct
 import time
@@ -164,12 +166,22 @@ def test_messages_that_swell_and_long_ids_are_refused(tmp_path):
         assert amount_added(client) == 1
 
 
+def test_a_client_that_reads_only_after_a_long_upload_still_gets_its_refusal(tmp_path):
+    with Daemon("--config", config_of(tmp_path, {"max_body": "1MiB"})) as daemon, connect(daemon) as client:
+        request = raw_request("add", b" " * 2**21)
+        for start in range(0, len(request), 2**14):
+            client.sendall(request[start : start + 2**14])
+            time.sleep(0.03)
+        assert "413" in status_line_of(client)
+
+
 def test_slow_clients_are_cut_off(tmp_path):
     ended = queue.Queue()
     with (
         Daemon("--config", config_of(tmp_path, {"client_timeout": "500ms"})) as daemon,
         grpc.insecure_channel(daemon.grpc_address) as channel,
     ):
+        grpc.channel_ready_future(channel).result(60)  # the timeout applies to the handshake too
         silent = channel.stream_unary("/inference.GRPCInferenceService/ModelInfer").future(
             iter(ended.get, None)
         )
@@ -200,13 +212,12 @@ def test_stopping_answers_grpc_calls_and_ends_streams(tmp_path):
         stub = service_pb2_grpc.GRPCInferenceServiceStub(channel)
         stream = stub.ModelStreamInfer(requests())
         assert not next(stream).error_message
+        worker = status_of(daemon, "spin")["worker_pid"]
+        os.kill(worker, signal.SIGSTOP)  # so that all are in flight
         calls = [stub.ModelInfer.future(spin_message(20_000 + i)) for i in range(10)]
-        eventually(
-            lambda: (
-                (s := status_of(daemon))["models"][0]["requests"]["ok"] + s["bytes_in_flight"] // 1024 >= 11
-            )
-        )
+        eventually(lambda: status_of(daemon, "spin")["queue_depth"] == len(calls) - CREDITS)
         daemon.process.terminate()
+        os.kill(worker, signal.SIGCONT)
         assert [struct.unpack("q", c.result().raw_output_contents[0])[0] for c in calls] == list(
             range(20_000, 20_010)
         )

@@ -139,13 +139,17 @@ Task<> Channel::write(std::span<asio::const_buffer> parts, bool has_more) {
   }
 }
 
+// Many clients read no response until they have sent the whole request, so one that still sends gets longer.
 Task<> Channel::close_gently() {
+  const Clock::time_point latest = Clock::now() + std::max<Clock::duration>(timeout_, kCloseLimit);
   deadline_ = Clock::now() + (draining_since_ ? kCloseLimitWhileDraining : kCloseLimit);
   if (tls_) co_await tls_->stream.async_shutdown(asio::as_tuple);
   socket_.shutdown(asio::socket_base::shutdown_send);
   buffer_.clear();
-  for (boost::system::error_code error; !error;)
+  for (boost::system::error_code error; !error;) {
     error = std::get<0>(co_await socket_.async_read_some(buffer_.prepare(kReadAhead), asio::as_tuple));
+    if (!draining_since_) deadline_ = std::min(latest, Clock::now() + kCloseLimit);
+  }
 }
 
 void Channel::begin_waiting(std::function<void()> on_gone) {
