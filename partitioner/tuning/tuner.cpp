@@ -98,7 +98,7 @@ class Tuner {
   }
 
   void choose_precisions(double tolerance) {
-    const RealSamples samples(options_.samples, source_);
+    const RealSamples& samples = samples_.emplace(options_.samples, source_);
     log::info("timing the model's parts in each engine and precision");
     const PartsInTrial parts(best_.pipeline, {parts_in_stage(), !limits_memory(options_), true},
                              load_.batch_inputs());
@@ -186,12 +186,21 @@ class Tuner {
     try {
       Contender challenger(std::move(pipeline));
       const double difference = require_same_answers(best_, challenger, load_.inputs);
+      require_within_tolerance(challenger);
       if (challenge(std::move(challenger), least_gain, name) && plan_.check)
         plan_.check->largest_difference += difference;
     } catch (const Error& error) {
       if (gpu::fatal_fault()) throw;
       log::info("not using {}: {}", name, error.what());
     }
+  }
+
+  // A tolerance may be tighter than the rounding by which two engines differ.
+  void require_within_tolerance(const Contender& contender) const {
+    if (!samples_) return;
+    const RealSamples::Run run = run_on(contender);
+    const double error = std::max(samples_->searched_error(run), samples_->held_out_error(run));
+    if (error > options_.tolerance) fail("it errs by {:.2g}, which is over the tolerance", error);
   }
 
   std::optional<double> challenge(Contender challenger, double least_gain, std::string name = "") {
@@ -212,6 +221,7 @@ class Tuner {
   const PartitionOptions& options_;
   Contender best_;
   Load load_;
+  std::optional<RealSamples> samples_;  // with a tolerance
   double latency_ = 0;
   bool has_changed_ = false;
 };

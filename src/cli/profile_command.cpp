@@ -157,7 +157,9 @@ std::pair<Json, History> profile_requests(const Arguments& arguments, const Mode
   json.update({{"peak_memory_bytes", peak_memory_bytes()}, {"inputs", inputs_json(sample, hints)}});
   if (arguments.sweep || !arguments.html_file.empty()) json["sweep"] = sweep(*running, load);
   running.reset();
-  if (!plan.lowering && may_gain_from_lowering(plan.pipeline, result.bottleneck().service_ms.median / 1000))
+  double seconds_of_work = 0;
+  for (const StageProfile& stage : result.stages) seconds_of_work += stage.service_ms.median / 1000;
+  if (!plan.lowering && may_gain_from_lowering(plan.pipeline, seconds_of_work))
     json["lower_precision"] = lower_precision_json(plan.pipeline, load);
   if (arguments.list_operators) json["operators"] = operators_json(plan.pipeline, load);
   if (arguments.compare) json["compare"] = compare(source, plan.pipeline, load);

@@ -44,24 +44,28 @@ def test_a_bundle_stays_within_its_tolerance_on_other_requests(tolerance, model,
 
 
 def test_without_one_nothing_is_lowered_and_profile_says_what_would_be_gained(model):
-    profile = sluice_json("profile", model, "--shape=t0=2048x256", "--seconds=0.1")
+    profile = sluice_json("profile", model, "--shape=t0=4096x256", "--seconds=0.1")
     assert {(stage["precision"], stage["flush_underflow"]) for stage in profile["stages"]} == {
         ("fp32", False)
     }
     assert profile["lower_precision"] is None or profile["lower_precision"]["gain"] > 1
 
 
-def test_the_plans_check_covers_whichever_engine_won(tmp_path):
+@pytest.mark.parametrize("tolerance", [None, 1e-9])
+def test_the_plans_check_and_its_tolerance_cover_whichever_engine_won(tolerance, tmp_path):
     text = """g (float[1,3,224,224] x) => (y) {
         a = Conv(x, first)  b = Conv<group=30>(a, each)  y = Conv<strides=[8,8]>(b, last) }"""
     # ONNX Runtime has no fast kernel for 30 groups, so OpenVINO usually wins.
     weights = {"first": floats(30, 3, 1, 1), "each": floats(30, 1, 5, 5), "last": floats(64, 30, 3, 3)}
     model, request = save(parse(text, weights=weights), tmp_path / "m.onnx"), {"x": floats(1, 3, 224, 224)}
-    np.savez(tmp_path / "sample.npz", **request)
-    flags = ["--stages=1", f"--device=cpu:{CPUS[0]}", "--input", tmp_path / "sample.npz"]
+    for seed in range(2):
+        np.savez(tmp_path / f"{seed}.npz", x=floats(1, 3, 224, 224, seed=seed))
+    flags = ["--stages=1", f"--device=cpu:{CPUS[0]}", "--input", tmp_path / "0.npz"]
+    flags += [f"--tolerance={tolerance}", "--samples", tmp_path] if tolerance else []
     plan = sluice_json("partition", model, *flags, "-o", tmp_path / "m")
     difference = assert_same(run(tmp_path / "m", request, tmp_path), Reference(model)(request))
     assert difference <= 1.01 * plan["check"]["largest_difference"], plan["reason"]
+    assert tolerance is None or difference <= tolerance
 
 
 def test_a_daemon_keeps_its_choice_until_a_sample_changes(model, samples, tmp_path):
