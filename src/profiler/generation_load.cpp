@@ -5,22 +5,32 @@
 namespace sluice {
 namespace {
 
-// Its listeners may be called after the measurement has ended.
+// Its listeners may be called after the measurement has ended. They note when the window begins and ends,
+// since the thread that waits for them may wake much later.
 struct TokenLog {
   Mutex mutex;
   Condition changed;
   std::vector<std::vector<Clock::time_point>> times SLUICE_GUARDED_BY(mutex);  // by sequence
   std::size_t decoding SLUICE_GUARDED_BY(mutex) = 0;
-  bool one_has_ended SLUICE_GUARDED_BY(mutex) = false;
+  std::size_t tokens_in_window SLUICE_GUARDED_BY(mutex) = 0;
+  Clock::time_point began SLUICE_GUARDED_BY(mutex) = kNever;  // when all were decoding
+  Clock::time_point ended SLUICE_GUARDED_BY(mutex) = kNever;  // at the latest, with the first sequence
   std::optional<Error> error SLUICE_GUARDED_BY(mutex);
 
   void add(std::size_t sequence, const Progress& progress) {
     const Lock lock(mutex);
+    if (ended != kNever) return;
+    const Clock::time_point now = Clock::now();
     if (progress.token && times[sequence].empty()) ++decoding;
-    if (progress.token) times[sequence].push_back(Clock::now());
-    if (!error) error = progress.error;
-    one_has_ended |= progress.finish || progress.error;
-    if (times[sequence].size() == 1 || one_has_ended) changed.notify_one();
+    if (progress.token) times[sequence].push_back(now);
+    if (progress.token && began != kNever) ++tokens_in_window;
+    error = progress.error;
+    if (progress.finish || error) {
+      ended = now;
+    } else if (began == kNever && decoding == times.size()) {
+      began = now;
+    }
+    if (tokens_in_window == 1 || ended != kNever) changed.notify_one();
   }
 };
 
@@ -41,11 +51,11 @@ Profile profile_generation(Generator& generator, Runner& runner, const Generatio
     ids.push_back(generator.start(
         std::move(prompt), [log, sequence](const Progress& progress) { log->add(sequence, progress); }));
   }
-  while (tokens.decoding < load.sequences && !tokens.one_has_ended) tokens.changed.wait(tokens.mutex);
-  const Clock::time_point began = Clock::now();
-  while (!tokens.one_has_ended && tokens.changed.wait_until(tokens.mutex, began + load.duration)) continue;
+  while (tokens.tokens_in_window == 0 && tokens.ended == kNever) tokens.changed.wait(tokens.mutex);
+  const Clock::time_point began = tokens.began != kNever ? tokens.began : asked;
+  while (tokens.ended == kNever && tokens.changed.wait_until(tokens.mutex, began + load.duration)) continue;
   if (tokens.error) throw Error(*tokens.error);
-  const Clock::time_point ended = Clock::now();
+  const Clock::time_point ended = tokens.ended = std::min(tokens.ended, Clock::now());
 
   Samples first;
   Samples between;
