@@ -154,7 +154,8 @@ def masks_of(daemon, name):
 @needs_two_cpus
 def test_threads_are_pinned_and_sleep_when_idle(slow_model):
     a, b = CPUS[:2]
-    with Daemon(slow_model, "--cut=e", f"--device=cpu:{b}", f"--device=cpu:{a},{b}") as daemon:
+    devices = [f"--device=cpu:{b}", f"--device=cpu:{a},{b}"]
+    with Daemon(slow_model, "--cut=e", "--engine=onnxruntime", *devices) as daemon:
         assert [masks_of(daemon, name) for name in ("stage0", "stage1", "intra-op")] == [[{b}], [{a}], [{b}]]
         assert collect_statuses(send_without_waiting(daemon, 4), slow_model) == [200] * 4
         for _ in range(600):

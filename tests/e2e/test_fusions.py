@@ -44,7 +44,7 @@ def test_every_listed_cut_point_keeps_the_kernels(tmp_path):
     assert len(cuts) >= 10
     assert [cut["time_before"] for cut in cuts] == sorted(cut["time_before"] for cut in cuts)
     whole = kernels_of(model, tmp_path)
-    for cut in cuts[:-2]:  # the last two follow the pooling, where nothing is blocked
+    for cut in cuts:
         result = sluice_json("export", model, "--cut", cut["tensor"], "-o", tmp_path / "bundle")
         assert len(result["stages"][0]["outputs"]) == cut["tensors"]
         assert stage_kernels(tmp_path / "bundle") == whole, cut

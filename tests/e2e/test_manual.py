@@ -17,8 +17,7 @@ from sluice_tools import chains
 from sluice_tools.program import ROOT, Daemon
 from sluice_tools.real_tvm import FIXTURES, read_folder
 from sluice_tools.three_stage import EXAMPLE
-from sluice_tools.triton_server import free_ports
-from support import CONFIGS, blocks_of, floats, parse, save, sluice
+from support import CONFIGS, blocks_of, floats, parse, reserved_address, save, sluice
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -81,7 +80,7 @@ class Reader:
 
     def __init__(self, folder, daemons):
         self.folder, self.daemons = folder, daemons
-        self.far = f"127.0.0.1:{free_ports(1)[0]}"
+        self.far = daemons.enter_context(reserved_address())
         self.daemon = None
 
     def readdress(self, text):

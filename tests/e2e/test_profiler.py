@@ -6,6 +6,7 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
+from service_support import eventually
 from sluice_tools.client import Reference, assert_same
 from sluice_tools.program import Daemon, sluice_json
 from sluice_tools.three_stage import EXAMPLE
@@ -38,6 +39,7 @@ def test_each_stage_is_accounted_for():
 
 def test_operators_memory_sweep_and_comparison(layers):
     flags = ["--cut=t3", "--seconds=0.06", "--ops", "--sweep", "--compare", "--shape=t0=64x256"]
+    flags += ["--engine=onnxruntime"]
     result = sluice_json("profile", layers, *flags)
     assert [s["weight_bytes"] for s in result["stages"]] == [3 * 2**18, 9 * 2**18]
     assert all(s["memory_bytes"] >= s["weight_bytes"] + 64 * 1024 for s in result["stages"])
@@ -108,7 +110,8 @@ def test_a_daemon_reports_and_traces_its_last_requests():
         for count, kept in ((5, 5), (530, 512)):
             for _ in range(count):
                 assert call(daemon, "/v2/models/m/infer", json_request(example_request()))[0] == 200
-            assert check_trace(call(daemon, "/sluice/trace/m")[1]) == kept
+            # The last report stands in for that of a worker that is slow to give one.
+            eventually(lambda kept=kept: check_trace(call(daemon, "/sluice/trace/m")[1]) == kept)
         [model] = call(daemon, "/sluice/report")[1]["models"]
         assert [(lane["stage"], len(lane["runs"])) for lane in model["timeline"]] == [(s, 24) for s in STAGES]
         assert model["stages"][1]["bytes_in"] == 72

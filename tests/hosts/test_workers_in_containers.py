@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import subprocess
 from pathlib import Path
 
@@ -31,25 +32,19 @@ def test_as_pid_1_it_restarts_and_reaps_its_workers(tmp_path):
 
 
 def test_as_pid_1_a_signal_ends_it_while_it_loads(tmp_path):
-    command = [
-        "unshare",
-        "--pid",
-        "--fork",
-        "--kill-child",
-        SLUICE,
-        "serve",
-        save_layers(tmp_path / "m.onnx"),
-        "--stages=2",
-        "--http=0",
-        "--grpc=off",
-    ]
-    with subprocess.Popen(command, stderr=subprocess.PIPE) as outer:
-        try:
-            outer.stderr.readline()
-            os.kill(int(Path(f"/proc/{outer.pid}/task/{outer.pid}/children").read_text()), signal.SIGTERM)
-            assert outer.wait(60) == 128 + signal.SIGTERM
-        finally:
-            outer.kill()
+    with socket.create_server(("127.0.0.1", 0)) as silent_host:
+        silent_host.settimeout(60)
+        command = ["unshare", "--pid", "--fork", "--kill-child", SLUICE, "serve", "--http=0", "--grpc=off"]
+        command += [save_adder(1, tmp_path / "m.onnx"), "--remote-timeout=1h"]
+        command += [f"--device=grpc://127.0.0.1:{silent_host.getsockname()[1]}"]
+        with subprocess.Popen(command) as outer:
+            try:
+                with silent_host.accept()[0]:
+                    children = Path(f"/proc/{outer.pid}/task/{outer.pid}/children")
+                    os.kill(int(children.read_text()), signal.SIGTERM)
+                    assert outer.wait(60) == 128 + signal.SIGTERM
+            finally:
+                outer.kill()
 
 
 @needs_two_cpus

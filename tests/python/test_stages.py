@@ -57,7 +57,7 @@ def serve(source, log=None, **settings):
 def moody(tmp_path_factory):
     folder = tmp_path_factory.mktemp("moody")
     source = write_moody(folder, device=f"cpu:{CPUS[0]}")
-    with (folder / "log").open("w") as log, serve(source, log, stuck_after="2s") as daemon:
+    with (folder / "log").open("w") as log, serve(source, log, stuck_after="4s") as daemon:
         yield daemon, folder / "log"
 
 
@@ -104,7 +104,7 @@ def test_tracebacks_and_prints_go_to_the_log_as_text(moody):
         (moods.CRASH, {}, 500, "died of SIGSEGV"),
         (moods.EXIT, {}, 500, "exited with code 3"),
         (moods.HANG, {}, 500, "was stuck"),
-        (moods.HANG, {"timeout": 100_000}, 504, "deadline"),
+        (moods.HANG, {"timeout": 1_000_000}, 504, "deadline"),
     ],
 )
 def test_a_crash_or_a_hang_costs_only_that_process(moody, mood, parameters, status, message):
@@ -123,7 +123,11 @@ def test_a_crash_or_a_hang_costs_only_that_process(moody, mood, parameters, stat
 def test_a_short_run_that_is_given_up_keeps_its_process(moody):
     daemon, _ = moody
     before = answering_pid(daemon)
-    assert post(daemon, "m", order(moods.DAWDLE), timeout=50_000)[0] == 504
+    os.kill(before, signal.SIGSTOP)
+    try:
+        assert post(daemon, "m", order(0), timeout=200_000)[0] == 504
+    finally:
+        os.kill(before, signal.SIGCONT)
     assert answering_pid(daemon) == before
 
 

@@ -19,6 +19,7 @@ from service_support import (
     amount_added,
     both_protocols,
     client_of,
+    eventually,
     infer,
     metrics_of,
     save_adder,
@@ -246,12 +247,13 @@ def test_statistics_metrics_and_status_agree(daemon):
         plain["inference_stats"]["compute_infer"]["ns"],
     )
 
+    # The last report stands in for that of a worker that is slow to give one.
+    eventually(lambda: metrics_of(daemon)["sluice_stage_duration_seconds_count", "counted", "stage0"] == 3)
     metrics = metrics_of(daemon)
     assert [
         metrics["sluice_requests_total", "counted", outcome] for outcome in ("ok", "invalid", "refused")
     ] == [3, 1, 0]
     assert metrics["sluice_request_duration_seconds_bucket", "counted", "+Inf"] == 3
-    assert metrics["sluice_stage_duration_seconds_count", "counted", "stage0"] == 3
     assert metrics["sluice_stage_busy_seconds_total", "counted", "stage0"] == pytest.approx(
         typed.inference_stats.compute_infer.ns / 1e9, abs=1e-3
     )

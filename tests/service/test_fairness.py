@@ -6,6 +6,7 @@ import gzip
 import os
 import queue
 import resource
+import select
 import signal
 import socket
 import threading
@@ -241,7 +242,9 @@ def test_idle_streams_make_way_and_a_real_one_stays(tmp_path):
 
 
 def test_a_half_sent_message_counts_and_is_cut_off(tmp_path):
-    with serve(tmp_path, client_timeout="1s") as daemon, open_streams(daemon, 1) as connection:
+    with serve(tmp_path, client_timeout="4s") as daemon, open_streams(daemon, 1) as connection:
+        connection.sendall(http2_frame(0, 0, 1, bytes(5)))  # once this is answered, the call awaits a message
+        eventually(lambda: b"model" in connection.recv(MIB))
         connection.sendall(
             http2_frame(0, 0, 1, b"\0" + MIB.to_bytes(4)) + http2_frame(0, 0, 1, bytes(16000)) * 4
         )
@@ -277,9 +280,10 @@ def test_an_unread_log_blocks_no_request(tmp_path):
     reader, writer = os.pipe()
     fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, 4096)
     with os.fdopen(writer, "w") as log, serve(tmp_path, log=log) as daemon:
-        log.write("x" * 4096)
-        flusher = threading.Thread(target=log.flush)
+        flusher = threading.Thread(target=os.write, args=(writer, b"x" * 3 * 4096))
         flusher.start()
+        os.read(reader, 4096)  # what the start logged would leave room for short lines
+        eventually(lambda: not select.select([], [writer], [], 0)[1])
         for _ in range(3):  # each logs an error
             assert call(daemon, "/v2/repository/models/absent/load", b"")[0] == 404
         os.kill(status_of(daemon, "add")["worker_pid"], signal.SIGKILL)
@@ -316,6 +320,7 @@ def test_health_checks_do_not_pass_for_a_stalled_message(tmp_path):
         serve(tmp_path, client_timeout="200ms") as daemon,
         grpc.insecure_channel(daemon.grpc_address) as channel,
     ):
+        grpc.channel_ready_future(channel).result(60)  # the timeout applies to the handshake too
         for _ in range(100):
             channel.unary_unary("/grpc.health.v1.Health/Check")(b"")
         stream = service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelStreamInfer(iter(requests.get, None))

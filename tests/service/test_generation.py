@@ -85,24 +85,15 @@ def long_model(request, tmp_path):
 
 
 def assert_streams_survive(daemon, decoder, fault):
-    def stream(prompt):
-        return [
-            token
-            for chunk in complete(client, prompt, 1000, stream=True)
-            for token in chunk.choices[0].token_ids
-        ]
-
+    """The daemon does not wait for its readers, so the fault comes before they have read more than a chunk."""
     prompts = [prompt for prompt, _, _ in random_jobs(6)]
-    with openai_client(daemon) as client, ThreadPoolExecutor(len(prompts)) as pool:
-        streams = pool.map(stream, prompts)
-        eventually(
-            lambda: (
-                generation_of(daemon)["sequences"] == len(prompts)
-                and generation_of(daemon)["generated_tokens"] > 100
-            )
-        )
+    with openai_client(daemon) as client:
+        list(complete(client, [1], 1, stream=True))  # the client's first call is slow
+        streams = [complete(client, prompt, 1000, stream=True) for prompt in prompts]
+        firsts = [next(stream) for stream in streams]
         fault()
-        for prompt, tokens in zip(prompts, streams, strict=True):
+        for prompt, first, stream in zip(prompts, firsts, streams, strict=True):
+            tokens = [token for chunk in [first, *stream] for token in chunk.choices[0].token_ids]
             assert len(tokens) == 1000
             decoder.assert_is_greedy(prompt, tokens)
     assert generation_of(daemon)["rebuilds"] > 0
@@ -135,9 +126,8 @@ def test_streams_wait_for_a_host_to_restart(long_model, tmp_path):
 def test_streams_go_on_when_the_worker_is_killed(long_model):
     decoder, model = long_model
     with Daemon(model, *CUTS) as daemon:
-        assert_streams_survive(
-            daemon, decoder, lambda: os.kill(status_of(daemon, "m")["worker_pid"], signal.SIGKILL)
-        )
+        worker = status_of(daemon, "m")["worker_pid"]
+        assert_streams_survive(daemon, decoder, lambda: os.kill(worker, signal.SIGKILL))
 
 
 def test_a_reload_lets_streams_finish_on_their_own_version(long_model, tmp_path):
@@ -154,10 +144,14 @@ def test_a_reload_lets_streams_finish_on_their_own_version(long_model, tmp_path)
 def test_sequences_make_way_when_the_cache_is_full(model, tmp_path):
     limit = 2 * 400 * TOKEN_BYTES
     with Daemon("--config", write_config(tmp_path, {"m": {"source": model, "max_state": limit}})) as daemon:
+        worker = status_of(daemon, "m")["worker_pid"]
         with ThreadPoolExecutor() as pool:
+            os.kill(worker, signal.SIGSTOP)  # so that all grow together
             jobs = pool.submit(
                 assert_all_are_greedy, daemon, [(prompt, 300, 0) for prompt, _, _ in random_jobs(8, 60)]
             )
+            eventually(lambda: sum(map(generation_of(daemon).get, ["sequences", "waiting"])) == 8)
+            os.kill(worker, signal.SIGCONT)
             while not jobs.done():
                 assert generation_of(daemon)["cache_bytes"] <= limit
             jobs.result()

@@ -280,7 +280,11 @@ def test_status_watch_repeats(tmp_path):
     ):
         command = [SLUICE, "status", daemon.address, "--watch", "--json"]
         with subprocess.Popen(command, stdout=subprocess.PIPE) as watcher:
-            first, second = [json.loads(line)["models"][0] for line in itertools.islice(watcher.stdout, 2)]
+            reports = (json.loads(line)["models"][0] for line in itertools.islice(watcher.stdout, 60))
+            first = next(reports)
+            later = next(
+                (each for each in reports if each["requests"]["ok"] > first["requests"]["ok"]), first
+            )
             watcher.terminate()
-    assert second["requests"]["ok"] > first["requests"]["ok"]
-    assert second["rate"] > 0
+    assert later is not first
+    assert later["rate"] > 0

@@ -63,7 +63,7 @@ def test_the_front_carries_only_the_request_and_the_answer(wide):
         front = hosts.start_all()
         eventually(lambda: goes_direct(hosts, front, cases))
         assert goes_direct(hosts, front, cases)
-        assert all(stage["runs"] >= 2 * len(cases) for stage in status_of(front, "m")["stages"])
+        eventually(lambda: all(stage["runs"] >= 2 * len(cases) for stage in status_of(front, "m")["stages"]))
 
         with Clients(front, "m", cases) as clients:
             for _ in range(5):

@@ -45,7 +45,7 @@ def check_answers(model, config):
 @pytest.mark.parsers
 @pytest.mark.threads
 def test_answers_are_trimmed_on_every_axis_of_the_length(tmp_path):
-    status = check_answers(*configure(tmp_path))
+    status = check_answers(*configure(tmp_path, max_batch_delay="500ms"))  # however slow the client is
     assert "not padded" not in status["plan"]
     assert status["batches"] < 220
 

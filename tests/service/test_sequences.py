@@ -17,6 +17,7 @@ from tritonclient.utils import InferenceServerException
 
 import sequence_support as models
 from python_support import write_pipeline, write_stage
+from remote_support import REMOTE_TIMEOUT
 from sequence_support import (
     LSTM_STATE,
     MODULUS,
@@ -104,7 +105,7 @@ def test_sequences_share_batches_while_their_states_grow(tmp_path):
         "state": {"seen": "seen_next"},
         "stages": 2,
         "max_batch": 8,
-        "max_batch_delay": "5ms",
+        "max_batch_delay": "200ms",  # however slow the client is
     }
     with Daemon("--config", write_config(tmp_path, {"m": settings})) as daemon:
         assert_each_equals_its_loop(stream(daemon, "m", sequences), sequences, models.history_loop(model))
@@ -157,7 +158,7 @@ def test_a_failure_leaves_the_state_or_says_that_the_sequence_has_ended(tmp_path
         assert digest_step(daemon, 7, 2) == (200, 33)
         assert "has ended" in digest_step(daemon, 7, 9, fails=True, sequence_end=True)[1]
         assert digest_step(daemon, 7, 5, **START) == (200, 5)
-        status, error = digest_step(daemon, 7, 1, spin=FOREVER, timeout=300_000)
+        status, error = digest_step(daemon, 7, 1, spin=FOREVER, timeout=2_000_000)
         assert (status, "sequence '7' has ended" in error) == (504, True)
         assert "is not open" in digest_step(daemon, 7, 1)[1]
 
@@ -196,8 +197,8 @@ def test_on_a_stream_no_request_runs_behind_one_that_failed(tmp_path, bad):
         assert [replies.get(timeout=60) is None for _ in range(52)] == [True] + [False] * 51
 
 
-def test_sequences_are_bounded_in_number_and_idle_time(tmp_path):
-    with Daemon("--config", configure(tmp_path, max_sequences=2, sequence_timeout="3s")) as daemon:
+def test_sequences_are_bounded_in_number(tmp_path):
+    with Daemon("--config", configure(tmp_path, max_sequences=2)) as daemon:
         assert [digest_step(daemon, name, 1, **START)[0] for name in "abca"] == [200, 200, 503, 200]
         assert (
             metrics_of(daemon)["sluice_sequences", "m"],
@@ -205,8 +206,13 @@ def test_sequences_are_bounded_in_number_and_idle_time(tmp_path):
         ) == (2, 16)
         assert post(daemon, "m", {}, sequence_id="b", sequence_end=True)[0] == 200
         assert digest_step(daemon, "c", 1, **START)[0] == 200
+
+
+def test_an_idle_sequence_ends(tmp_path):
+    with Daemon("--config", configure(tmp_path, sequence_timeout="1s")) as daemon:
+        assert digest_step(daemon, "a", 1, **START)[0] == 200
         eventually(lambda: status_of(daemon, "m")["sequences"] == 0)
-        assert "been idle for 3 s" in digest_step(daemon, "a", 1)[1]
+        assert "been idle for 1 s" in digest_step(daemon, "a", 1)[1]
 
 
 def test_sequences_are_bounded_in_bytes(tmp_path):
@@ -345,7 +351,7 @@ def test_state_stays_on_the_hosts_that_hold_it(tmp_path):
     with ExitStack() as stack:
         hosts = [stack.enter_context(Daemon(bundle, "--stage=stage1", "--device=cpu")) for _ in range(2)]
         move_stages(bundle, {"stage1": [f"grpc://{host.grpc_address}" for host in hosts]})
-        front = stack.enter_context(Daemon(bundle))
+        front = stack.enter_context(Daemon(bundle, REMOTE_TIMEOUT))
         assert_each_equals_its_loop(stream(front, "m", sequences), sequences, models.lstm_loop(model))
 
         def step(name, **parameters):

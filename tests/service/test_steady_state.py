@@ -17,7 +17,11 @@ def onnx_case(folder):
         save_layers(folder / "layers.onnx", 6),
         [{"t0": floats(32, 256, seed=i)} for i in range(2)],
     )
-    return [model, "--shape=t0=32x256"], requests, list(map(Reference(model), requests))
+    return (
+        [model, "--shape=t0=32x256", "--engine=onnxruntime"],
+        requests,
+        list(map(Reference(model), requests)),
+    )
 
 
 def tvm_case(_):

@@ -55,10 +55,10 @@ def test_notifications_and_the_watchdog(tmp_path, monkeypatch):
             )
 
             assert " 500 " in status_line_of(send_spin(daemon, FOREVER))
+            for _ in range(20):  # more than the socket holds: a stuck stage is not the service's failure
+                assert until("WATCHDOG=1") == ["WATCHDOG=1"]
             daemon.process.terminate()
-            assert set(until("STOPPING=1")[:-1]) == {
-                "WATCHDOG=1"
-            }  # a stuck stage is not the service's failure
+            assert set(until("STOPPING=1")[:-1]) <= {"WATCHDOG=1"}
             daemon.process.wait(60)
 
 

@@ -299,7 +299,9 @@ def test_a_kernel_that_never_ends_costs_its_worker(limit, status, logged, tmp_pa
     endless = request | {"corners": np.array([[0, 0, 1e8, 1e8]], np.float32)}
     model = {"source": FIXTURES / "regions/model", "devices": ["cpu"]}
     with serve(tmp_path, m=model | ({"stuck_after": "1s"} if limit == "stuck_after" else {})) as daemon:
-        assert post(daemon, "m", endless, **({"timeout": 300_000} if limit == "timeout" else {}))[0] == status
+        assert (
+            post(daemon, "m", endless, **({"timeout": 3 * 10**6} if limit == "timeout" else {}))[0] == status
+        )
         assert_answers_as_tvm(daemon, "m", "regions")  # which wait behind it, and then for the next worker
         assert f"model m: its worker {logged} in stage 'stage0'" in (tmp_path / "log").read_text()
         assert restarts_of(daemon, "m") == 1

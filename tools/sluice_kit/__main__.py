@@ -19,6 +19,9 @@ from sluice_kit.case import Case, folder_of, report_in, run_here
 from sluice_kit.cases import CASES
 from sluice_kit.runner import Job, Outcome, Status, run_all
 
+# A rehearsal may share its few cores with a build, and is not on a GPU host's clock.
+PATIENCE_IN_REHEARSAL = 5
+
 
 def obstacle(machine: dict[str, Any], rehearse: bool) -> str | None:
     """Why no case can run."""
@@ -43,8 +46,13 @@ def run_cases(cases: list[Case], log: Path, deadline: float) -> Iterator[Outcome
 
 
 def run_kit(chosen: argparse.Namespace) -> int:
-    deadline = time.monotonic() + chosen.seconds
-    cases = [case for case in CASES if any(fnmatch(case.name, pattern) for pattern in chosen.only or ["*"])]
+    patience = PATIENCE_IN_REHEARSAL if chosen.rehearse else 1
+    deadline = time.monotonic() + patience * chosen.seconds
+    cases = [
+        case._replace(seconds=patience * case.seconds)
+        for case in CASES
+        if any(fnmatch(case.name, pattern) for pattern in chosen.only or ["*"])
+    ]
     outcomes = {case.name: Outcome(case.name, Status.NOT_RUN) for case in cases}
     host.use_libraries()
     machine = host.describe()
