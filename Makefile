@@ -111,6 +111,9 @@ test-release test-asan test-tsan: export OCL_ICD_VENDORS := $(CURDIR)/build/pocl
 test-release test-asan test-tsan: export POCL_CACHE_DIR := $(CURDIR)/build/pocl-cache
 test-release test-asan test-tsan: pocl cuda-provider
 
+# Or NumPy's idle threads would spin on the cores that the other tests need.
+test-release test-asan test-tsan: export OPENBLAS_NUM_THREADS := 1
+
 # Or TBB would load its parts in a way that the sanitizers refuse.
 test-asan test-tsan: export TBB_ENABLE_SANITIZERS := 1
 
@@ -220,7 +223,7 @@ test-workloads: all
 	$(PYTEST) -rs tests/models/test_workloads.py
 
 lint: build/lint/build.ninja
-	cmake --build build/lint --target generated-sources
+	cmake --build build/lint --target generated-sources sluice_common_headers
 	clang-format --dry-run --Werror $(CXX_FILES)
 	ruff format --check .
 	ruff check .

@@ -16,17 +16,33 @@ if(SLUICE_SANITIZERS)
   target_link_options(sluice_options INTERFACE -fsanitize=${SLUICE_SANITIZERS})
 endif()
 
+# Parsing these headers is up to a third of a library's compile time, so all libraries share a precompiled copy.
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/empty.cpp CONTENT "")
+add_library(sluice_common_headers STATIC ${PROJECT_BINARY_DIR}/generated/empty.cpp)
+target_link_libraries(sluice_common_headers PUBLIC sluice_options Boost::headers fmt::fmt nlohmann_json::nlohmann_json)
+target_precompile_headers(sluice_common_headers PRIVATE cmake/common_headers.h)
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang) # for ccache
+  target_compile_options(sluice_common_headers PRIVATE "SHELL:-Xclang -fno-pch-timestamp")
+else() # GCC 14 forgets a precompiled header's pragmas, one of which silences this for `range | view`
+  target_compile_options(sluice_common_headers PUBLIC -Wno-dangling-reference)
+endif()
+
 add_library(sluice_protobuf INTERFACE)
 target_link_libraries(sluice_protobuf INTERFACE protobuf::libprotobuf)
 if(SLUICE_SANITIZERS)
-  target_compile_options(sluice_protobuf INTERFACE -include ${PROJECT_SOURCE_DIR}/cmake/prebuilt_protobuf.h)
+  # GCC uses a precompiled header only if nothing is included before it.
+  set(header ${PROJECT_SOURCE_DIR}/cmake/prebuilt_protobuf.h)
+  target_precompile_headers(sluice_common_headers PRIVATE ${header})
+  target_compile_options(sluice_protobuf INTERFACE
+    $<$<NOT:$<BOOL:$<TARGET_PROPERTY:PRECOMPILE_HEADERS_REUSE_FROM>>>:-include${header}>)
 endif()
 
 # sluice_library(NAME SOURCES file... [PUBLIC target...] [PRIVATE target...]) makes sluice_NAME.
 function(sluice_library name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;PUBLIC;PRIVATE")
   add_library(sluice_${name} STATIC ${arg_SOURCES})
-  target_link_libraries(sluice_${name} PUBLIC sluice_options ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+  target_link_libraries(sluice_${name} PUBLIC sluice_options ${arg_PUBLIC} PRIVATE sluice_common_headers ${arg_PRIVATE})
+  target_precompile_headers(sluice_${name} REUSE_FROM sluice_common_headers)
 endfunction()
 
 # Compiles src/FOLDER/NAME.proto into generated/FOLDER, for each NAME. The target generated-FOLDER does just that.

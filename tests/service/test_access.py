@@ -14,7 +14,7 @@ from service_support import eventually, metrics_of, post, save_adder, status_lin
 from sluice_tools.program import Daemon
 from support import call, connect, floats, json_request, refusal, sluice
 
-pytestmark = [pytest.mark.parsers, pytest.mark.threads]
+pytestmark = pytest.mark.parsers
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be another user")
 
 NOBODY = 65534

@@ -31,7 +31,7 @@ from service_support import (
 from sluice_tools.program import Daemon
 from support import CPUS, connect, raw_request, save
 
-pytestmark = [pytest.mark.parsers, pytest.mark.threads]
+pytestmark = pytest.mark.threads
 
 CREDITS = 4  # of one stage on one core
 

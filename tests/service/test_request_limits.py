@@ -15,7 +15,7 @@ from sluice_tools.real_tvm import FIXTURES, read_folder
 from support import SANITIZED, floats, parse, refusal, result_of, save, sluice
 from tvm_support import assert_equals_tvm
 
-pytestmark = [pytest.mark.parsers, pytest.mark.threads, pytest.mark.usefixtures("real_crashes")]
+pytestmark = [pytest.mark.parsers, pytest.mark.usefixtures("real_crashes")]
 unsanitized = pytest.mark.skipif(SANITIZED, reason="a sanitizer's own memory would count")
 
 MIB = 2**20

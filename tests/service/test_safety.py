@@ -24,7 +24,7 @@ from service_support import (
 from sluice_tools.program import Daemon
 from support import call, refusal, sluice
 
-pytestmark = [pytest.mark.parsers, pytest.mark.threads]
+pytestmark = pytest.mark.parsers
 
 
 def bearer(token):

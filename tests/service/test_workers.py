@@ -39,7 +39,7 @@ from sluice_tools.real_tvm import FIXTURES, read_folder
 from sluice_tools.three_stage import EXAMPLE
 from support import SANITIZED, call, example_request, floats, parse, refusal, result_of, save, sluice
 
-pytestmark = [pytest.mark.parsers, pytest.mark.threads, pytest.mark.usefixtures("real_crashes")]
+pytestmark = [pytest.mark.threads, pytest.mark.usefixtures("real_crashes")]
 
 BOXES = {"source": FIXTURES / "boxes/model"}
 HUGE_BOX = {"box": np.array([[0, 0, 1000, 1000]], np.float32)}
