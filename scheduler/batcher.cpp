@@ -6,7 +6,6 @@
 #include <ranges>
 #include <unordered_map>
 
-#include "base/thread.h"
 #include "scheduler/near_lengths.h"
 
 namespace sluice {
@@ -55,8 +54,7 @@ Batcher::Batcher(std::unique_ptr<Runner> runner, const Options& options) : runne
   configure(options);
   while (batches_.size() < runner_->traits().credits)
     free_.push_back(batches_.emplace_back(std::make_unique<Batch>(*this)).get());
-  timer_ = std::thread([this] { keep_time(); });
-  name_thread(timer_.native_handle(), "batcher");
+  timer_.start("batcher", [this] { keep_time(); });
 }
 
 Batcher::~Batcher() {
@@ -66,10 +64,8 @@ Batcher::~Batcher() {
     wake_timer_by(Clock::now());  // starting a batch can throw, so that is left to the timer
     while (!waiting_.empty() || !held_.empty() || free_.size() < batches_.size()) answered_.wait(mutex_);
     sequences_.reset();
-    ended_ = true;
-    alarm_moved_.notify_one();
   }
-  timer_.join();
+  timer_.stop();
   runner_.reset();  // its threads may still be giving the last answers
 }
 
@@ -437,7 +433,7 @@ void Batcher::wake_timer_by(Clock::time_point time) {
 // Ends the wait of batches that are due, and of requests that have expired.
 void Batcher::keep_time() {
   const Lock lock(mutex_);
-  while (!ended_) {
+  while (!timer_.is_stopping()) {
     if (alarm_moved_.wait_until(mutex_, next_alarm_)) continue;
     next_alarm_ = kNever;
     const Clock::time_point now = Clock::now();

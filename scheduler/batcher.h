@@ -3,8 +3,8 @@
 #include <deque>
 #include <functional>
 #include <future>
-#include <thread>
 
+#include "base/background_thread.h"
 #include "scheduler/runner.h"
 #include "scheduler/sequences.h"
 #include "tensor/padding.h"
@@ -135,12 +135,11 @@ class Batcher {
   std::size_t unanswered_ SLUICE_GUARDED_BY(mutex_) = 0;
   bool hurried_ SLUICE_GUARDED_BY(mutex_) = false;
   bool closed_ SLUICE_GUARDED_BY(mutex_) = false;
-  bool ended_ SLUICE_GUARDED_BY(mutex_) = false;
   Clock::time_point next_alarm_ SLUICE_GUARDED_BY(mutex_) = kNever;
 
   Condition answered_;
   Condition alarm_moved_;
-  std::thread timer_;
+  BackgroundThread timer_{mutex_, alarm_moved_};
 };
 
 }  // namespace sluice

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/clock.h"
+#include "base/error.h"
 #include "tensor/tensor.h"
 
 namespace sluice {
@@ -17,6 +18,11 @@ struct SequenceStep {
   std::size_t rows = 0;      // in its batch; 0 if it runs alone
   bool ends = false;
 };
+
+// What a run fails with when it honours its context's `stop`.
+inline Error nobody_waits() {
+  return {ErrorCode::kCancelled, "nobody waits for the answer"};
+}
 
 // What every stage knows of the request, or the batch, that it runs.
 struct RunContext {

@@ -189,8 +189,7 @@ Scheduler::Task* Scheduler::execute(Task& task, const StageThread* self) {
   } else {
     std::ranges::move(std::exchange(job.retried[stage.index], {}), task.arguments.begin());
   }
-  if (task.context->stop.stop_requested())
-    job.fail_with({ErrorCode::kCancelled, "nobody waits for the answer"});
+  if (task.context->stop.stop_requested()) job.fail_with(nobody_waits());
   task.skipped = job.failed.load(std::memory_order_relaxed);
   if (!task.skipped) {
     mark_running(task, job.call);

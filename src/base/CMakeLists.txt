@@ -1,6 +1,6 @@
 sluice_library(base
-  SOURCES archive.cpp checksum.cpp files.cpp folder.cpp json_value.cpp log.cpp quantities.cpp scratch_dir.cpp
-          snapshot.cpp text.cpp thread.cpp work_queue.cpp yaml_value.cpp yaml_writer.cpp
+  SOURCES archive.cpp background_thread.cpp checksum.cpp files.cpp folder.cpp json_value.cpp log.cpp quantities.cpp
+          scratch_dir.cpp snapshot.cpp text.cpp thread.cpp work_queue.cpp yaml_value.cpp yaml_writer.cpp
   PUBLIC Boost::headers fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
   PRIVATE LibArchive::LibArchive OpenSSL::Crypto yaml-cpp::yaml-cpp)
 

@@ -28,7 +28,7 @@ class PythonExecutor final : public Executor {
     if (!process_) restart();
     const bool is_first = start_time_ == Clock::duration();
     const auto watch = [&] {
-      if (context.stop.stop_requested()) fail(ErrorCode::kCancelled, "nobody waits for the answer");
+      if (context.stop.stop_requested()) throw nobody_waits();
       if (!is_first && Clock::now() - began_ > kLeastTimeToStart + (10 * start_time_))
         fail("its constructor took over ten times as long as at first");
     };

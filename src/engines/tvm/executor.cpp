@@ -204,7 +204,7 @@ void GraphExecutor::run(std::span<const Tensor> inputs, std::span<Tensor> output
   const ThreadTeam::Scope scope(team_);
   const DivisionGuard guard(team_.trapped());
   for (Step& step : steps_) {
-    if (context.stop.stop_requested()) fail(ErrorCode::kCancelled, "nobody waits for the answer");
+    if (context.stop.stop_requested()) throw nobody_waits();
     call(step);
     if (team_.trapped().load(std::memory_order_relaxed)) {
       fail("node {}: an integer division by zero, or one that overflows", quote(step.name));

@@ -35,7 +35,7 @@ api::Error* Instance::on_tick(api::Context* /*context*/, void* self, std::uint64
   auto& instance = *static_cast<Instance*>(self);
   *ticks = 1;
   try {
-    if (instance.run_.stop.stop_requested()) fail(ErrorCode::kCancelled, "nobody waits for the answer");
+    if (instance.run_.stop.stop_requested()) throw nobody_waits();
     if (const Clock::duration taken = Clock::now() - instance.began_; taken > instance.run_.stuck_after) {
       fail(ErrorCode::kInternal, "it was stuck for {:.0f} s; if it needs longer, raise `stuck_after`",
            seconds_of(taken));

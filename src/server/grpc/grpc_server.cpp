@@ -6,9 +6,9 @@
 #include <ranges>
 #include <unordered_map>
 
+#include "base/background_thread.h"
 #include "base/log.h"
 #include "base/mutex.h"
-#include "base/thread.h"
 #include "platform/machine.h"
 #include "protocol/grpc_support.h"
 #include "server/grpc/call.h"
@@ -61,20 +61,8 @@ class RunningGrpcServer final : public GrpcServer, public grpc::CallbackGenericS
     server_ = builder.BuildAndStart();
     if (!server_) fail(ErrorCode::kInternal, "cannot start the gRPC server");
     tick();
-    watcher_ = std::thread([this] { watch(); });
-    name_thread(watcher_.native_handle(), "grpc-watch");
+    watcher_.start("grpc-watch", [this] { watch(); });
   }
-
-  ~RunningGrpcServer() override {
-    {
-      const Lock lock(calls_mutex_);
-      ended_ = true;
-      stirred_.notify_one();
-    }
-    watcher_.join();
-  }
-  RunningGrpcServer(const RunningGrpcServer&) = delete;
-  RunningGrpcServer& operator=(const RunningGrpcServer&) = delete;
 
   void serve(Listener& listener) override {
     hand_to_grpc(this);
@@ -199,13 +187,13 @@ class RunningGrpcServer final : public GrpcServer, public grpc::CallbackGenericS
   // It sleeps while there are no calls.
   void watch() {
     const Lock lock(calls_mutex_);
-    while (!ended_) {
+    while (!watcher_.is_stopping()) {
       if (!has_news_) {
         stirred_.wait(calls_mutex_);
         continue;
       }
-      for (const auto due = Clock::now() + kWatchPeriod; !ended_ && stirred_.wait_until(calls_mutex_, due);)
-        continue;
+      const Clock::time_point due = Clock::now() + kWatchPeriod;
+      while (!watcher_.is_stopping() && stirred_.wait_until(calls_mutex_, due)) continue;
       has_news_ = false;
       const bool of_all = std::exchange(counts_all_, false);
       bool has_more = false;
@@ -231,7 +219,6 @@ class RunningGrpcServer final : public GrpcServer, public grpc::CallbackGenericS
   Condition stirred_;
   bool has_news_ SLUICE_GUARDED_BY(calls_mutex_) = false;
   bool counts_all_ SLUICE_GUARDED_BY(calls_mutex_) = false;
-  bool ended_ SLUICE_GUARDED_BY(calls_mutex_) = false;
   Condition all_done_;
   std::unordered_map<const ServerCall*, std::shared_ptr<ServerCall>> calls_ SLUICE_GUARDED_BY(calls_mutex_);
   Mutex health_mutex_;
@@ -239,7 +226,7 @@ class RunningGrpcServer final : public GrpcServer, public grpc::CallbackGenericS
   WorkQueue replies_{"grpc-reply", std::clamp<std::size_t>(usable_cpus().size() / 4, 1, 8)};
   std::unique_ptr<grpc::Server> server_;
   std::unique_ptr<grpc::experimental::PassiveListener> intake_;
-  std::thread watcher_;
+  BackgroundThread watcher_{calls_mutex_, stirred_};  // last, as it uses the rest
 };
 
 }  // namespace

@@ -7,7 +7,6 @@
 #include "base/checksum.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "base/thread.h"
 #include "sites/remote/itinerary.h"
 
 namespace sluice::remote {
@@ -59,17 +58,11 @@ Balancer::Balancer(Device device, Contract contract, RemoteOptions options)
   if (!available()) log::warning("cannot reach {}", outage());
   depth_ = options_.in_flight * std::max<std::size_t>(1, hosts().size());
   if (is_numeric_host(host_of(device_.address().host_and_port))) return;
-  finder_ = std::thread([this] { keep_looking_up(); });
-  name_thread(finder_.native_handle(), "remote-names");
+  finder_.start("remote-names", [this] { keep_looking_up(); });
 }
 
 Balancer::~Balancer() {
-  {
-    const Lock lock(mutex_);
-    ended_ = true;
-    stirred_.notify_one();
-  }
-  if (finder_.joinable()) finder_.join();
+  finder_.stop();
   {
     const Lock lock(mutex_);
     holders_.clear();
@@ -247,9 +240,9 @@ std::optional<Error> Balancer::look_up() {
 void Balancer::keep_looking_up() {
   const Lock lock(mutex_);
   while (true) {
-    for (const auto due = Clock::now() + kLookUpPeriod; !ended_ && stirred_.wait_until(mutex_, due);)
-      continue;
-    if (ended_) return;
+    const Clock::time_point due = Clock::now() + kLookUpPeriod;
+    while (!finder_.is_stopping() && stirred_.wait_until(mutex_, due)) continue;
+    if (finder_.is_stopping()) return;
     const Unlock unlocked(mutex_);
     try {
       if (const std::optional<Error> refusal = look_up()) log::warning("not using {}", refusal->what());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/background_thread.h"
 #include "scheduler/affinity.h"
 #include "sites/remote/host.h"
 
@@ -65,11 +66,10 @@ class Balancer final : public AsyncExecutor {
   Condition stirred_;
   std::string look_up_failure_ SLUICE_GUARDED_BY(mutex_);
   std::uint64_t calls_ SLUICE_GUARDED_BY(mutex_) = 0;
-  bool ended_ SLUICE_GUARDED_BY(mutex_) = false;
   std::map<std::string, Member> members_ SLUICE_GUARDED_BY(mutex_);                   // by address
   std::map<std::uint64_t, std::shared_ptr<Host>> holders_ SLUICE_GUARDED_BY(mutex_);  // by sequence
 
-  std::thread finder_;
+  BackgroundThread finder_{mutex_, stirred_};
 };
 
 }  // namespace sluice::remote

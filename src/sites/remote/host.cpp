@@ -16,8 +16,9 @@ bool is_outage(ErrorCode code) {
          code == ErrorCode::kUnauthenticated || code == ErrorCode::kCancelled;
 }
 
-Error nobody_waits() {
-  return {ErrorCode::kDeadline, "nobody waits for the answer"};
+// Not kCancelled, which would send the run to another host.
+Error withdrawn() {
+  return {ErrorCode::kDeadline, nobody_waits().what()};
 }
 
 }  // namespace
@@ -62,7 +63,7 @@ void Host::send(const std::shared_ptr<Flight>& flight, const Order& order, const
   if (flights_.empty()) stirred_.notify_one();
   flights_.insert(flight);
   load_.store(flights_.size());
-  if (context.stop.stop_requested()) give_up(*flight, nobody_waits());
+  if (context.stop.stop_requested()) give_up(*flight, withdrawn());
 }
 
 void Host::join(const std::shared_ptr<Flight>& flight, Call& call, const std::set<std::size_t>& rest) {
@@ -89,7 +90,7 @@ void Host::join(const std::shared_ptr<Flight>& flight, Call& call, const std::se
 void Host::withdraw(Flight& flight) {
   const Lock lock(mutex_);
   if (std::ranges::count(flights_, &flight, [](const auto& each) { return each.get(); }) > 0)
-    give_up(flight, nobody_waits());
+    give_up(flight, withdrawn());
 }
 
 // The caller holds the host's lock, which guards every flight that has no outcome.
@@ -107,7 +108,7 @@ void Host::land(const std::shared_ptr<Flight>& flight, const grpc::Status& statu
     const Lock lock(mutex_);
     flights_.erase(flight);
     load_.store(flights_.size());
-    if (ended_) stirred_.notify_all();
+    if (watcher_.is_stopping()) stirred_.notify_all();
     if (!outcome.error) {
       last_reply_ = Clock::now();
       expect(std::max(last_reply_ - flight->sent_, outcome.ended - outcome.began) / flight->under_way_);

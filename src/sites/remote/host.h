@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/background_thread.h"
 #include "sites/remote/link.h"
 
 namespace sluice::remote {
@@ -103,9 +104,8 @@ class Host final : public AsyncExecutor {
   std::function<void()> changed_ SLUICE_GUARDED_BY(mutex_) = [] {};
   Clock::duration back_off_ SLUICE_GUARDED_BY(mutex_);
   bool is_suspect_ SLUICE_GUARDED_BY(mutex_) = false;
-  bool ended_ SLUICE_GUARDED_BY(mutex_) = false;
 
-  std::thread watch_thread_;
+  BackgroundThread watcher_{mutex_, stirred_};
   Completions completions_;  // last, as its callbacks use the rest
 };
 

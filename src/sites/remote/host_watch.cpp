@@ -3,7 +3,6 @@
 #include <random>
 
 #include "base/log.h"
-#include "base/thread.h"
 #include "scheduler/runner.h"
 #include "sites/remote/far_model.h"
 #include "sites/remote/host.h"
@@ -35,18 +34,12 @@ Host::Host(Device device, const SocketAddress& address, Contract contract, Remot
   const std::optional<Error> failure = probe();
   if (failure && failure->code() != ErrorCode::kUnavailable && failure->code() != ErrorCode::kDeadline)
     refusal_ = Error(ErrorCode::kInvalid, name_ + ": " + failure->what());
-  watch_thread_ = std::thread([this] { keep_watch(); });
-  name_thread(watch_thread_.native_handle(), "remote-watch");
+  watcher_.start("remote-watch", [this] { keep_watch(); });
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): an open link always has an owner, so shared_from_this succeeds
 Host::~Host() {
-  {
-    const Lock lock(mutex_);
-    ended_ = true;
-    stirred_.notify_one();
-  }
-  watch_thread_.join();
+  watcher_.stop();
   const Lock lock(mutex_);
   // Flights that only end sequences may be left, and they have deadlines.
   while (!flights_.empty() && stirred_.wait_until(mutex_, (*flights_.begin())->sent_ + options_.timeout))
@@ -83,10 +76,10 @@ Clock::duration Host::probe_period() const {
 void Host::keep_watch() {
   std::minstd_rand random(std::random_device{}());
   const Lock lock(mutex_);
-  for (Clock::time_point probed = Clock::now(); !ended_;) {
+  for (Clock::time_point probed = Clock::now(); !watcher_.is_stopping();) {
     const Clock::time_point due = probed + probe_period();
     stirred_.wait_until(mutex_, due);
-    if (ended_ || Clock::now() < due) continue;
+    if (watcher_.is_stopping() || Clock::now() < due) continue;
     is_suspect_ = false;
     {
       const Unlock unlocked(mutex_);

@@ -3,9 +3,9 @@
 #include <future>
 #include <ranges>
 
+#include "base/background_thread.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "base/thread.h"
 #include "sites/remote/link.h"
 
 namespace sluice::remote {
@@ -20,17 +20,11 @@ class DialledNeighbours final : public Neighbours {
  public:
   DialledNeighbours(std::string stage, std::vector<Device> devices, RemoteOptions options)
       : stage_(std::move(stage)), devices_(std::move(devices)), options_(std::move(options)) {
-    thread_ = std::thread([this] { work(); });
-    name_thread(thread_.native_handle(), "neighbours");
+    thread_.start("neighbours", [this] { work(); });
   }
 
   ~DialledNeighbours() override {
-    {
-      const Lock lock(mutex_);
-      ended_ = true;
-      stirred_.notify_one();
-    }
-    thread_.join();
+    thread_.stop();
     for (const auto& [name, link] : links_) link->close();
   }
 
@@ -110,7 +104,7 @@ class DialledNeighbours final : public Neighbours {
   void work() {
     std::string last_warning;
     const Lock lock(mutex_);
-    while (!ended_) {
+    while (!thread_.is_stopping()) {
       if (!should_dial_)
         stirred_.wait_until(mutex_, links_.empty() ? kNever : Clock::now() + kOverdueCheckPeriod);
       std::erase_if(links_, [](const auto& each) { return !each.second->is_open(); });
@@ -151,8 +145,7 @@ class DialledNeighbours final : public Neighbours {
   Clock::time_point dialled_at_ SLUICE_GUARDED_BY(mutex_);
   std::chrono::milliseconds pause_ SLUICE_GUARDED_BY(mutex_) = kShortestPause;
   bool should_dial_ SLUICE_GUARDED_BY(mutex_) = false;
-  bool ended_ SLUICE_GUARDED_BY(mutex_) = false;
-  std::thread thread_;
+  BackgroundThread thread_{mutex_, stirred_};
 };
 
 }  // namespace

@@ -327,8 +327,7 @@ void WorkerRunner::fail_pending(const std::optional<Error>& error) {
       return leaves;
     });
   }
-  for (Slot* slot : leaving)
-    finish(*slot, {.error = error.value_or(Error(ErrorCode::kCancelled, "nobody waits for the answer"))});
+  for (Slot* slot : leaving) finish(*slot, {.error = error.value_or(nobody_waits())});
 }
 
 // Returns false if the runner is closing. Starts take at most half of the time, so that a client that keeps
