@@ -4,14 +4,14 @@ import http.client
 import json
 import os
 import signal
-import time
 
 import numpy as np
 import pytest
 from tritonclient.utils import InferenceServerException
 
+from service_support import eventually
 from sluice_tools.client import Reference, assert_same, infer_all
-from sluice_tools.program import Daemon, sluice_json
+from sluice_tools.program import Daemon, read_while_alive, sluice_json
 from sluice_tools.three_stage import EXAMPLE, example_answer
 from support import (
     CONFIGS,
@@ -147,7 +147,7 @@ def test_overload_is_refused_and_the_rest_is_served(slow_model):
 
 
 def masks_of(daemon, name):
-    named = [thread for thread in daemon.threads() if (thread / "comm").read_text().strip() == name]
+    named = [thread for thread in daemon.threads() if read_while_alive(thread / "comm").strip() == name]
     return [os.sched_getaffinity(int(thread.name)) for thread in named]
 
 
@@ -158,11 +158,7 @@ def test_threads_are_pinned_and_sleep_when_idle(slow_model):
     with Daemon(slow_model, "--cut=e", "--engine=onnxruntime", *devices) as daemon:
         assert [masks_of(daemon, name) for name in ("stage0", "stage1", "intra-op")] == [[{b}], [{a}], [{b}]]
         assert collect_statuses(send_without_waiting(daemon, 4), slow_model) == [200] * 4
-        for _ in range(600):
-            if all((thread / "stat").read_text().split()[2] == "S" for thread in daemon.threads()):
-                return
-            time.sleep(0.1)
-        pytest.fail("a thread never went to sleep")
+        eventually(lambda: all((each / "stat").read_text().split()[2] == "S" for each in daemon.threads()))
 
 
 def test_a_model_that_needs_real_data_is_served_whole(tmp_path):

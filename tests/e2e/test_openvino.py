@@ -11,7 +11,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, R
 
 from service_support import post, write_config
 from sluice_tools.client import Reference, assert_same, infer_all
-from sluice_tools.program import SLUICE, Daemon, sluice_json
+from sluice_tools.program import SLUICE, Daemon, read_while_alive, sluice_json
 from support import (
     CPUS,
     SANITIZED,
@@ -326,7 +326,7 @@ def test_every_random_node_equals_onnx_runtimes(opset, tmp_path):
 def cpus_of_busy_threads(daemon):
     def ticks():
         return {
-            thread: sum(map(int, (thread / "stat").read_text().rpartition(")")[2].split()[11:13]))
+            thread: sum(map(int, read_while_alive(thread / "stat").rpartition(")")[2].split()[11:13]))
             for thread in daemon.threads()
         }
 

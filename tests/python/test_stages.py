@@ -444,6 +444,22 @@ def test_a_slow_restart_is_not_the_next_requests_fault(tmp_path):
         assert restarts_of(daemon, "m") == 0
 
 
+def test_a_load_that_never_ends_does_not_keep_the_daemon_from_exiting(tmp_path):
+    source, log = write_moody(tmp_path), tmp_path / "log"
+    config = write_config(tmp_path, {"m": {"source": source, "stages": None}}, drain_timeout="0")
+    with log.open("w") as file, Daemon("--config", config, log=file) as daemon:
+        hang = f"open({str(tmp_path / 'pid')!r}, 'x').write(str(os.getpid())); time.sleep(10**6)"
+        write_stage(
+            tmp_path, moods.MOODY.replace("self.factor = factor", hang), "Moody", outputs=("y", "pid")
+        )
+        daemon.process.send_signal(signal.SIGHUP)
+        pid = eventually((tmp_path / "pid").read_text)
+        answering_pid(daemon)
+        daemon.exit_code = 1
+    assert "does not finish; exiting without it" in log.read_text()
+    eventually(lambda: not is_alive(pid))
+
+
 def test_a_thread_may_print_while_the_stage_is_idle(tmp_path):
     chatter = "import threading; threading.Thread(target=lambda: print(('x' * 999 + chr(10)) * 300, 'the end')).start()"
     code = moods.MOODY.replace("self.factor = factor", f"self.factor = factor; {chatter}")

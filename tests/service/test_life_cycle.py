@@ -201,26 +201,27 @@ def test_thirty_loads_and_unloads_level_off(tmp_path):
         "tvm": {"source": FORMS / "factory.so", "devices": ["cpu"]},
     }
 
-    def settled():
-        names = [(thread / "comm").read_text().strip() for thread in daemon.threads()]
-        return "batcher" not in names and len(daemon.processes()) == 1
-
-    readings = []
-    with (
-        Daemon("--config", write_config(tmp_path, models, grpc="off"), grpc=None) as daemon,
-        client_of(daemon, tritonclient.http) as client,
-    ):
-        for _ in range(30):
+    def load_and_unload(times):
+        for _ in range(times):
             for name in models:
                 client.load_model(name)
             infer(client, "m", {"x": floats(1, 4)})
             for name in models:
                 client.unload_model(name)
-            eventually(settled)
-            readings.append((daemon.memory_bytes(), len(daemon.threads()), len(daemon.descriptors())))
-    early, late = np.min(readings[5:10], axis=0), np.min(readings[-5:], axis=0)
-    assert late[0] < early[0] + weights["w"].nbytes
-    assert late[1:].tolist() == early[1:].tolist()
+            eventually(lambda: len(daemon.processes()) == 1)
+
+    def in_use():
+        return np.array([daemon.memory_bytes(), len(daemon.threads()), len(daemon.descriptors())])
+
+    with (
+        Daemon("--config", write_config(tmp_path, models, grpc="off"), grpc=None) as daemon,
+        client_of(daemon, tritonclient.http) as client,
+    ):
+        load_and_unload(5)
+        most = in_use() + np.array([weights["w"].nbytes, 0, 0])
+        load_and_unload(25)
+        # An unload answers before the model's threads and files have gone.
+        eventually(lambda: all(in_use() <= most))
 
 
 @needs_two_cpus

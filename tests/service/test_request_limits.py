@@ -66,7 +66,7 @@ def test_memory_returns_after_a_spike(tmp_path):
                 and daemon.summed_bytes("status", "RssShmem:") < 16 * MIB
             )
         )
-        assert SANITIZED or daemon.memory_bytes() < before + 32 * MIB
+        eventually(lambda: SANITIZED or daemon.memory_bytes() < before + 32 * MIB)
 
 
 @unsanitized

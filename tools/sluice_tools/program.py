@@ -1,5 +1,6 @@
 """Runs the built program."""
 
+import glob
 import json
 import os
 import signal
@@ -26,6 +27,11 @@ def read_while_alive(file: Path) -> str:
         return ""
 
 
+def list_while_alive(pattern: Path) -> list[Path]:
+    """Files in /proc. Unlike Path.glob, it does not fail when their process ends meanwhile."""
+    return list(map(Path, glob.glob(str(pattern))))  # noqa: PTH207
+
+
 class Server:
     """A process that serves the protocol on loopback."""
 
@@ -37,18 +43,23 @@ class Server:
         """Its own folder in /proc, and then those of its workers and their children."""
         found = [Path(f"/proc/{self.process.pid}")]
         for process in found:
-            children = " ".join(read_while_alive(file) for file in process.glob("task/*/children"))
+            children = " ".join(
+                read_while_alive(file) for file in list_while_alive(process / "task/*/children")
+            )
             found += [process.with_name(pid) for pid in children.split()]
         return found
 
     def threads(self) -> list[Path]:
-        return [thread for process in self.processes() for thread in process.glob("task/*")]
+        return [thread for process in self.processes() for thread in list_while_alive(process / "task/*")]
 
     def cpu_seconds(self) -> float:
-        return sum(int((thread / "schedstat").read_text().split()[0]) for thread in self.threads()) / 1e9
+        texts = [read_while_alive(thread / "schedstat") for thread in self.threads()]
+        return sum(int(text.split()[0]) for text in texts if text) / 1e9
 
     def descriptors(self) -> list[Path]:
-        return [descriptor for process in self.processes() for descriptor in process.glob("fd/*")]
+        return [
+            descriptor for process in self.processes() for descriptor in list_while_alive(process / "fd/*")
+        ]
 
     def summed_bytes(self, file: str, key: str) -> int:
         texts = [read_while_alive(process / file).split() for process in self.processes()]
