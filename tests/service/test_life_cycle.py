@@ -201,26 +201,24 @@ def test_thirty_loads_and_unloads_level_off(tmp_path):
         "tvm": {"source": FORMS / "factory.so", "devices": ["cpu"]},
     }
 
-    def load_and_unload(times):
-        for _ in range(times):
+    def in_use():
+        return np.array([daemon.memory_bytes(), len(daemon.threads()), len(daemon.descriptors())])
+
+    readings = []
+    with (
+        Daemon("--config", write_config(tmp_path, models, grpc="off"), grpc=None) as daemon,
+        client_of(daemon, tritonclient.http) as client,
+    ):
+        for _ in range(30):
             for name in models:
                 client.load_model(name)
             infer(client, "m", {"x": floats(1, 4)})
             for name in models:
                 client.unload_model(name)
             eventually(lambda: len(daemon.processes()) == 1)
-
-    def in_use():
-        return np.array([daemon.memory_bytes(), len(daemon.threads()), len(daemon.descriptors())])
-
-    with (
-        Daemon("--config", write_config(tmp_path, models, grpc="off"), grpc=None) as daemon,
-        client_of(daemon, tritonclient.http) as client,
-    ):
-        load_and_unload(5)
-        most = in_use() + np.array([weights["w"].nbytes, 0, 0])
-        load_and_unload(25)
-        # An unload answers before the model's threads and files have gone.
+            readings.append(in_use())
+        # An unload answers before its threads and files have gone, so a reading may count a few of them.
+        most = np.median(readings[5:10], axis=0) + np.array([weights["w"].nbytes, 0, 0])
         eventually(lambda: all(in_use() <= most))
 
 
