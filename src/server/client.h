@@ -56,6 +56,7 @@ class Client {
 
   std::atomic<std::size_t> held_bytes = 0;  // of its leases
   std::atomic<bool> over_limit = false;     // it came beyond max_connections, and may only probe
+  bool has_sent = false;                    // as far as the listener has looked; only its thread uses this
 
  private:
   Descriptor duplicate() const;

@@ -14,19 +14,26 @@ bool Connections::make_room() {
     last_count_ = now;
     if (admitted_.size() < limit_) return true;
   }
-  const auto stall = [&](const auto& each) { return each.second->stalled_for(now); };
   // A flood of connections that ask nothing then pushes out its own, and not those of real clients.
-  const auto idleness = [&](const auto& each) { return stall(each) * (each.second->was_served() ? 1 : 20); };
-  auto idlest = std::ranges::max_element(admitted_, {}, idleness);
-  if (idleness(*idlest) < Client::kGrace) return false;
-  // A new client that has sent something keeps its whole grace: its request may be waiting to be read.
-  if (stall(*idlest) < Client::kGrace && idlest->second->traffic().value_or(Traffic()).received > 0) {
-    idlest = std::ranges::max_element(admitted_, {}, stall);
-    if (stall(*idlest) < Client::kGrace) return false;
+  const auto idleness = [&](const auto& each) {
+    const Client& client = *each.second;
+    const Clock::duration stall = client.stalled_for(now);
+    if (client.has_sent && stall < Client::kGrace) return Clock::duration();
+    return stall * (client.was_served() ? 1 : 20);
+  };
+  while (true) {
+    const auto idlest = std::ranges::max_element(admitted_, {}, idleness);
+    if (idleness(*idlest) < Client::kGrace) return false;
+    // A new client that has sent something keeps its whole grace: its request may be waiting to be read.
+    Client& client = *idlest->second;
+    if (!client.has_sent && client.traffic().value_or(Traffic()).received > 0) {
+      client.has_sent = true;
+      continue;
+    }
+    client.hang_up();
+    admitted_.erase(idlest);
+    return true;
   }
-  idlest->second->hang_up();
-  admitted_.erase(idlest);
-  return true;
 }
 
 std::shared_ptr<Client> Connections::admit(const Descriptor& socket, const SocketAddress& peer,

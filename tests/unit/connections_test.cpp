@@ -9,8 +9,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Room for one connection over loopback.
-class OneConnection : public testing::Test {
+// Room for one connection over loopback, unless a test makes more.
+class FewConnections : public testing::Test {
  protected:
   struct Ends {
     Descriptor near;
@@ -18,7 +18,7 @@ class OneConnection : public testing::Test {
     std::shared_ptr<Client> client;
   };
 
-  OneConnection() {
+  FewConnections() {
     const SocketAddress any_port = resolve_addresses("127.0.0.1:0").front();
     EXPECT_EQ(bind(listener.get(), any_port.generic(), any_port.length), 0);
     EXPECT_EQ(listen(listener.get(), 1), 0);
@@ -33,12 +33,18 @@ class OneConnection : public testing::Test {
     return ends;
   }
 
+  static void send_unread_request(const Ends& ends) {
+    ASSERT_EQ(send(ends.far.get(), "GET", 3, 0), 3);
+    pollfd arrival{.fd = ends.near.get(), .events = POLLIN};
+    ASSERT_EQ(poll(&arrival, 1, -1), 1);
+  }
+
   ManualClock clock;
   Descriptor listener{socket(AF_INET, SOCK_STREAM, 0)};
   Connections connections{1};
 };
 
-TEST_F(OneConnection, ASilentOneSoonMakesWay) {
+TEST_F(FewConnections, ASilentOneSoonMakesWay) {
   const Ends silent = connect_one();
   clock.advance(100ms);
   EXPECT_FALSE(connect_one().client->over_limit);
@@ -46,17 +52,28 @@ TEST_F(OneConnection, ASilentOneSoonMakesWay) {
   EXPECT_EQ(recv(silent.far.get(), &byte, 1, 0), 0);
 }
 
-TEST_F(OneConnection, ARequestThatIsNotReadYetKeepsItsPlaceForTheGrace) {
+TEST_F(FewConnections, ARequestThatIsNotReadYetKeepsItsPlaceForTheGrace) {
   const Ends first = connect_one();
-  ASSERT_EQ(send(first.far.get(), "GET", 3, 0), 3);
-  pollfd arrival{.fd = first.near.get(), .events = POLLIN};
-  ASSERT_EQ(poll(&arrival, 1, -1), 1);
+  send_unread_request(first);
   clock.advance(Client::kGrace - 1ms);
   const Ends second = connect_one();
   EXPECT_TRUE(second.client->over_limit);
   clock.advance(1ms);
   connections.promote();
   EXPECT_FALSE(second.client->over_limit);
+}
+
+TEST_F(FewConnections, ASilentOneMakesWayThoughAnOlderOneKeepsItsPlace) {
+  connections = Connections(2);
+  const Ends older = connect_one();
+  send_unread_request(older);
+  clock.advance(100ms);
+  const Ends silent = connect_one();
+  clock.advance(100ms);
+  ASSERT_FALSE(connect_one().client->over_limit);
+  char byte = 0;
+  EXPECT_EQ(recv(silent.far.get(), &byte, 1, 0), 0);
+  EXPECT_EQ(recv(older.far.get(), &byte, 1, MSG_DONTWAIT), -1);
 }
 
 }  // namespace
