@@ -194,8 +194,7 @@ def test_crashes_and_kills_under_load_fail_only_the_guilty(tmp_path):
             np.median(readings[crashes // 5 : crashes // 2], axis=0),
             np.median(readings[-crashes // 3 :], axis=0),
         )
-        # Clients and workers come and go meanwhile, but a leak would cost a descriptor at each crash.
-        assert SANITIZED or late[1] < early[1] + 10
+        assert late[1] <= early[1] + 1
         assert SANITIZED or late[0] < early[0] + 4 * 2**20
 
 
